@@ -1,0 +1,18 @@
+"""Builds one model, in a process of its own: `python -m benchmarks.build NAME FOLDER`."""
+
+import importlib
+import sys
+from pathlib import Path
+
+from benchmarks.registry import select
+
+
+def main(name: str, folder: str) -> None:
+    (model,) = select([name])
+    module, function = model.builder.split(".")
+    builder = getattr(importlib.import_module(f"benchmarks.models.{module}"), function)
+    builder(Path(folder), *model.arguments)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

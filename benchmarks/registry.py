@@ -1,0 +1,59 @@
+"""The models that are raced. Builders are named, not imported, so that the racing process stays small."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+SCALE_GROUP = "scale"
+SCALE_SHAPES = ("chain", "fan_out", "wide_concat", "conds", "nested_calls", "unrolled_rnn")
+FEW_OPS, MANY_OPS = 10_000, 100_000
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    group: str
+    builder: str  # "module.function" within benchmarks.models
+    arguments: tuple[object, ...] = ()
+    races_peer: bool = True
+
+
+def scale_model_name(shape: str, op_count: int) -> str:
+    return f"{shape}_{op_count // 1000}k"
+
+
+MODELS = (
+    Model("digits", "small", "example.digits"),
+    Model("mobilenet_v2", "cnn", "vision.application", ("MobileNetV2",)),
+    Model("mobilenet_v3", "cnn", "vision.application", ("MobileNetV3Large", 255)),
+    Model("resnet50", "cnn", "vision.application", ("ResNet50",)),
+    Model("inception_v3_frozen", "cnn", "vision.frozen_inception_v3"),
+    Model("efficientnet_b0", "cnn", "vision.application", ("EfficientNetB0", 255)),
+    Model("densenet121", "cnn", "vision.application", ("DenseNet121",)),
+    Model("convnext_tiny", "cnn", "vision.application", ("ConvNeXtTiny", 255)),
+    Model("unet", "cnn", "vision.unet"),
+    Model("resnet50_channels_first", "cnn", "pretrained.image_classifier", ("microsoft/resnet-50",)),
+    Model("minilm", "transformer", "pretrained.text_encoder", ("sentence-transformers/all-MiniLM-L6-v2",)),
+    Model("bert_base", "transformer", "pretrained.text_encoder", ("google-bert/bert-base-uncased",)),
+    Model("vit_base", "transformer", "pretrained.image_classifier", ("google/vit-base-patch16-224",)),
+    Model("gpt2", "transformer", "pretrained.language_model", ("openai-community/gpt2",)),
+    Model("whisper_tiny_encoder", "transformer", "pretrained.speech_encoder", ("openai/whisper-tiny",)),
+    *(
+        Model(f"{cell.lower()}_{size}", "rnn", "recurrent.keras3_stack", (cell, size))
+        for cell in ("LSTM", "GRU")
+        for size in ("small", "medium", "large")
+    ),
+    Model("lstm_medium_keras2", "rnn", "recurrent.keras2_stack", ("LSTM", "medium")),
+    *(
+        Model(scale_model_name(shape, ops), SCALE_GROUP, "scale.build", (shape, ops), races_peer=ops == FEW_OPS)
+        for shape in SCALE_SHAPES
+        for ops in (FEW_OPS, MANY_OPS)
+    ),
+)
+
+
+def select(names: Sequence[str]) -> list[Model]:
+    """The models with these names or in these groups; all of them if no name is given."""
+    known = {name for model in MODELS for name in (model.name, model.group)}
+    if unknown := [name for name in names if name not in known]:
+        raise ValueError(f"no model or group is named {', '.join(unknown)}; --list shows them")
+    return [model for model in MODELS if not names or model.name in names or model.group in names]
