@@ -1,0 +1,1 @@
+"""What the file formats say: TensorFlow's messages and op definitions, and TFLite's tables."""

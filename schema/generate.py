@@ -1,0 +1,107 @@
+"""Regenerates this folder's data files from the installed `tensorflow` and `tflite` packages.
+
+Run `python -m toco_py.schema.generate`.
+"""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from google.protobuf import descriptor_pb2
+
+
+def tensorflow_messages() -> bytes:
+    from tensorflow.core.protobuf import saved_model_pb2, tensor_bundle_pb2
+
+    files: dict[str, descriptor_pb2.FileDescriptorProto] = {}
+
+    def collect(file: Any) -> None:
+        for dependency in file.dependencies:
+            collect(dependency)
+        files.setdefault(file.name, descriptor_pb2.FileDescriptorProto.FromString(file.serialized_pb))
+
+    collect(saved_model_pb2.DESCRIPTOR)
+    collect(tensor_bundle_pb2.DESCRIPTOR)
+    return descriptor_pb2.FileDescriptorSet(file=files.values()).SerializeToString(deterministic=True)
+
+
+def tensorflow_ops() -> bytes:
+    import tensorflow as tf
+    from tensorflow.core.framework import op_def_pb2
+    from tensorflow.python.client import pywrap_tf_session
+    from tensorflow.python.framework import op_def_registry
+
+    registered = op_def_pb2.OpList.FromString(pywrap_tf_session.TF_GetBuffer(pywrap_tf_session.TF_GetAllOpList()))
+    # Libraries that load later register more ops, so the public list decides, with the retired ops of old files.
+    names = {op.name for op in registered.op if hasattr(tf.raw_ops, op.name) or op.HasField("deprecation")}
+    ops = op_def_pb2.OpList()
+    for name in sorted(names):
+        source = op_def_registry.get(name)
+        op = ops.op.add(name=name, is_stateful=source.is_stateful)
+        op.input_arg.extend(source.input_arg)
+        op.output_arg.extend(source.output_arg)
+        for attr in source.attr:
+            if attr.HasField("default_value"):
+                op.attr.add(name=attr.name, default_value=attr.default_value)
+    return bytes(ops.SerializeToString(deterministic=True))
+
+
+class _SlotRecorder:
+    """Stands in for a flatbuffers Builder, to learn a field's slot, type and default from its setter."""
+
+    def __getattr__(self, method: str) -> Any:
+        def record(slot: int, _value: int, default: float) -> None:
+            self.layout = [slot, method.removeprefix("Prepend").removesuffix("Slot"), default]
+
+        return record
+
+
+def _members(enum: type) -> dict[str, int]:
+    return {name: value for name, value in vars(enum).items() if not name.startswith("_")}
+
+
+def _fields(table: str) -> dict[str, list[Any]]:
+    import importlib
+
+    fields = {}
+    for name, setter in vars(importlib.import_module(f"tflite.{table}")).items():
+        if field := re.fullmatch(rf"{table}Add(\w+)", name):
+            recorder = _SlotRecorder()
+            setter(recorder, 0)
+            fields[re.sub(r"(?<!^)(?=[A-Z])", "_", field[1]).lower()] = recorder.layout
+    return fields
+
+
+def tflite_tables() -> bytes:
+    import tflite
+
+    unions = {
+        "builtin_options": _members(tflite.BuiltinOptions),
+        "builtin_options2": _members(tflite.BuiltinOptions2),
+    }
+    options = {table: [union, code] for union, members in unions.items() for table, code in members.items() if code}
+    structure = (
+        "Buffer Metadata Model Operator OperatorCode QuantizationParameters SignatureDef SubGraph Tensor TensorMap"
+    )
+    sections: dict[str, dict[str, Any]] = {
+        "operators": _members(tflite.BuiltinOperator),
+        "options": options,
+        "tables": {table: _fields(table) for table in [*structure.split(), *options]},
+    }
+    blocks = (
+        f'"{title}": {{\n' + ",\n".join(f'  "{key}": {json.dumps(value)}' for key, value in rows.items()) + "\n}"
+        for title, rows in sections.items()
+    )
+    return ("{\n" + ",\n".join(blocks) + "\n}\n").encode()
+
+
+GENERATORS = {
+    "tensorflow_messages.binpb": tensorflow_messages,
+    "tensorflow_ops.binpb": tensorflow_ops,
+    "tflite_tables.json": tflite_tables,
+}
+
+if __name__ == "__main__":
+    for file_name, generate in GENERATORS.items():
+        Path(__file__).with_name(file_name).write_bytes(generate())

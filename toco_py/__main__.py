@@ -1,0 +1,3 @@
+from toco_py.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,70 @@
+"""What the subcommands' arguments have in common."""
+
+import argparse
+import re
+from typing import Any, NoReturn
+
+from toco_py.errors import suggestion
+
+
+class Parser(argparse.ArgumentParser):
+    """Answers a mistake in two lines, with the nearest flag or command."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(allow_abbrev=False, **settings)
+
+    def error(self, message: str) -> NoReturn:
+        if flag := re.match(r"unrecognized arguments:.*? (--?[^\s=]+)", message):
+            message = f"there is no flag {flag[1]}. {suggestion(flag[1], self._option_string_actions)}"
+        elif choice := re.match(r"(.*)invalid choice: '(.*)' \(choose from (.*)\)", message):
+            choices = choice[3].replace("'", "").split(", ")
+            message = f"{choice[1]}{choice[2]!r} is not a choice. {suggestion(choice[2], choices)}"
+        self.exit(2, f"toco-py: error: {message}\nSee `{self.prog} --help`.\n")
+
+
+def parse_shape(text: str) -> list[int | None]:
+    """Takes `1,224,224,3`, `1x224x224x3` and `[None, 224, 224, 3]`. No sizes make a scalar."""
+    words = [word for word in re.split(r"[,xX\u00d7\s]+", text.strip().strip("[]()")) if word]
+    unknown = ("none", "null", "?", "-1")
+    if not all(word.isdecimal() or word.lower() in unknown for word in words):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a shape. Write one like 1,224,224,3 or None,224,224,3")
+    return [int(word) if word.isdecimal() else None for word in words]
+
+
+def _input(text: str) -> tuple[str, list[int | None] | None]:
+    name, equals, shape = text.rpartition("=")
+    return (name, parse_shape(shape)) if equals else (text, None)
+
+
+def _binding(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"{text!r} has no value. Write it like is_training=false")
+    return name, value
+
+
+def add_selection(parser: argparse.ArgumentParser) -> None:
+    """The flags that choose a part of a model."""
+    group = parser.add_argument_group("which part of the model")
+
+    def repeatable(flag: str, **settings: Any) -> None:
+        group.add_argument(flag, action="append", default=[], **settings)
+
+    repeatable(
+        "--input", type=_input, metavar="NAME[=SHAPE]", help="an input tensor, and its shape, like x=1,224,224,3"
+    )
+    repeatable("--output", metavar="NAME", help="an output tensor")
+    repeatable("--signature", metavar="KEY", help="a signature of a SavedModel (default: all)")
+    repeatable("--bind", type=_binding, metavar="NAME=VALUE", help="fix a placeholder, like is_training=false")
+    group.add_argument("--tags", metavar="TAG,...", help="the graph of a SavedModel that has several (default: serve)")
+
+
+def selection(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The arguments of `toco_py.convert` that `add_selection`'s flags stand for."""
+    return {
+        "inputs": dict(arguments.input),
+        "outputs": arguments.output,
+        "signatures": arguments.signature,
+        "bind": dict(arguments.bind),
+        "tags": arguments.tags and arguments.tags.split(","),
+    }

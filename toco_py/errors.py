@@ -1,0 +1,31 @@
+"""How the converter refuses."""
+
+from collections.abc import Iterable
+
+
+class ConversionError(Exception):
+    """The model cannot be converted as asked. The message names the cause and the way out."""
+
+
+class NodeError(ConversionError):
+    """A refusal raised where the node's name is not at hand; the driver adds it."""
+
+
+class UnknownRankError(NodeError):
+    """Something needed the shape of an array whose rank is only known at run time."""
+
+
+def listing(names: Iterable[str], most: int = 8) -> str:
+    """Quoted names for a message, cut short when there are many."""
+    quoted = [repr(name) for name in names]
+    rest = f" and {len(quoted) - most} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + rest if quoted else "none"
+
+
+def suggestion(name: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the choice nearest to a misspelt name, or else lists the choices."""
+    import difflib
+
+    choices = list(choices)
+    nearest = difflib.get_close_matches(name, choices, n=1)
+    return f"Did you mean {nearest[0]!r}?" if nearest else f"The choices are {listing(choices)}."

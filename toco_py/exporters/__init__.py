@@ -1,0 +1,1 @@
+"""Writers of a model: the .tflite file, and text for people."""

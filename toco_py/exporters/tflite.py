@@ -1,0 +1,236 @@
+"""Writes a model as a .tflite file: first the tables, then each buffer, streamed behind them."""
+
+import struct
+from collections.abc import Hashable, Iterator
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+
+from toco_py import ops
+from toco_py.errors import ConversionError
+from toco_py.exporters.tables import TableWriter
+from toco_py.model import Array, Graph, Model, Operator, Signature, dims, weights
+from toco_py.schema import litert
+from toco_py.schema.dtypes import ABSENT, STRING, TO_TFLITE
+
+_LAST_DEPRECATED_CODE = 127
+_MAX_SIZE = 2**31 - 1
+
+
+class _Buffer(NamedTuple):
+    contents: Array | bytes
+    size: int
+
+    def pieces(self) -> Iterator[Any]:
+        if isinstance(self.contents, bytes):
+            yield self.contents
+        else:
+            yield from (stripe.reshape(-1).view(np.uint8) for stripe in weights.stripes(self.contents))
+
+
+def write_model(model: Model, file: BinaryIO) -> int:
+    """Returns the number of bytes written."""
+    return _Writer(model).write(file)
+
+
+def string_buffer(strings: np.ndarray) -> bytes:
+    """The count, then where each string starts and where the last one ends, then the bytes."""
+    items = list(strings.flat)
+    offsets = np.cumsum([4 * (len(items) + 2), *map(len, items)])
+    return np.array([len(items), *offsets], "<i4").tobytes() + b"".join(items)
+
+
+class _Writer:
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.out = TableWriter()
+        self.graph_indices = {graph: index for index, graph in enumerate(model.graphs)}
+        self.tensor_indices: dict[Array, int] = {}
+        self.buffers: list[_Buffer] = []  # the file's buffer 0 is the empty one, so these count from 1
+        self.buffer_indices: dict[Array, int] = {}
+        self.pool = weights.ConstantPool()
+        self.operator_codes: dict[tuple[str, str | None, int], int] = {}
+        self.option_tables: dict[Hashable, int] = {}
+
+    def write(self, file: BinaryIO) -> int:
+        out = self.out
+        subgraphs = out.tables([self._subgraph(graph) for graph in self.graph_indices])
+        signatures = out.tables([self._signature(each) for each in self.model.signatures if each.key])
+        codes = out.tables([self._operator_code(*key) for key in self.operator_codes])
+        metadata = dict(self.model.metadata)
+        payload = sum(buffer.size + 64 for buffer in self.buffers) + sum(map(len, metadata.values()))
+        is_huge = out.builder.Offset() + payload + (1 << 20) > litert.MAX_FLATBUFFER_BYTES
+        if is_huge:
+            metadata["buffer_location"] = b"outside flatbuffers"
+        entries = [
+            out.table("Metadata", name=out.string(name), buffer=self._add_buffer(contents, len(contents)))
+            for name, contents in metadata.items()
+        ]
+        first_metadata = len(self.buffers) - len(metadata)
+        outside = [is_huge and index < first_metadata for index in range(len(self.buffers))]
+        slots = [
+            self._buffer_table(buffer, is_outside) for buffer, is_outside in zip(self.buffers, outside, strict=True)
+        ]
+        root = out.table(
+            "Model",
+            version=litert.SCHEMA_VERSION,
+            operator_codes=codes,
+            subgraphs=subgraphs,
+            description=out.string("toco_py"),
+            buffers=out.tables([out.table("Buffer"), *(table for table, _ in slots)]),
+            metadata=out.tables(entries) if entries else None,
+            signature_defs=signatures,
+        )
+        out.builder.Finish(root, litert.FILE_IDENTIFIER)
+        tables = out.builder.Output()
+
+        # What 32-bit offsets must reach comes first.
+        order = sorted(range(len(self.buffers)), key=outside.__getitem__)
+        position, headers = len(tables), []
+        for index in order:
+            size, field = self.buffers[index].size, len(tables) - slots[index][1]
+            start = -(-(position + 4) // litert.BUFFER_ALIGNMENT) * litert.BUFFER_ALIGNMENT
+            if outside[index]:
+                struct.pack_into("<Q", tables, field, start)
+            else:
+                struct.pack_into("<I", tables, field, start - 4 - field)
+            headers.append(bytes(start - 4 - position) + struct.pack("<I", 0 if outside[index] else size))
+            position = start + size
+        file.write(tables)
+        for index, header in zip(order, headers, strict=True):
+            file.write(header)
+            for piece in self.buffers[index].pieces():
+                file.write(piece)
+        return position
+
+    def _buffer_table(self, buffer: _Buffer, is_outside: bool) -> tuple[int, int]:
+        """The table, and the offset of its field that will point at the data once the layout is known."""
+        builder, layout = self.out.builder, litert.TABLES["Buffer"]
+        builder.StartObject(len(layout))
+        if is_outside:
+            builder.PrependUint64Slot(layout["size"][0], buffer.size, 0)
+            builder.PrependUint64Slot(layout["offset"][0], 1, 0)
+        else:
+            builder.PrependUint32Slot(layout["data"][0], 1, 0)
+        field = builder.Offset()
+        return builder.EndObject(), field
+
+    def _add_buffer(self, contents: Array | bytes, size: int) -> int:
+        self.buffers.append(_Buffer(contents, size))
+        return len(self.buffers)
+
+    def _buffer_index(self, array: Array) -> int:
+        if not array.is_constant or (not array.base.size and array.dtype != STRING):
+            return 0
+        array = self.pool.first_equal(array)
+        if array not in self.buffer_indices:
+            text = string_buffer(array.data) if array.dtype == STRING else None
+            self.buffer_indices[array] = self._add_buffer(text or array, len(text) if text else array.base.nbytes)
+        return self.buffer_indices[array]
+
+    def _subgraph(self, graph: Graph) -> int:
+        out, indices = self.out, self.tensor_indices
+        used = [*graph.inputs, *(array for op in graph for array in (*op.inputs, *op.outputs)), *graph.outputs]
+        arrays = [array for array in dict.fromkeys(used) if array.dtype != ABSENT]
+        indices.update((array, index) for index, array in enumerate(arrays))
+        return out.table(
+            "SubGraph",
+            tensors=out.tables([self._tensor(array) for array in arrays]),
+            inputs=out.ints([indices[array] for array in graph.inputs]),
+            outputs=out.ints([indices[array] for array in graph.outputs]),
+            operators=out.tables([self._operator(op) for op in graph]),
+            name=out.string(graph.name),
+        )
+
+    def _tensor(self, array: Array) -> int:
+        out, sizes = self.out, dims.with_wildcards(array.known_shape or ())
+        if max(sizes, default=0) > _MAX_SIZE:
+            raise ConversionError(f"tensor {array!r} is larger than TFLite allows. Split it, or use a smaller input")
+        quantization = array.quantization and out.table(
+            "QuantizationParameters",
+            scale=out.vector(array.quantization.scale.astype(np.float32).reshape(-1)),
+            zero_point=out.vector(array.quantization.zero_point.astype(np.int64).reshape(-1)),
+            quantized_dimension=array.quantization.axis,
+        )
+        return out.table(
+            "Tensor",
+            shape=out.ints([abs(size) for size in sizes]),
+            shape_signature=out.ints(sizes) if -1 in sizes else None,
+            buffer=self._buffer_index(array),
+            name=out.string(array.name),
+            quantization=quantization,
+            type=TO_TFLITE[array.dtype],
+            is_variable=array.is_variable,
+            has_rank=array.known_shape is not None,
+        )
+
+    def _operator(self, op: Operator) -> int:
+        out, kind = self.out, op.kind
+        assert isinstance(kind, ops.Builtin)
+        custom = kind if isinstance(kind, ops.Custom) else None
+        code = (kind.code, custom.custom_code if custom else None, kind.version(op))
+        options = {}
+        if custom:
+            options["custom_options"] = out.vector(np.frombuffer(custom.custom_options, np.uint8))
+        elif kind.table:
+            union, member = litert.OPTION_UNIONS[kind.table]
+            options = {union: self._options(kind), f"{union}_type": member}
+        return out.table(
+            "Operator",
+            opcode_index=self.operator_codes.setdefault(code, len(self.operator_codes)),
+            inputs=out.ints([self.tensor_indices.get(array, -1) for array in op.inputs]),
+            outputs=out.ints([self.tensor_indices[array] for array in op.outputs]),
+            **options,
+        )
+
+    def _options(self, kind: ops.Builtin) -> int:
+        key = kind.key()
+        if key not in self.option_tables:
+            layout = litert.TABLES[kind.table]
+            fields = {field: self._option(value) for field, value in kind.options().items() if field in layout}
+            self.option_tables[key] = self.out.table(kind.table, **fields)
+        return self.option_tables[key]
+
+    def _option(self, value: Any) -> Any:
+        match value:
+            case Graph():
+                return self.graph_indices[value]
+            case np.dtype():
+                return TO_TFLITE[value]
+            case str():
+                return self.out.string(value)
+            case (float(), *_):
+                return self.out.vector(np.array(value, np.float32))
+            case tuple():
+                return self.out.ints(value)
+        return value
+
+    def _operator_code(self, name: str, custom_code: str | None, version: int) -> int:
+        code = litert.OPERATOR_CODES[name]
+        return self.out.table(
+            "OperatorCode",
+            custom_code=custom_code and self.out.string(custom_code),
+            version=version,
+            builtin_code=code,
+            deprecated_builtin_code=min(code, _LAST_DEPRECATED_CODE),
+        )
+
+    def _signature(self, signature: Signature) -> int:
+        out, graph = self.out, signature.graph
+
+        def tensor_maps(names: list[str], arrays: list[Array]) -> int:
+            pairs = dict(zip(names, arrays, strict=True)).items()
+            return out.tables(
+                [
+                    out.table("TensorMap", name=out.string(name), tensor_index=self.tensor_indices[x])
+                    for name, x in pairs
+                ]
+            )
+
+        return out.table(
+            "SignatureDef",
+            inputs=tensor_maps(signature.inputs, graph.inputs),
+            outputs=tensor_maps(signature.outputs, graph.outputs),
+            signature_key=out.string(signature.key),
+            subgraph_index=self.graph_indices[graph],
+        )

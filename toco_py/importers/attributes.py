@@ -1,0 +1,118 @@
+"""Decodes a node's attributes, with the defaults that savers strip."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from toco_py.errors import NodeError
+from toco_py.model import Shape, dims
+from toco_py.schema import dtypes
+from toco_py.schema.dtypes import BFLOAT16, FLOAT16, STRING, UINT16, DType
+from toco_py.schema.protos import Message, op_definitions
+
+MAX_PADDED_BYTES = 1 << 28  # of a constant that lists a few values and repeats the last
+
+_VALUE_FIELDS = {
+    dtypes.FLOAT32: "float_val",
+    dtypes.FLOAT64: "double_val",
+    dtypes.INT64: "int64_val",
+    dtypes.UINT32: "uint32_val",
+    dtypes.UINT64: "uint64_val",
+    dtypes.BOOL: "bool_val",
+    dtypes.COMPLEX64: "scomplex_val",
+    dtypes.COMPLEX128: "dcomplex_val",
+    STRING: "string_val",
+    FLOAT16: "half_val",
+    BFLOAT16: "half_val",
+}
+
+
+def decode_dtype(code: int) -> DType:
+    dtype = dtypes.FROM_TENSORFLOW.get(code % dtypes.TENSORFLOW_REFERENCE_OFFSET)
+    if dtype is None:
+        raise NodeError(f"TensorFlow's dtype number {code} has no TFLite form. Cast the value to float32 or int32")
+    return dtype
+
+
+def decode_shape(shape: Message) -> Shape | None:
+    return None if shape.unknown_rank else dims.declared_shape(dim.size for dim in shape.dim)
+
+
+def decode_tensor(tensor: Message) -> np.ndarray:
+    """A TensorProto's value. One repeated value stays a broadcast, so it takes no memory."""
+    dtype, shape = decode_dtype(tensor.dtype), [dim.size for dim in tensor.tensor_shape.dim]
+    if dtype in (dtypes.RESOURCE, dtypes.VARIANT):
+        raise NodeError(f"a {dtypes.dtype_name(dtype)} constant has no TFLite form. Export the model as a SavedModel")
+    try:
+        if min(shape, default=0) < 0:
+            raise ValueError
+        if content := tensor.tensor_content:
+            return np.frombuffer(content, dtype).reshape(shape)
+        listed = list(getattr(tensor, _VALUE_FIELDS.get(dtype, "int_val")))
+        if dtype in (FLOAT16, BFLOAT16):
+            values = np.array(listed, UINT16).view(dtype)
+        elif dtype.kind == "c":
+            values = np.array(listed, np.finfo(dtype).dtype).view(dtype)
+        else:
+            values = np.array(listed or ([b""] if dtype == STRING else []), dtype)
+        count = math.prod(shape)
+        if len(values) == count:
+            return values.reshape(shape)
+        if len(values) <= 1:
+            return np.broadcast_to(values.reshape(()) if len(values) else np.zeros((), dtype), shape)
+        if count * dtype.itemsize > MAX_PADDED_BYTES:
+            raise NodeError(f"a constant of shape {shape} lists only {len(values)} values. Export the model again")
+        return np.pad(values, (0, count - len(values)), "edge").reshape(shape)
+    except (ValueError, OverflowError):
+        raise NodeError(f"a constant's data does not fit its shape {shape}. Export the model again") from None
+
+
+@cache
+def _defaults(op: str) -> dict[str, Message]:
+    definition = op_definitions().get(op)
+    return {attr.name: attr.default_value for attr in definition.attr} if definition else {}
+
+
+class Attributes(Mapping[str, Any]):
+    """Python values of a node's attributes, decoded when asked for. Text is str, and lists are lists."""
+
+    __slots__ = ("_find_function", "node")
+
+    def __init__(self, node: Message, find_function: Callable[[str], Any]) -> None:
+        self.node = node
+        self._find_function = find_function
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(sorted({*self.node.attr, *_defaults(self.node.op)}))
+
+    def __len__(self) -> int:
+        return len(list(iter(self)))
+
+    def __getitem__(self, name: str) -> Any:
+        value = self.raw(name)
+        field = value.WhichOneof("value")
+        if field != "list":
+            return [] if field is None else self._decode(field, getattr(value, field))
+        return [self._decode(field.name, item) for field, items in value.list.ListFields() for item in items]
+
+    def raw(self, name: str) -> Message:
+        """The attribute's AttrValue message."""
+        given = self.node.attr
+        return given[name] if name in given else _defaults(self.node.op)[name]
+
+    def _decode(self, field: str, value: Any) -> Any:
+        match field:
+            case "s":
+                return value.decode(errors="surrogateescape")
+            case "type":
+                return decode_dtype(value)
+            case "shape":
+                return decode_shape(value)
+            case "tensor":
+                return decode_tensor(value)
+            case "func":
+                return self._find_function(value.name)
+        return value

@@ -1,0 +1,158 @@
+"""Reads variables straight from a TensorFlow checkpoint (a "tensor bundle")."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+import google_crc32c
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from toco_py.errors import ConversionError
+from toco_py.importers.attributes import decode_dtype
+from toco_py.model import weights
+from toco_py.schema.dtypes import STRING
+from toco_py.schema.protos import Message, message
+
+_FOOTER_BYTES = 48
+_MAGIC = bytes.fromhex("57fb808b247547db")
+_CHECKSUM_STEP = 1 << 23
+
+
+def damaged(path: Path, problem: str) -> ConversionError:
+    """The error for a file that cannot be what its name says."""
+    with path.open("rb") as file:
+        if file.read(40).startswith(b"version https://git-lfs"):
+            return ConversionError(f"{path} is a Git LFS pointer, not the file itself. Run `git lfs pull`")
+    return ConversionError(f"{path} is damaged: {problem}. Copy or export it again")
+
+
+class Checkpoint:
+    """Nothing but the index is read until a tensor is asked for; then its checksum is verified."""
+
+    def __init__(self, prefix: Path) -> None:
+        self._prefix = prefix
+        self._index = prefix.with_name(prefix.name + ".index")
+        self._shards: dict[Path, np.ndarray] = {}
+        if not self._index.is_file():
+            raise ConversionError(f"the checkpoint index {self._index} is missing. Copy the model with its variables")
+        try:
+            self._entries = dict(_table_entries(self._index.read_bytes()))
+            header = message("BundleHeaderProto").FromString(self._entries[b""])
+        except (ValueError, IndexError, KeyError, DecodeError):
+            raise damaged(self._index, "it is not a whole checkpoint index") from None
+        if header.endianness:
+            raise ConversionError(f"{self._index} is big-endian. Save it again on a little-endian machine")
+        self._shard_count: int = header.num_shards
+
+    def read(self, key: bytes) -> np.ndarray:
+        """A tensor, as a view of the mapped file unless it was saved in slices."""
+        name = key.decode(errors="replace")
+        try:
+            entry = self._entry(key, name)
+            if not entry.slices:
+                return self._read_whole(entry, name)
+            shape = [dim.size for dim in entry.shape.dim]
+            pieces = []
+            for piece in entry.slices:
+                extents = [(axis.start, axis.length if axis.HasField("length") else -1) for axis in piece.extent]
+                index = tuple(slice(start, None if length < 0 else start + length) for start, length in extents)
+                pieces.append((index, self._read_whole(self._entry(_slice_key(key, extents), name), name)))
+            if sum(data.size for _, data in pieces) != math.prod(shape):
+                raise ValueError
+            whole = np.zeros(shape, decode_dtype(entry.dtype))
+            for index, data in pieces:
+                whole[index] = data
+                weights.release(data)
+            return whole
+        except (ValueError, IndexError, OverflowError, DecodeError):
+            raise damaged(self._index, f"its entry for variable {name!r} contradicts itself") from None
+
+    def _entry(self, key: bytes, name: str) -> Message:
+        if key not in self._entries:
+            raise ConversionError(f"{self._index} has no variable {name!r}. Use the checkpoint saved with this graph")
+        return message("BundleEntryProto").FromString(self._entries[key])
+
+    def _read_whole(self, entry: Message, name: str) -> np.ndarray:
+        path = self._prefix.with_name(f"{self._prefix.name}.data-{entry.shard_id:05}-of-{self._shard_count:05}")
+        if path not in self._shards:
+            if not path.is_file():
+                raise ConversionError(f"{path} is missing; it holds variable {name!r}. Copy the whole checkpoint")
+            self._shards[path] = weights.map_file(path)
+        raw = self._shards[path][entry.offset : entry.offset + entry.size]
+        if len(raw) != entry.size or entry.offset < 0:
+            raise damaged(path, f"it ends before variable {name!r} does")
+        dtype, shape = decode_dtype(entry.dtype), [dim.size for dim in entry.shape.dim]
+        if dtype == STRING:
+            data, checksum = _strings(raw.tobytes(), math.prod(shape))
+        else:
+            data, checksum = raw.view(dtype), 0
+            for start in range(0, len(raw), _CHECKSUM_STEP):
+                checksum = google_crc32c.extend(checksum, raw[start : start + _CHECKSUM_STEP])
+                weights.release(raw)
+        if _masked(checksum) != entry.crc32c:
+            raise damaged(path, f"variable {name!r} fails its checksum")
+        return data.reshape(shape)
+
+
+def _masked(checksum: int) -> int:
+    return ((checksum >> 15 | checksum << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def _varints(data: bytes, position: int, count: int) -> tuple[list[int], int]:
+    """Some numbers, and the position after them."""
+    numbers = []
+    for _ in range(count):
+        number = shift = 0
+        while data[position] & 0x80:
+            number |= (data[position] & 0x7F) << shift
+            position, shift = position + 1, shift + 7
+            if shift > 63:
+                raise ValueError
+        numbers.append(number | data[position] << shift)
+        position += 1
+    return numbers, position
+
+
+def _table_entries(table: bytes) -> Iterator[tuple[bytes, bytes]]:
+    if not table.endswith(_MAGIC):
+        raise ValueError
+    handles, _ = _varints(table[-_FOOTER_BYTES:], 0, 4)
+    for _, handle in _block_entries(table, *handles[2:]):
+        yield from _block_entries(table, *_varints(handle, 0, 2)[0])
+
+
+def _block_entries(table: bytes, offset: int, size: int) -> Iterator[tuple[bytes, bytes]]:
+    block, trailer = table[offset : offset + size], table[offset + size : offset + size + 5]
+    is_compressed = trailer[0]
+    if is_compressed or _masked(google_crc32c.value(block + trailer[:1])) != int.from_bytes(trailer[1:], "little"):
+        raise ValueError
+    restarts = int.from_bytes(block[-4:], "little")
+    position, key = 0, b""
+    while position < size - 4 * (restarts + 1):
+        (shared, fresh, length), position = _varints(block, position, 3)
+        key = key[:shared] + block[position : position + fresh]
+        position += fresh + length
+        yield key, block[position - length : position]
+
+
+def _strings(raw: bytes, count: int) -> tuple[np.ndarray, int]:
+    """The strings, and the checksum that the entry should have."""
+    lengths, position = _varints(raw, 0, count)
+    checksum = google_crc32c.value(np.array(lengths, "<u4").tobytes() + raw[position:])
+    ends = (np.cumsum(lengths, dtype=int) + position + 4).tolist()
+    return np.array([raw[end - length : end] for end, length in zip(ends, lengths, strict=True)], STRING), checksum
+
+
+def _slice_key(key: bytes, extents: list[tuple[int, int]]) -> bytes:
+    name = b"".join({0: b"\x00\xff", 255: b"\xff\x00"}.get(byte, bytes([byte])) for byte in key)
+    numbers = b"".join(_ordered_number(number) for extent in extents for number in extent)
+    return b"\x00" + name + b"\x00\x01" + (bytes([1, len(extents)]) if extents else b"\x00") + numbers
+
+
+def _ordered_number(number: int) -> bytes:
+    """k big-endian bytes that start with k one-bits, so that keys sort like their numbers."""
+    if number < 0:
+        return b"\x7f"
+    size = number.bit_length() // 7 + 1
+    return (((1 << size) - 1) << 7 * size | number).to_bytes(size, "big")

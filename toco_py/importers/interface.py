@@ -1,0 +1,174 @@
+"""Imports the part of a TensorFlow graph between chosen tensors."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from toco_py.errors import ConversionError, NodeError, listing, suggestion
+from toco_py.importers.nodes import TABLE_OPS, VARIABLE_OPS, NodeImporter, Port, Scope, port
+from toco_py.importers.request import Sizes, natural_order
+from toco_py.model import Graph, Shape, Signature, Type, dims
+from toco_py.ops.source import TensorFlowOp
+from toco_py.schema.dtypes import STRING, DType, dtype_name
+
+PLACEHOLDER_OPS = ("Placeholder", "PlaceholderV2", "PlaceholderWithDefault")
+_NEVER_OUTPUTS = {"Const", "NoOp", "Assert", "Save", "SaveV2", "Switch", "Exit", "IsVariableInitialized"}
+_LAST_PRODUCER_WITHOUT_UNKNOWN_RANK = 21  # older graphs write an unknown shape as a scalar's
+
+
+class Tensor(NamedTuple):
+    """An input or output: the user's name for it, where it is, and its shape if a signature declares one."""
+
+    name: str
+    port: Port
+    shape: Shape | None = None
+
+
+class Interface:
+    def __init__(self, scope: Scope, producer: int) -> None:
+        self.scope = scope
+        self._producer = producer
+
+    def find(self, name: str, role: str, others: Mapping[str, Tensor] = {}) -> Tensor:
+        """A tensor by its key in a signature, or else by its name in the graph."""
+        if name in others:
+            return others[name]
+        node, index = port(name)
+        if node not in self.scope.nodes or index < 0:
+            hint = suggestion(name, others or self.scope.nodes)
+            raise ConversionError(f"the model has no {role} {name!r}. {hint}")
+        count = self.scope.result_count(self.scope.nodes[node])
+        if index >= count:
+            raise ConversionError(f"the model has no {role} {name!r}: node {node!r} has {count} outputs")
+        known = next((tensor for tensor in others.values() if tensor.port == (node, index)), None)
+        return known or Tensor(name if index else node, (node, index))
+
+    def likely_outputs(self) -> list[str]:
+        """The nodes that compute something which no other node reads."""
+        nodes, library = self.scope.nodes, self.scope.library
+        read = {port(tensor)[0] for node in nodes.values() for tensor in node.input}
+        sources = {*_NEVER_OUTPUTS, *PLACEHOLDER_OPS, *VARIABLE_OPS, *TABLE_OPS}
+        unread = [node for name, node in nodes.items() if name not in read and node.op not in sources]
+        computed = [node for node in unread if not node.op.endswith("Summary") and not library.has_effects(node)]
+        housekeeping = re.compile(r"(^|/)save(_\d+)?/|/(read|Read/ReadVariableOp|VarIsInitializedOp)$|/switch_[tf]$")
+        return [node.name for node in computed if not housekeeping.search(node.name) and self.scope.result_count(node)]
+
+    def infer_outputs(self) -> list[Tensor]:
+        names = sorted(self.likely_outputs(), key=natural_order)
+        # A traced function marks its results with nodes of these names.
+        if len(names) != 1 and not (names and all(re.fullmatch(r"Identity(_\d+)?", name) for name in names)):
+            raise ConversionError(f"name the outputs with --output NAME. The candidates are {listing(names, 20)}")
+        return [Tensor(name, (name, 0)) for name in names]
+
+    def placeholders_for(self, outputs: list[Tensor], given: list[Tensor]) -> list[Tensor]:
+        """The placeholders that the outputs depend on, short of the given tensors, in the graph's order."""
+        nodes, cut = self.scope.nodes, {tensor.port for tensor in given}
+        if self.scope.op_types.isdisjoint(PLACEHOLDER_OPS[:2]):
+            return []
+        pending, seen = [tensor.port for tensor in outputs], set()
+        while pending:
+            name, index = each = pending.pop()
+            if name not in seen and name in nodes and each not in cut and (index >= 0 or (name, 0) not in cut):
+                seen.add(name)
+                pending += map(port, nodes[name].input if nodes[name].op != "Assert" else ())
+        return [
+            Tensor(name, (name, 0)) for name, node in nodes.items() if name in seen and node.op in PLACEHOLDER_OPS[:2]
+        ]
+
+    def is_placeholder(self, tensor: Tensor) -> bool:
+        return self.scope.nodes[tensor.port[0]].op in PLACEHOLDER_OPS
+
+    def declared_type(self, tensor: Tensor) -> Type:
+        name, index = tensor.port
+        node = self.scope.nodes[name]
+        attrs = self.scope.attributes(node)
+        try:
+            dtype = self.scope.result_dtype(node, index)
+        except NodeError as error:
+            raise ConversionError(f"input {tensor.name!r}: {error}") from None
+        if dtype is None:
+            raise ConversionError(
+                f"input {tensor.name!r} has no known dtype. Choose a tensor that a TensorFlow op makes"
+            )
+        shape = None
+        if node.op in PLACEHOLDER_OPS:
+            shape = attrs.get("shape")
+            if shape == () and node.op == "Placeholder" and self._producer <= _LAST_PRODUCER_WITHOUT_UNKNOWN_RANK:
+                shape = None
+        elif index < len(shapes := attrs.get("_output_shapes", ())):
+            shape = shapes[index]
+        return dtype, shape if isinstance(shape, tuple) and tensor.shape is None else tensor.shape
+
+    def build(
+        self,
+        key: str,
+        inputs: list[Tensor],
+        outputs: list[Tensor],
+        shapes: Mapping[Port, Sizes] = {},
+        bindings: Mapping[Port, tuple[Tensor, Any]] = {},
+        inferred: Mapping[str, Type] = {},
+    ) -> Signature:
+        graph = Graph(key)
+        feeds = {}
+        for tensor in inputs:
+            if tensor.port in feeds or tensor.port in bindings:
+                raise ConversionError(f"input {tensor.name!r} is given twice. Name it once, as an input or with --bind")
+            dtype, shape = self.declared_type(tensor)
+            if shape is None:
+                shape = inferred.get(tensor.name, (dtype, None))[1]
+            if tensor.port in shapes:
+                shape = _requested_shape(tensor.name, shape, shapes[tensor.port])
+            feeds[tensor.port] = graph.add_input(dtype, shape, tensor.name)
+        for where, (tensor, value) in bindings.items():
+            feeds[where] = graph.constant(_bound_value(tensor.name, value, *self.declared_type(tensor)))
+        importer = NodeImporter(self.scope, graph, feeds)
+        snapshot = TensorFlowOp(op="Snapshot", attrs={}, result_count=1)  # reads an output that is a variable
+        fetched = [importer.fetch(tensor.port) for tensor in outputs]
+        graph.outputs = [
+            graph.add_operator(snapshot, [array], tensor.name).output
+            for array, tensor in zip(fetched, outputs, strict=True)
+        ]
+        return Signature(key, graph, [tensor.name for tensor in inputs], [tensor.name for tensor in outputs])
+
+
+def _requested_shape(name: str, declared: Shape | None, sizes: Sizes) -> Shape:
+    """A graph may rely on the sizes that it declares, so only the batch size may be overridden."""
+    wanted = dims.declared_shape(sizes)
+    if declared is None:
+        return wanted
+    try:
+        return (
+            wanted[:1] + dims.unify(wanted[1:], declared[1:]) if declared and wanted else dims.unify(wanted, declared)
+        )
+    except NodeError:
+        raise ConversionError(
+            f"input {name!r} has shape {dims.show(declared)} in the model, which {dims.show(wanted)} contradicts."
+            " Change only the batch size and the unknown sizes"
+        ) from None
+
+
+def _bound_value(name: str, value: Any, dtype: DType, shape: Shape | None) -> np.ndarray:
+    try:
+        if dtype == STRING:
+            texts = np.array(value, STRING)
+            data = np.array([text.encode() if isinstance(text, str) else text for text in texts.flat], STRING)
+            data = data.reshape(texts.shape)
+        else:
+            given = np.asarray(json.loads(value.lower()) if isinstance(value, str) else value)
+            data = given.astype(dtype)
+            if dtype.kind not in "fc" and not np.array_equal(data, given):
+                raise ValueError
+        if shape is None:
+            return data
+        sizes = dims.static(shape)
+        if sizes is None:
+            dims.unify(shape, data.shape)
+        return data if sizes is None else np.broadcast_to(data, sizes)
+    except (ValueError, TypeError, OverflowError, NodeError):
+        raise ConversionError(
+            f"{name!r} cannot be bound to {value!r}: it is {dtype_name(dtype)}{dims.show(shape)}."
+            " Write a value such as false, 0.5 or [1,2]"
+        ) from None

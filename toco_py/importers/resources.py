@@ -1,0 +1,171 @@
+"""Finds the saved values of a graph's variables and tables."""
+
+from collections.abc import Callable, Iterable
+from functools import cache, cached_property
+from pathlib import Path, PureWindowsPath
+from typing import NamedTuple, NoReturn
+
+import numpy as np
+
+from toco_py.errors import ConversionError
+from toco_py.importers.attributes import decode_tensor
+from toco_py.importers.checkpoint import Checkpoint
+from toco_py.importers.nodes import CALL_OPS, TABLE_OPS, VARIABLE_OPS, Library, Scope, port
+from toco_py.model import dims
+from toco_py.ops.source import Resource, Table, Variable
+from toco_py.schema.dtypes import STRING, dtype_name
+from toco_py.schema.protos import Message
+
+_RESTORING_OPS = ("Assign", "AssignVariableOp", "LookupTableImport", "LookupTableImportV2")
+
+
+class _Saved(NamedTuple):
+    key: bytes
+    slice_spec: bytes  # empty, or the full shape and then `start,length` or `-` for each axis
+
+
+class Resources:
+    """Makes one Variable or Table for each such node, bound to the checkpoint the way the restore op binds it."""
+
+    def __init__(self, graph_def: Message, path: Path, checkpoint: Path | None, restore_op: str) -> None:
+        self.scope = Scope(graph_def.node, Library(graph_def.library, self._find))
+        self._path = path
+        self._checkpoint_prefix = checkpoint
+        self._restore_op = restore_op
+        self._found: dict[str, Resource] = {}
+
+    def _find(self, node: Message) -> Resource:
+        name = node.name
+        if self.scope.nodes.get(name) != node:  # a function names a resource of the main graph by its shared name
+            name = self._by_shared_name.get(node.attr["shared_name"].s, name)
+        if name not in self._found:
+            self._found[name] = self._table(name, node) if node.op in TABLE_OPS else self._variable(name, node)
+        return self._found[name]
+
+    def _variable(self, name: str, node: Message) -> Variable:
+        attrs = self.scope.attributes(node)
+        dtype, shape = attrs.get("dtype"), attrs.get("shape")
+        if dtype is None:
+            raise ConversionError(f"variable {name!r} in {self._path} has no dtype. Export the model again")
+
+        @cache
+        def load() -> np.ndarray:
+            value = self._restore(name, "variable")[0]
+            sizes = dims.static(shape) if shape else None  # old graphs write an unknown shape as a scalar's
+            if value.dtype != dtype or sizes not in (None, value.shape):
+                raise ConversionError(
+                    f"variable {name!r} is {dtype_name(dtype)}{dims.show(shape)} in the graph, but"
+                    f" {dtype_name(value.dtype)}{dims.show(value.shape)} in {self._checkpoint_prefix}."
+                    " Use the checkpoint saved with this graph"
+                )
+            return value
+
+        return Variable(name, dtype, shape, node.op != "VarHandleOp", load)
+
+    def _table(self, name: str, node: Message) -> Table:
+        def load() -> tuple[np.ndarray, np.ndarray]:
+            keys, values = self._restore(name, "table")
+            return keys, values
+
+        attrs = self.scope.attributes(node)
+        return Table(name, attrs.get("key_dtype", STRING), attrs.get("value_dtype", STRING), load, self._read_asset)
+
+    def _restore(self, name: str, what: str) -> list[np.ndarray]:
+        if name not in self._bindings:
+            self._refuse_unsaved(name, what)
+        return [_cut(self._checkpoint.read(saved.key), saved.slice_spec) for saved in self._bindings[name]]
+
+    def _refuse_unsaved(self, name: str, what: str) -> NoReturn:
+        if self._checkpoint_prefix is None:
+            raise ConversionError(
+                f"{self._path} is not frozen: it has no value for {what} {name!r}."
+                " Convert the SavedModel, or the .meta file that lies beside the checkpoint"
+            )
+        raise ConversionError(f"{self._path} neither restores nor initialises {what} {name!r}. Save it with the model")
+
+    def _read_asset(self, name: bytes) -> bytes:
+        """Only files in the model's own folder are read, whatever path the graph names."""
+        folder = self._path.parent.resolve()
+        file_name = PureWindowsPath(name.decode(errors="replace").replace("\0", "")).name
+        for path in (folder / "assets" / file_name, folder / file_name):
+            if path.is_file() and path.resolve().is_relative_to(folder):
+                return path.read_bytes()
+        raise ConversionError(f"the model needs the file {file_name!r}. Copy it into {folder / 'assets'}")
+
+    @cached_property
+    def _checkpoint(self) -> Checkpoint:
+        assert self._checkpoint_prefix is not None
+        return Checkpoint(self._checkpoint_prefix)
+
+    @cached_property
+    def _by_shared_name(self) -> dict[bytes, str]:
+        nodes = [node for node in self.scope.nodes.values() if node.op in VARIABLE_OPS or node.op in TABLE_OPS]
+        return {node.attr["shared_name"].s or node.name.encode(): node.name for node in nodes}
+
+    @cached_property
+    def _bindings(self) -> dict[str, list[_Saved]]:
+        """For each resource node, the checkpoint entries that the restore op puts into it."""
+        bindings: dict[str, list[_Saved]] = {}
+        if self._checkpoint_prefix is None or not self._restore_op:
+            return bindings
+        library = self.scope.library
+        pending: list[tuple[Scope, Iterable[Message], dict[str, str]]] = [
+            (self.scope, _upstream(self.scope, port(self._restore_op)[0]), {})
+        ]
+        while pending:
+            scope, nodes, arguments = pending.pop()
+            saved_at = _saved_tensor_finder(scope)
+            for node in nodes:
+                if node.op in CALL_OPS or node.op in _RESTORING_OPS:
+                    sources = [_through_identities(scope, tensor) for tensor in node.input if tensor[:1] != "^"]
+                    targets = [arguments.get(name, name) for name, _ in sources]
+                    if node.op in CALL_OPS:
+                        function = library.function(node.attr["f"].func.name)
+                        if function.has_effects:
+                            passed = dict(zip(function.parameters, targets, strict=False))
+                            pending.append((function.scope, function.scope.nodes.values(), passed))
+                    elif saved := [each for source in sources[1:] if (each := saved_at(*source))]:
+                        bindings[targets[0]] = saved
+        return bindings
+
+
+def _upstream(scope: Scope, root: str) -> list[Message]:
+    names, seen = [root], {root}
+    for name in names:
+        for source, _ in map(port, scope.nodes[name].input if name in scope.nodes else ()):
+            if source not in seen:
+                seen.add(source)
+                names.append(source)
+    return [scope.nodes[name] for name in names if name in scope.nodes]
+
+
+def _through_identities(scope: Scope, tensor: str) -> tuple[str, int]:
+    name, index = scope.port(tensor)
+    for _ in range(16):
+        node = scope.nodes.get(name)
+        if node is None or node.op != "Identity" or not node.input:
+            break
+        name, index = scope.port(node.input[0])
+    return name, index
+
+
+def _saved_tensor_finder(scope: Scope) -> Callable[[str, int], _Saved | None]:
+    @cache
+    def restored_by(name: str) -> list[_Saved]:
+        node = scope.nodes.get(name)
+        if node is None or node.op != "RestoreV2":
+            return []
+        lists = [scope.nodes.get(_through_identities(scope, tensor)[0]) for tensor in node.input[1:3]]
+        columns = [decode_tensor(each.attr["value"].tensor).flat for each in lists if each and each.op == "Const"]
+        return [_Saved(*row) for row in zip(*columns, strict=False)] if len(columns) == 2 else []
+
+    return lambda name, index: restored_by(name)[index] if index < len(restored_by(name)) else None
+
+
+def _cut(whole: np.ndarray, slice_spec: bytes) -> np.ndarray:
+    if not slice_spec:
+        return whole
+    extents = [
+        None if text == b"-" else list(map(int, text.split(b","))) for text in slice_spec.split()[-1].split(b":")
+    ]
+    return whole[tuple(slice(None) if extent is None else slice(extent[0], sum(extent)) for extent in extents)]

@@ -1,0 +1,113 @@
+"""Recognises the kind of model at a path, and opens it."""
+
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from google.protobuf.message import DecodeError
+
+from toco_py.errors import ConversionError, listing
+from toco_py.importers.checkpoint import damaged
+from toco_py.importers.request import Source
+from toco_py.importers.tensorflow import TensorFlowSource
+from toco_py.model import weights
+from toco_py.schema.protos import POOL, Message, message
+
+_SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
+_TEXT_START = re.compile(rb"(\xef\xbb\xbf)?(\s|#[^\n]*\n)*[a-z_]+\s*[:{<][\t\r\n -~]")
+_FOREIGN_STARTS = {
+    rb"PK\x03\x04": "a zip archive, such as a PyTorch model. Unpack it, or export a SavedModel",
+    rb"\x1f\x8b": "a gzip archive. Unpack it first",
+    rb"\x80[\x02-\x05]": "a Python pickle, such as a PyTorch model. Export a SavedModel",
+    rb"\x08[\x03-\x0f][\x12\x1a\x22\x28\x32\x3a\x42]": "an ONNX model. Turn it into a SavedModel first",
+}
+
+
+def open_source(path: Path, tags: Collection[str] | None = None) -> Source:
+    """`tags` picks one of the graphs of a SavedModel that has several."""
+    path = _model_file(path)
+    with path.open("rb") as file:
+        start = file.read(4096)
+    if not start:
+        raise ConversionError(f"{path} is empty. Copy or export it again")
+    for pattern, what in _FOREIGN_STARTS.items():
+        if re.match(pattern, start) and not path.name.lower().startswith("saved_model"):
+            raise ConversionError(f"{path} is not a TensorFlow model but {what}")
+    is_text = bool(_TEXT_START.match(start))
+    if path.suffix.lower() == ".meta":
+        meta = _parse(path, "MetaGraphDef", is_text)
+        return TensorFlowSource(path, meta.graph_def, meta, _checkpoint_beside(path))
+    if re.match(rb"\x08\x01\x12|\s*saved_model_schema_version|\s*meta_graphs", start.removeprefix(b"\xef\xbb\xbf")):
+        meta = _choose_graph(path, _parse(path, "SavedModel", is_text).meta_graphs, tags)
+        return TensorFlowSource(path, meta.graph_def, meta, path.parent / "variables" / "variables")
+    graph_def = _parse(path, "GraphDef", is_text)
+    if not graph_def.node:
+        raise damaged(path, "it holds no TensorFlow nodes")
+    return TensorFlowSource(path, graph_def)
+
+
+def _model_file(path: Path) -> Path:
+    """The file that holds the graph, for a path that may name its folder or its checkpoint."""
+    if path.is_dir():
+        for name in _SAVED_MODEL_FILES:
+            if (path / name).is_file():
+                return path / name
+        nested = [found for name in _SAVED_MODEL_FILES for found in path.glob(f"*/{name}")]
+        others = sorted([*path.glob("*.meta"), *path.glob("*.pb"), *(found.parent for found in nested)])
+        if len(others) == 1:
+            return _model_file(others[0])
+        hint = f"Name one of {listing(map(str, others))}" if others else "Name a SavedModel folder or a graph file"
+        raise ConversionError(f"{path} has no saved_model.pb. {hint}")
+    prefix = re.sub(r"\.(index|data-\d+-of-\d+)$", "", path.name)
+    if prefix != path.name or not path.exists():
+        if path.with_name(prefix + ".meta").is_file():
+            return path.with_name(prefix + ".meta")
+        if path.with_name(prefix + ".index").is_file():
+            raise ConversionError(f"{path} is a checkpoint, which has no graph. Name the SavedModel or the .meta file")
+        raise ConversionError(f"{path} does not exist. Check the path")
+    return path
+
+
+def _checkpoint_beside(meta: Path) -> Path:
+    """Training often writes the graph once and the weights at many steps; then the newest step counts."""
+    prefix, state = meta.with_suffix(""), meta.with_name("checkpoint")
+    if not prefix.with_name(prefix.name + ".index").is_file() and state.is_file():
+        newest = re.search(
+            r'^model_checkpoint_path: "(?:.*[/\\])?(.+)"', state.read_text(errors="replace"), re.MULTILINE
+        )
+        if newest and newest[1].startswith(prefix.name):
+            return meta.with_name(newest[1])
+    return prefix
+
+
+def _choose_graph(path: Path, metas: Message, tags: Collection[str] | None) -> Message:
+    wanted = set(tags or ["serve"])
+    for meta in metas:
+        if set(meta.meta_info_def.tags) == wanted or (len(metas) == 1 and not tags):
+            return meta
+    choices = listing(",".join(meta.meta_info_def.tags) for meta in metas)
+    raise ConversionError(
+        f"{path} has no graph tagged {','.join(sorted(wanted))!r}. With --tags choose among {choices}"
+    )
+
+
+def _parse(path: Path, message_name: str, is_text: bool) -> Message:
+    parsed = message(message_name)()
+    if is_text:
+        from google.protobuf import text_format
+
+        try:
+            text = path.read_text("utf-8-sig")
+            return text_format.Parse(text, parsed, descriptor_pool=POOL, allow_unknown_field=True)
+        except UnicodeDecodeError:
+            raise damaged(path, "it is not UTF-8 text") from None
+        except text_format.ParseError as error:
+            problem = str(error).rpartition("': ")[2][:120]
+            raise ConversionError(f"{path} has a syntax error on line {error.GetLine()}: {problem}") from None
+    contents = weights.map_file(path)
+    try:
+        parsed.ParseFromString(memoryview(contents))  # type: ignore[arg-type]
+    except DecodeError:
+        raise damaged(path, f"it is cut short, or is not a {message_name}") from None
+    weights.release(contents)
+    return parsed

@@ -1,0 +1,140 @@
+"""A TensorFlow model as a source: a graph, with the signatures, checkpoint and assets that it may have."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+
+from toco_py.errors import ConversionError, suggestion
+from toco_py.importers.attributes import decode_shape
+from toco_py.importers.interface import Interface, Tensor
+from toco_py.importers.nodes import NodeImporter, port
+from toco_py.importers.request import Request, natural_order
+from toco_py.importers.resources import Resources
+from toco_py.model import Graph, Model, Signature, Type
+from toco_py.schema.dtypes import STRING
+from toco_py.schema.protos import Message, message
+
+DEFAULT_SIGNATURE = "serving_default"
+_INIT_SIGNATURE = "__saved_model_init_op"
+_INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
+
+
+class TensorFlowSource:
+    def __init__(self, path: Path, graph_def: Message, meta: Message = None, checkpoint: Path | None = None) -> None:
+        self.path = path
+        self._meta = meta or message("MetaGraphDef")()
+        self.scope = Resources(graph_def, path, checkpoint, self._meta.saver_def.restore_op_name).scope
+        self.interface = Interface(self.scope, graph_def.versions.producer)
+
+    @cached_property
+    def signature_keys(self) -> list[str]:
+        """The default signature first, then the others in their natural order."""
+        keys = [key for key in self._meta.signature_def if not key.startswith("__saved_model_")]
+        return sorted(keys, key=lambda key: (key != DEFAULT_SIGNATURE, natural_order(key)))
+
+    def initializer(self) -> Graph | None:
+        meta, nodes = self._meta, self.scope.nodes
+        roots = [
+            name
+            for key in _INIT_COLLECTIONS
+            if key in meta.collection_def
+            for name in meta.collection_def[key].node_list.value
+        ]
+        if _INIT_SIGNATURE in meta.signature_def:
+            roots += [info.name for info in meta.signature_def[_INIT_SIGNATURE].outputs.values()]
+        roots = [
+            name for name, _ in map(port, roots) if name in nodes and (nodes[name].input or nodes[name].op != "NoOp")
+        ]
+        fillers = {op for op in self.scope.op_types if op.startswith(("InitializeTable", "LookupTableImport"))}
+        if fillers and not roots:
+            roots = [name for name, node in nodes.items() if node.op in fillers]
+        if not roots:
+            return None
+        graph = Graph("initializer")
+        assets = list(meta.asset_file_def)
+        if "saved_model_assets" in meta.collection_def:
+            packed = meta.collection_def["saved_model_assets"].any_list.value
+            assets += [message("AssetFileDef").FromString(each.value) for each in packed]
+        feeds = {port(asset.tensor_info.name): graph.constant(asset.filename.encode(), STRING) for asset in assets}
+        importer = NodeImporter(self.scope, graph, feeds)
+        for name in roots:
+            importer.fetch((name, -1))
+        return graph
+
+    def upstream_of_inputs(self, request: Request) -> Model | None:
+        interface = self.interface
+        unshaped = [name for name, sizes in request.inputs.items() if sizes is None and name not in request.shapes]
+        tensors = [interface.find(name, "input") for name in unshaped if port(name)[0] in self.scope.nodes]
+        cuts = [
+            each for each in tensors if not interface.is_placeholder(each) and interface.declared_type(each)[1] is None
+        ]
+        return Model([interface.build("", interface.placeholders_for(cuts, []), cuts)]) if cuts else None
+
+    def read(self, request: Request, inferred: Mapping[str, Type]) -> Model:
+        keys = self._chosen_keys(request)
+        known = {name for key in keys for side in self._declared(key) for name in side}
+        return Model([self._read_signature(key, request, inferred, known) for key in keys])
+
+    def _chosen_keys(self, request: Request) -> list[str]:
+        for key in request.signatures:
+            if key not in self.signature_keys:
+                hint = suggestion(key, self.signature_keys) if self.signature_keys else "Use --output NAME instead."
+                raise ConversionError(f"{self.path} has no signature {key!r}. {hint}")
+        if request.signatures:
+            return list(dict.fromkeys(request.signatures))
+        keys = self.signature_keys
+        if request.outputs:
+            named = [key for key in keys if any(name in self._declared(key)[1] for name in request.outputs)]
+            return (named or keys or [DEFAULT_SIGNATURE])[:1]
+        return keys or [DEFAULT_SIGNATURE]
+
+    def _declared(self, key: str) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        """A signature's inputs and outputs by key."""
+
+        def tensors(infos: Message) -> dict[str, Tensor]:
+            found = {}
+            for name in sorted(infos, key=natural_order):
+                info = infos[name]
+                if not info.name:
+                    raise ConversionError(
+                        f"{name!r} of signature {key!r} is sparse or ragged. Export a signature of its dense parts"
+                    )
+                shape = decode_shape(info.tensor_shape) if info.HasField("tensor_shape") else None
+                found[name] = Tensor(name, self.interface.find(info.name, "tensor").port, shape)
+            return found
+
+        if key not in self.signature_keys:
+            return {}, {}
+        return tensors(self._meta.signature_def[key].inputs), tensors(self._meta.signature_def[key].outputs)
+
+    def _read_signature(self, key: str, request: Request, inferred: Mapping[str, Type], known: set[str]) -> Signature:
+        """`known` has the keys of all chosen signatures: a name that only another one has does not concern this one."""
+        interface = self.interface
+        declared_inputs, declared_outputs = self._declared(key)
+
+        def find_all(names: Mapping[str, object], role: str, declared: dict[str, Tensor]) -> dict[str, Tensor]:
+            return {
+                name: interface.find(name, role, declared) for name in names if name in declared or name not in known
+            }
+
+        outputs = [interface.find(name, "output", declared_outputs) for name in request.outputs]
+        outputs = outputs or list(declared_outputs.values()) or interface.infer_outputs()
+        named = find_all(request.inputs, "input", declared_inputs)
+        bound = find_all(request.bindings, "placeholder", declared_inputs)
+        inputs = list(named.values())
+        taken = {tensor.port for tensor in (*inputs, *bound.values())}
+        if key in self.signature_keys:
+            rest = [tensor for tensor in declared_inputs.values() if tensor.port not in taken]
+            if any(name not in declared_inputs for name in named):  # a cut: the signature's own may not be needed
+                needed = {tensor.port for tensor in interface.placeholders_for(outputs, [*inputs, *bound.values()])}
+                rest = [tensor for tensor in rest if tensor.port in needed]
+            inputs += rest
+        elif not inputs:
+            inputs = interface.placeholders_for(outputs, list(bound.values()))
+        shapes = {tensor.port: sizes for name, tensor in named.items() if (sizes := request.inputs[name]) is not None}
+        for name, tensor in find_all(request.shapes, "input", {each.name: each for each in inputs}).items():
+            if tensor not in inputs:
+                raise ConversionError(f"{name!r} has a shape given but is no input. Add it to the inputs")
+            shapes[tensor.port] = request.shapes[name]
+        bindings = {tensor.port: (tensor, request.bindings[name]) for name, tensor in bound.items()}
+        return interface.build(key, inputs, outputs, shapes, bindings, inferred)

@@ -1,0 +1,106 @@
+"""An entry of a graph's operator list."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from toco_py.model.array import Array, Type
+
+if TYPE_CHECKING:
+    from typing_extensions import Self, dataclass_transform
+
+    from toco_py.model.graph import Graph
+else:
+
+    def dataclass_transform(**_):
+        return lambda cls: cls
+
+
+@dataclass_transform(kw_only_default=True, eq_default=False)
+class Kind:
+    """What an operator computes. Subclasses declare their options as annotated fields and are not edited later.
+
+    This is not a dataclass because making 150 of those would double the start-up time.
+    """
+
+    fields: ClassVar[tuple[str, ...]] = ()
+    # Whether `evaluate` also works on arrays of Dim, so that shape arithmetic can be followed.
+    is_symbolic: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        own = [name for name, hint in cls.__annotations__.items() if "ClassVar" not in str(hint)]
+        cls.fields = tuple(dict.fromkeys([*(f for base in cls.__bases__ for f in getattr(base, "fields", ())), *own]))
+
+    if not TYPE_CHECKING:
+
+        def __init__(self, **options):
+            self.__dict__ = options
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    @property
+    def has_effects(self) -> bool:
+        """Whether it writes state, and so must run even if nothing uses its results."""
+        return False
+
+    @property
+    def is_stateful(self) -> bool:
+        """Whether it reads or writes state. Such operators keep their order and are never folded or merged."""
+        return self.has_effects
+
+    @property
+    def subgraphs(self) -> Sequence[Graph]:
+        return ()
+
+    def options(self) -> dict[str, Any]:
+        return {field: getattr(self, field) for field in self.fields}
+
+    def key(self) -> Hashable:
+        """Equal for kinds that compute the same function."""
+        values: list[Any] = [type(self), *[getattr(self, field) for field in self.fields]]
+        return tuple(values)
+
+    def but(self, **changes: Any) -> Self:
+        """A copy with some options changed."""
+        return type(self)(**{**self.__dict__, **changes})
+
+    def infer(self, *inputs: Any, **unused: Any) -> Type | list[Type]:
+        """The type of the result, or of each result, given the input arrays."""
+        raise NotImplementedError
+
+    def evaluate(self, *inputs: Any, **unused: Any) -> Any:
+        """The result, or a list of results, given NumPy inputs. NotImplemented if only a kernel can tell."""
+        return NotImplemented
+
+    def infer_elements(self, *inputs: Array) -> Any:
+        """Like `evaluate`, for small integer results whose elements may be symbolic."""
+        if not self.is_symbolic or all(x.elements is None for x in inputs):
+            return NotImplemented
+        operands = [x.symbolic() for x in inputs]
+        return NotImplemented if any(x is None for x in operands) else self.evaluate(*operands)
+
+
+class Operator:
+    """One application of a Kind. Only `Graph` makes and edits operators."""
+
+    __slots__ = ("index", "inputs", "is_stale", "kind", "order", "origin", "outputs")
+    __match_args__ = ("kind", "inputs")
+
+    def __init__(self, kind: Kind, inputs: list[Array], index: int, order: tuple[int, ...], origin: str) -> None:
+        self.kind = kind
+        self.inputs = inputs
+        self.outputs: list[Array] = []
+        self.index = index  # its slot in the operator list
+        self.order = order  # sorts like the time at which it runs; what replaces it sorts right after it
+        self.origin = origin  # the source node that it came from
+        self.is_stale = False  # an input became more exact since its type was inferred
+
+    def __repr__(self) -> str:
+        return f"{self.outputs} = {self.kind.name}({', '.join(x.name for x in self.inputs)})"
+
+    @property
+    def output(self) -> Array:
+        return self.outputs[0]

@@ -1,0 +1,24 @@
+"""Operators that are not builtins: the runtime finds their kernels by name."""
+
+from toco_py.model import Array, Type
+from toco_py.ops.base import Builtin
+from toco_py.schema.dtypes import TO_TFLITE
+
+
+class Custom(Builtin):
+    code, dtypes, max_rank = "CUSTOM", frozenset(TO_TFLITE), 32
+    custom_code: str
+    custom_options: bytes
+    result_types: tuple[Type, ...]
+    is_pure: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.custom_code
+
+    @property
+    def is_stateful(self) -> bool:
+        return not self.is_pure
+
+    def infer(self, *inputs: Array) -> list[Type]:
+        return list(self.result_types)

@@ -1,0 +1,32 @@
+"""Operators without a kernel. They keep a meaning visible to other rules, and are spelt out before legalizing."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from toco_py.model import Array, Type, dims
+from toco_py.ops.base import Builtin
+from toco_py.ops.unary import Unary
+
+
+class Erf(Unary):
+    function = np.vectorize(math.erf, [np.float64])
+
+
+class Erfc(Unary):
+    function = np.vectorize(math.erfc, [np.float64])
+
+
+class GrowRows(Builtin):
+    """Appends rows until there are at least as many as the second operand says."""
+
+    fill: int = 0
+
+    def infer(self, rows: Array, least: Array) -> Type:
+        counts = dims.static([rows.shape[0], *least.values()])
+        return rows.dtype, (dims.unknown_size() if counts is None else max(counts), *rows.shape[1:])
+
+    def evaluate(self, rows: np.ndarray, least: np.ndarray) -> Any:
+        extra = (max(least.item() - len(rows), 0), *rows.shape[1:])
+        return np.concatenate([rows, np.full(extra, b"" if rows.dtype.hasobject else self.fill, rows.dtype)])

@@ -1,0 +1,1 @@
+"""Graph transformations. `pipeline` says in which order they run."""

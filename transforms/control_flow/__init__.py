@@ -1,0 +1,1 @@
+"""Loops, branches and calls: recovering them, lowering them and making them cheap."""

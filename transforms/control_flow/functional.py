@@ -1,0 +1,248 @@
+"""Lowers If, Case and While. Each subgraph is specialised on the types and constants that reach it."""
+
+from collections.abc import Callable, Sequence
+
+from toco_py import ops
+from toco_py.errors import NodeError
+from toco_py.model import Array, Graph, Shape, dims
+from toco_py.ops.source import Function, resource_of, without_identities
+from toco_py.schema.dtypes import BOOL, RESOURCE, UNTYPED, VARIANT
+from toco_py.transforms.builder import Builder
+from toco_py.transforms.control_flow.tensor_list import TensorList
+from toco_py.transforms.lower.registry import Lowering, lowers
+from toco_py.transforms.lower.variables import read_variable
+
+# Adds operators to a subgraph, given the arguments there, and returns the results.
+Block = Callable[[Lowering, list[Array]], Sequence[Array]]
+
+_MOST_ATTEMPTS = 200
+
+
+def _parts(value: Array) -> list[Array]:
+    return TensorList.of(value).parts if value.dtype is VARIANT else [value]
+
+
+def _rebuilt(g: Builder, like: Array, parts: Sequence[Array]) -> Array:
+    return TensorList.of(like).with_parts(parts).as_array(g) if like.dtype is VARIANT else parts[0]
+
+
+def _regrouped(g: Builder, likes: Sequence[Array], parts: Sequence[Array]) -> list[Array]:
+    remaining = iter(parts)
+    return [_rebuilt(g, like, [next(remaining) for _ in _parts(like)]) for like in likes]
+
+
+def _capture(graph: Graph, x: Array) -> Array:
+    """An outer value that does not change, inside a subgraph. Constants need no operand."""
+    if x.is_constant:
+        return graph.copy_constant(x)
+    inner = graph.add_input(*x.type)
+    inner.elements = x.symbolic()
+    return inner
+
+
+def _subgraph(g: Lowering, name: str, block: Block, arguments: Callable[[Builder], list[Array]]) -> Lowering:
+    inner = Lowering(Graph(name), g.node, g.resolver)
+    inner.graph.outputs = list(block(inner, arguments(inner)))
+    g.resolver.resolve(inner.graph)
+    inner.graph.sort()
+    return inner
+
+
+def _widened(g: Builder, value: Array, other: Array, known: Sequence[Array]) -> Array:
+    """`value`, in a form that can also hold `other`."""
+    if value.dtype != other.dtype:
+        raise NodeError(f"one of its values is {value!r} on one path and {other!r} on another")
+    if value.dtype is not VARIANT:
+        return value
+    return TensorList.of(value).widened(g, TensorList.of(other), known).as_array(g)
+
+
+def _same_resource(a: Array, b: Array) -> None:
+    if resource_of(a) is not resource_of(b):
+        raise NodeError("it chooses a variable or table at run time, which TFLite cannot. Choose among their values")
+
+
+def _truth(g: Builder, x: Array) -> Array:
+    """TensorFlow's rule: a scalar is true unless it is zero or "", and anything else unless it is empty."""
+    if x.known_shape:
+        return g.add(ops.Greater(), g.array(g.product(g.sizes(x))), 0)
+    return x if x.dtype == BOOL else g.add(ops.NotEqual(), x, g.zeros([], x.dtype))
+
+
+def branch(g: Lowering, predicate: Array, if_true: Block, if_false: Block, values: Sequence[Array]) -> list[Array]:
+    """Runs one of two blocks on `values`."""
+    if predicate.is_constant:
+        return list((if_true if predicate.data.any() else if_false)(g, list(values)))
+    parts = [part for value in values for part in _parts(value)]
+
+    def arguments(inner: Builder) -> list[Array]:
+        return _regrouped(inner, values, [_capture(inner.graph, part) for part in parts])
+
+    then, otherwise = _subgraph(g, "then", if_true, arguments), _subgraph(g, "else", if_false, arguments)
+    pairs = []
+    for a, b in zip(then.graph.outputs, otherwise.graph.outputs, strict=True):
+        for _ in range(2):  # allocating one side may make it ragged
+            a = _widened(then, a, b, then.graph.inputs)
+            b = _widened(otherwise, b, a, otherwise.graph.inputs)
+        _same_resource(a, b)
+        pairs.append((a, b))
+    likes = [a for a, _ in pairs if a.dtype is not RESOURCE]
+    for side, inner in enumerate((then, otherwise)):
+        inner.graph.outputs = [part for pair in pairs if pair[0].dtype is not RESOURCE for part in _parts(pair[side])]
+    kind = ops.If(then_branch=then.graph, else_branch=otherwise.graph)
+    op = g.graph.add_operator(kind, [predicate, *(part for part in parts if not part.is_constant)])
+    results = iter(_regrouped(g, likes, op.outputs))
+    outcome = [g.graph.copy_constant(a) if a.dtype is RESOURCE else next(results) for a, _ in pairs]
+    for graph in kind.subgraphs:
+        graph.sort()
+    return outcome
+
+
+def loop(
+    g: Lowering, cond: Block, body: Block, variables: Sequence[Array], captured: Sequence[Array] = ()
+) -> list[Array]:
+    """Both blocks take the variables and then the captured values. `body` returns the variables' next values."""
+    variables = list(variables)
+    fixed = [part for value in captured for part in _parts(value)]
+    known = [*fixed, *(part for value in variables for part in _parts(value))]
+    shapes = [[part.known_shape for part in _parts(value)] for value in variables]
+    widened: set[dims.Dim] = set()
+
+    def arguments(inner: Builder) -> list[Array]:
+        pairs = (
+            pair
+            for value, each in zip(variables, shapes, strict=True)
+            for pair in zip(_parts(value), each, strict=True)
+        )
+        parts = [inner.graph.add_input(part.dtype, shape) for part, shape in pairs]
+        return _regrouped(inner, [*variables, *captured], parts + [_capture(inner.graph, part) for part in fixed])
+
+    # The body is lowered for the shapes that the variables start with, which are widened until they hold throughout.
+    for _ in range(_MOST_ATTEMPTS):
+        inner = _subgraph(g, "body", body, arguments)
+        results = list(inner.graph.outputs)
+        before = list(shapes)
+        misfits = []
+        for index, (value, result) in enumerate(zip(variables, results, strict=True)):
+            results[index] = result = _widened(inner, result, value, inner.graph.inputs)
+            if value.dtype is VARIANT and TensorList.of(value).form != TensorList.of(result).form:
+                misfits.append(index)
+            else:
+                pairs = zip(shapes[index], _parts(result), strict=True)
+                shapes[index] = [_holding(shape, part.known_shape, widened) for shape, part in pairs]
+        if shapes != before:
+            continue
+        if not misfits:
+            break
+        for index in misfits:
+            variables[index] = _widened(g, variables[index], results[index], known)
+            shapes[index] = [part.known_shape for part in _parts(variables[index])]
+    else:
+        raise NodeError("the shapes of its variables do not settle. Give the loop's inputs static shapes")
+
+    carried = [part for result in results for part in _parts(result)]
+    inner.graph.outputs = carried + inner.graph.inputs[len(carried) :]
+    inner.graph.sort()
+    test = _subgraph(g, "cond", cond, arguments)
+    test.graph.outputs = [_truth(test, test.graph.outputs[0])]
+    test.graph.sort()
+    operands = [*(part for value in variables for part in _parts(value)), *(x for x in fixed if not x.is_constant)]
+    return _regrouped(
+        g, variables, g.graph.add_operator(ops.While(cond=test.graph, body=inner.graph), operands).outputs
+    )
+
+
+def _holding(shape: Shape | None, result: Shape | None, widened: set[dims.Dim]) -> Shape | None:
+    """A variable's shape, with a symbol of its own for each size that the body changes."""
+    if shape is None or result is None or len(shape) != len(result):
+        return None
+    loose = tuple(p if p == q or p in widened else dims.unknown_size() for p, q in zip(shape, result, strict=True))
+    widened.update(new for new, old in zip(loose, shape, strict=True) if new != old)
+    return loose
+
+
+def _results_at(function: Function, positions: Sequence[int]) -> Block:
+    def block(inner: Lowering, arguments: list[Array]) -> list[Array]:
+        results = function.instantiate(inner.graph, arguments)
+        return [results[position] for position in positions]
+
+    return block
+
+
+def _used_positions(g: Lowering) -> list[int]:
+    return [index for index in range(len(g.node.outputs)) if g.is_used(index)]
+
+
+def _placed(g: Lowering, positions: Sequence[int], results: Sequence[Array]) -> list[Array | None]:
+    by_position = dict(zip(positions, results, strict=True))
+    return [by_position.get(index) for index in range(len(g.node.outputs))]
+
+
+@lowers("If", "StatelessIf", takes_handles=True)
+def lower_if(
+    g: Lowering, predicate: Array, *values: Array, then_branch: Function, else_branch: Function
+) -> list[Array | None]:
+    used = _used_positions(g)
+    predicate = _truth(g, read_variable(g, predicate) if resource_of(predicate) else predicate)
+    return _placed(
+        g, used, branch(g, predicate, _results_at(then_branch, used), _results_at(else_branch, used), values)
+    )
+
+
+@lowers("Case", "StatelessCase", takes_handles=True)
+def lower_case(g: Lowering, index: Array, *values: Array, branches: list[Function]) -> list[Array | None]:
+    """A binary search for the branch. An index that is out of range takes the last one."""
+    used = _used_positions(g)
+
+    def among(first: int, end: int) -> Block:
+        def block(inner: Lowering, arguments: list[Array]) -> Sequence[Array]:
+            if end - first == 1:
+                return _results_at(branches[first], used)(inner, arguments[1:])
+            middle = (first + end) // 2
+            is_early = inner.add(ops.Less(), arguments[0], middle)
+            return branch(inner, is_early, among(first, middle), among(middle, end), arguments)
+
+        return block
+
+    index = g.where(g.add(ops.Less(), index, 0), len(branches), index)
+    return _placed(g, used, among(0, len(branches))(g, [index, *values]))
+
+
+@lowers("While", "StatelessWhile", takes_handles=True)
+def lower_while(g: Lowering, *values: Array, cond: Function, body: Function) -> list[Array | None]:
+    changing, fixed = _needed_variables(values, cond, body, _used_positions(g))
+
+    def calling(function: Function, positions: Sequence[int]) -> Block:
+        def block(inner: Lowering, arguments: list[Array]) -> Sequence[Array]:
+            given = dict(zip([*changing, *fixed], arguments, strict=True))
+            every = [given.get(index) or inner.graph.new_array(UNTYPED, None) for index in range(len(values))]
+            return _results_at(function, positions)(inner, every)
+
+        return block
+
+    captured = [values[index] for index in fixed]
+    results = loop(g, calling(cond, [0]), calling(body, changing), [values[index] for index in changing], captured)
+    return _placed(g, [*changing, *fixed], [*results, *captured])
+
+
+def _needed_variables(
+    values: Sequence[Array], cond: Function, body: Function, used: list[int]
+) -> tuple[list[int], list[int]]:
+    """The variables that the results, the condition or an effect depend on: those that change, and the others."""
+    sketch = Graph()
+    inputs = [sketch.add_input(UNTYPED, None) for _ in values]
+    positions = {x: index for index, x in enumerate(inputs)}
+    tests, results = cond.instantiate(sketch, inputs), body.instantiate(sketch, inputs)
+    effects = [op for op in sketch if op.kind.has_effects]
+    needed, seen = set(used), set[Array]()
+    pending = [*tests, *(x for op in effects for x in op.inputs), *(results[index] for index in used)]
+    while pending:
+        x = pending.pop()
+        if x not in seen:
+            seen.add(x)
+            pending += x.producer.inputs if x.producer else ()
+            if x in positions:
+                needed.add(positions[x])
+                pending.append(results[positions[x]])
+    fixed = [i for i in sorted(needed) if values[i].dtype is RESOURCE or without_identities(results[i]) is inputs[i]]
+    return [index for index in sorted(needed) if index not in fixed], fixed

@@ -1,0 +1,113 @@
+"""Runs transformations on each operator until none applies."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from heapq import heappop, heappush
+
+from toco_py.errors import ConversionError, NodeError, UnknownRankError
+from toco_py.model import Graph, Kind, Operator
+
+Rule = Callable[[Graph, int], bool]
+Log = Callable[[str], None]
+
+_REWRITES_PER_OPERATOR = 200
+
+
+class Transformation:
+    """A named rule. `run(graph, op_index)` rewrites around one operator and says whether it did.
+
+    A rule may add operators and then decline; they are removed. One that meets an array of unknown rank declines.
+    """
+
+    def __init__(self, name: str, kinds: tuple[type[Kind], ...], run: Rule) -> None:
+        self.name = name
+        self.kinds = kinds
+        self.run = run
+
+
+def transformation(*kinds: type[Kind]) -> Callable[[Rule], Transformation]:
+    """Makes `merge_transposes` the transformation MergeTransposes, offered the operators of these kinds."""
+    return lambda run: Transformation(run.__name__.title().replace("_", ""), kinds, run)
+
+
+def run(graph: Graph, rules: Sequence[Transformation], log: Log | None = None) -> bool:
+    """Applies the rules to a fixed point, always at the earliest operator that is due. Says whether any applied."""
+    driver = _Driver(graph, rules, log)
+    while driver.sweep():
+        pass
+    graph.anchor = None
+    return bool(driver.rewrites)
+
+
+class _Driver:
+    def __init__(self, graph: Graph, rules: Sequence[Transformation], log: Log | None) -> None:
+        self.graph = graph
+        self.rules = rules
+        self.log = log
+        self.rules_by_kind: dict[type[Kind], list[Transformation]] = {}
+        self.rewrites = 0
+        self.by_rule: Counter[str] = Counter()
+        self.source_operators = len(graph.operators) + 50
+
+    def sweep(self) -> bool:
+        """Visits every operator, and again those that a rewrite touches."""
+        graph, before = self.graph, self.rewrites
+        due = sorted((op.order, op.index) for op in graph)
+        queued = {index for _, index in due}
+        graph.touched.clear()
+        while due:
+            _, index = heappop(due)
+            queued.remove(index)
+            op = graph.operators[index]
+            if op is None:
+                continue
+            self._visit(op)
+            for touched in graph.touched:
+                if touched.index not in queued and touched in graph:
+                    queued.add(touched.index)
+                    heappush(due, (touched.order, touched.index))
+            graph.touched.clear()
+        return self.rewrites > before
+
+    def _visit(self, op: Operator) -> None:
+        graph, kind = self.graph, type(op.kind)
+        if not (op.outputs and op.outputs[0].uses):
+            graph.remove_dead([op])
+            if op not in graph:
+                return
+        if kind not in self.rules_by_kind:
+            self.rules_by_kind[kind] = [rule for rule in self.rules if issubclass(kind, rule.kinds)]
+        graph.anchor = op
+        try:
+            if op.is_stale:
+                graph.refine(op)
+            for rule in self.rules_by_kind[kind]:
+                if self._apply(rule, op):
+                    return
+        except NodeError as error:
+            raise ConversionError(f"node {op.origin!r} ({op.kind.name}): {error}") from error
+
+    def _apply(self, rule: Transformation, op: Operator) -> bool:
+        graph = self.graph
+        count, touched = len(graph.operators), len(graph.touched)
+        try:
+            has_applied = rule.run(graph, op.index)
+        except UnknownRankError:
+            has_applied = False
+        if not has_applied and len(graph.operators) == count:
+            return False
+        added = [each for each in graph.operators[count:] if each is not None]
+        graph.remove_dead(added)
+        if not has_applied:
+            del graph.touched[touched:]
+            return False
+        self.rewrites += 1
+        self.by_rule[rule.name] += 1
+        # Inlining brings in operators that the budget has yet to allow for; it has a limit of its own.
+        self.source_operators += sum(not each.output.is_typed for each in added if each.outputs)
+        if self.rewrites > _REWRITES_PER_OPERATOR * self.source_operators:
+            looping = self.by_rule.most_common(1)[0][0]
+            raise ConversionError(f"{looping} keeps rewriting near node {op.origin!r}. Please report this as a bug")
+        if self.log:
+            self.log(f"{rule.name}: {op.kind.name} {op.origin!r}")
+        return True

@@ -1,0 +1,1 @@
+"""Rules that rewrite what the kernels would reject or misread."""

@@ -1,0 +1,47 @@
+"""Makes the inputs and outputs of each graph what the runtime and the user expect."""
+
+from toco_py import ops
+from toco_py.model import Array, Graph, Signature
+from toco_py.transforms.builder import Builder
+from toco_py.transforms.driver import transformation
+from toco_py.transforms.simplify.shapes import constant_sizes
+
+
+def copy_of(graph: Graph, x: Array) -> Array:
+    if x.is_constant:
+        return graph.copy_constant(x)
+    sizes = None if x.known_shape is None else constant_sizes(x.shape)
+    g = Builder(graph)
+    copy = graph.add(ops.Reshape(), x, g.shape(x) if sizes is None else g.vector(sizes))
+    copy.known_shape, copy.quantization = x.known_shape, x.quantization
+    return copy
+
+
+def name_interface(signature: Signature) -> None:
+    """Each input and output gets a tensor of its own with the user's name."""
+    graph = signature.graph
+    named = dict(zip(graph.inputs, signature.inputs, strict=True))
+    outputs = []
+    for x, name in zip(graph.outputs, signature.outputs, strict=True):
+        outputs.append(x if named.get(x, name) == name else copy_of(graph, x))
+        named[outputs[-1]] = name
+    graph.outputs = outputs
+    for x, name in named.items():
+        if x.name != name:
+            holder = graph.arrays.get(name)
+            if holder is not None and named.get(holder) != name:
+                graph.rename(holder, None)
+            graph.rename(x, name)
+
+
+@transformation(ops.While)
+def copy_swapped_variables(graph: Graph, op_index: int) -> bool:
+    """The kernel writes results over the variables one by one, so none may be another variable itself."""
+    kind = graph[op_index].kind
+    assert isinstance(kind, ops.While)
+    body, variables = kind.body, set(kind.body.inputs)
+    pairs = list(zip(body.inputs, body.outputs, strict=True))
+    if not any(result in variables and result is not x for x, result in pairs):
+        return False
+    body.outputs = [copy_of(body, result) if result in variables and result is not x else result for x, result in pairs]
+    return True

@@ -1,0 +1,19 @@
+"""The legalize phase."""
+
+from toco_py.model import Model
+from toco_py.transforms import driver
+from toco_py.transforms.legalize import boundaries, operands
+from toco_py.transforms.legalize.check import check_kernels
+
+RULES = [operands.narrow_indices, operands.drop_zero_bias, boundaries.copy_swapped_variables]
+
+
+def legalize(model: Model, log: driver.Log | None = None) -> None:
+    for graph in model.graphs:
+        operands.keep_broadcasts_small(graph)
+        driver.run(graph, RULES, log)
+    for signature in {signature.graph: signature for signature in model.signatures}.values():
+        boundaries.name_interface(signature)
+    for graph in model.graphs:
+        graph.sort()
+    check_kernels(model)

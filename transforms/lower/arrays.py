@@ -1,0 +1,159 @@
+"""Shapes, layout, slices and gathers."""
+
+import numpy as np
+
+from toco_py import ops
+from toco_py.model import Array, Kind, dims
+from toco_py.schema.dtypes import INT32, DType
+from toco_py.transforms.lower.registry import Lowering, lowers
+
+SAME_AS_BUILTIN: dict[str, type[Kind]] = {
+    "Reshape": ops.Reshape, "ExpandDims": ops.ExpandDims, "Tile": ops.Tile, "BroadcastTo": ops.BroadcastTo,
+    "Slice": ops.Slice, "Pad": ops.Pad, "Fill": ops.Fill, "Range": ops.Range, "Where": ops.Where,
+    "GatherNd": ops.GatherNd, "ResourceGatherNd": ops.GatherNd, "Rank": ops.Rank, "BroadcastArgs": ops.BroadcastArgs,
+    "SpaceToBatchND": ops.SpaceToBatch, "BatchToSpaceND": ops.BatchToSpace,
+}  # fmt: skip
+
+
+@lowers(*SAME_AS_BUILTIN)
+def same_as_builtin(g: Lowering, *inputs: Array) -> Array:
+    return g.add(SAME_AS_BUILTIN[g.op](), *inputs)
+
+
+@lowers("Shape", "ShapeN")
+def shape(g: Lowering, *inputs: Array, out_type: DType) -> list[Array]:
+    return [g.add(ops.ShapeOf(out_type=out_type), x) for x in inputs]
+
+
+@lowers("Size")
+def size(g: Lowering, x: Array, *, out_type: DType) -> Array:
+    return g.add(ops.ReduceProd(), g.add(ops.ShapeOf(out_type=out_type), x), [0])
+
+
+@lowers("ZerosLike")
+def zeros_like(g: Lowering, x: Array) -> Array:
+    return g.zeros(g.shape(x), x.dtype)
+
+
+@lowers("OnesLike")
+def ones_like(g: Lowering, x: Array) -> Array:
+    return g.fill(g.shape(x), 1, x.dtype)
+
+
+@lowers("Squeeze")
+def squeeze(g: Lowering, x: Array, *, squeeze_dims: list[int]) -> Array:
+    return g.add(ops.Squeeze(squeeze_dims=tuple(squeeze_dims)), x)
+
+
+@lowers("Transpose")
+def transpose(g: Lowering, x: Array, perm: Array) -> Array:
+    if not perm.is_constant:
+        return g.add(ops.Transpose(), x, perm)
+    g.assume(x, *[None] * perm.data.size)
+    return g.add(ops.Transpose(), x, [dims.normal_axis(axis, x.rank) for axis in perm.ints()])
+
+
+@lowers("InvertPermutation")
+def invert_permutation(g: Lowering, perm: Array) -> Array:
+    if perm.is_constant:
+        return g.constant(np.argsort(perm.data), perm.dtype)
+    positions = g.cast(g.range(g.dim(perm, 0)), perm.dtype)
+    return g.add(ops.ScatterNd(), g.expand(perm, 1), positions, g.shape(perm))
+
+
+@lowers("ConcatV2")
+def concat(g: Lowering, *inputs: Array) -> Array:
+    *parts, axis = inputs
+    rank = next((x.rank for x in parts if x.known_shape is not None), None)
+    for x in parts if rank is not None else ():
+        g.assume(x, *[None] * (rank or 0))
+    return g.concat([x if x.rank else g.expand(x, 0) for x in parts], axis.ints()[0])
+
+
+@lowers("Concat")
+def concat_v1(g: Lowering, axis: Array, *parts: Array) -> Array:
+    return concat(g, *parts, axis)
+
+
+@lowers("Pack")
+def pack(g: Lowering, *parts: Array, axis: int) -> Array:
+    return g.expand(parts[0], axis) if len(parts) == 1 else g.stack(parts, axis)
+
+
+@lowers("Unpack")
+def unpack(g: Lowering, x: Array, *, num: int, axis: int) -> list[Array]:
+    axis = dims.normal_axis(axis, x.rank)
+    return [g.squeeze(x, axis)] if num == 1 else g.add_all(ops.Unpack(num=num, axis=axis), x) if num else []
+
+
+@lowers("Split")
+def split(g: Lowering, axis: Array, x: Array, *, num_split: int) -> list[Array]:
+    if axis.is_constant:
+        return g.split(x, num_split, dims.normal_axis(axis.ints()[0], x.rank))
+    return g.add_all(ops.Split(num_splits=num_split), axis, x)
+
+
+@lowers("SplitV")
+def split_v(g: Lowering, x: Array, lengths: Array, axis: Array, *, num_split: int) -> list[Array]:
+    return [x] if num_split == 1 else g.add_all(ops.SplitV(num_splits=num_split), x, lengths, axis)
+
+
+@lowers("StridedSlice")
+def strided_slice(
+    g: Lowering,
+    x: Array,
+    *bounds: Array,
+    begin_mask: int,
+    end_mask: int,
+    ellipsis_mask: int,
+    new_axis_mask: int,
+    shrink_axis_mask: int,
+) -> Array:
+    kind = ops.StridedSlice(
+        begin_mask=begin_mask,
+        end_mask=end_mask,
+        ellipsis_mask=ellipsis_mask,
+        new_axis_mask=new_axis_mask,
+        shrink_axis_mask=shrink_axis_mask,
+    )
+    return g.add(kind, x, *bounds)
+
+
+@lowers("PadV2")
+def pad(g: Lowering, x: Array, amounts: Array, value: Array) -> Array:
+    return g.add(ops.Pad(), x, amounts) if value.scalar() == 0 else g.add(ops.PadV2(), x, amounts, value)
+
+
+@lowers("MirrorPad")
+def mirror_pad(g: Lowering, x: Array, amounts: Array, *, mode: str) -> Array:
+    return g.add(ops.MirrorPad(mode=int(mode == "SYMMETRIC")), x, amounts)
+
+
+@lowers("ReverseV2")
+def reverse(g: Lowering, x: Array, axes: Array) -> Array:
+    if not axes.is_constant:
+        return g.add(ops.Reverse(), x, axes)
+    reversed_axes = [axis for axis in ops.reduced_axes(axes, x.rank) if x.shape[axis] != 1]
+    for axis in reversed_axes:  # the kernels agree only on one axis at a time
+        x = g.add(ops.Reverse(), x, [axis])
+    return x
+
+
+@lowers("ReverseSequence")
+def reverse_sequence(g: Lowering, x: Array, lengths: Array, *, seq_dim: int, batch_dim: int) -> Array:
+    return g.add(ops.ReverseSequence(seq_dim=seq_dim % x.rank, batch_dim=batch_dim % x.rank), x, lengths)
+
+
+@lowers("Gather", "GatherV2", "ResourceGather")
+def gather(g: Lowering, x: Array, indices: Array, axis: Array | None = None, *, batch_dims: int = 0) -> Array:
+    if batch_dims < 0:
+        batch_dims += indices.rank
+    along = batch_dims if axis is None else axis.ints()[0]
+    return g.add(ops.Gather(axis=along + x.rank if along < 0 else along, batch_dims=batch_dims), x, indices)
+
+
+@lowers("OneHot")
+def one_hot(g: Lowering, indices: Array, depth: Array, on: Array, off: Array, *, axis: int) -> Array:
+    return g.add(
+        ops.OneHot(axis=axis), indices if indices.dtype.itemsize >= 4 else g.cast(indices, INT32), depth, on, off
+    )

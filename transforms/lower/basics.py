@@ -1,0 +1,70 @@
+"""Constants, placeholders, calls, and ops that pass their input on."""
+
+import numpy as np
+
+from toco_py import ops
+from toco_py.errors import NodeError
+from toco_py.model import Array, Shape, dims
+from toco_py.ops.source import Function, Variable, resource_of
+from toco_py.schema.dtypes import DType
+from toco_py.transforms.lower.registry import Lowering, lowers
+from toco_py.transforms.lower.variables import is_reference, read_variable
+
+
+@lowers("Const", "HostConst")
+def const(g: Lowering, *, value: np.ndarray) -> Array:
+    return g.constant(value)
+
+
+@lowers("Placeholder", "PlaceholderV2")
+def placeholder(g: Lowering) -> Array:
+    raise NodeError(
+        "the outputs need it, but it is not an input. Add it with --input, or fix it with --bind NAME=VALUE"
+    )
+
+
+@lowers("NoOp", "Assert", "PrintV2", "ControlTrigger", "DisableCopyOnRead", takes_handles=True)
+def nothing(g: Lowering, *inputs: Array) -> None:
+    return None
+
+
+@lowers("Identity", "RefIdentity", "IdentityN", takes_handles=True)
+def identity(g: Lowering, *inputs: Array) -> list[Array]:
+    # TF1 reads a variable through a `read` node that shares its memory, and so sees later writes.
+    is_alias = g.op == "RefIdentity" or g.node.origin.endswith("/read")
+    variables = [isinstance(resource_of(x), Variable) and is_reference(x) and not is_alias for x in inputs]
+    return [read_variable(g, x) if is_read else x for x, is_read in zip(inputs, variables, strict=True)]
+
+
+@lowers(
+    "Snapshot", "StopGradient", "PreventGradient", "PlaceholderWithDefault", "CheckNumerics", "CheckNumericsV2",
+    "GuaranteeConst", "DeepCopy", "DebugGradientIdentity", "DebugIdentity", "DebugIdentityV2", "DebugIdentityV3",
+    "Print", "Copy", "CopyHost",
+)  # fmt: skip
+def value_of(g: Lowering, x: Array) -> Array:
+    return x
+
+
+@lowers("EnsureShape")
+def ensure_shape(g: Lowering, x: Array, *, shape: Shape | None) -> Array:
+    if shape is not None:
+        g.assume(x, *shape)
+        dims.unify(x.shape, shape)
+    return x
+
+
+@lowers("PartitionedCall", "StatefulPartitionedCall", takes_handles=True)
+def call(g: Lowering, *arguments: Array, f: Function) -> list[Array]:
+    return f.instantiate(g.graph, arguments)
+
+
+@lowers("Cast")
+def cast(g: Lowering, x: Array, *, DstT: DType, Truncate: bool) -> Array:
+    if Truncate and DstT.kind in "fcV" and DstT.itemsize < x.dtype.itemsize:
+        raise NodeError("TFLite rounds where this cast truncates. Export it without Truncate")
+    return g.cast(x, DstT)
+
+
+@lowers("Bitcast")
+def bitcast(g: Lowering, x: Array, *, type: DType) -> Array:
+    return x if x.dtype == type else g.add(ops.Bitcast(to=type), x)

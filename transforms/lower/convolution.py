@@ -1,0 +1,185 @@
+"""Convolutions, pools and resizes, in either data format."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from toco_py import ops
+from toco_py.errors import NodeError
+from toco_py.model import Array
+from toco_py.schema.dtypes import FLOAT32
+from toco_py.transforms.lower.registry import Lowering, lowers
+
+
+class Window:
+    """A node's sliding window, and the way between its data format and channels last."""
+
+    def __init__(
+        self,
+        g: Lowering,
+        data_format: str,
+        strides: Sequence[int],
+        padding: str,
+        dilations: Sequence[int] = (),
+        explicit_paddings: Sequence[int] = (),
+    ) -> None:
+        if "VECT" in data_format:
+            raise NodeError(f"the data format {data_format} is for GPUs only. Export the model with NHWC")
+        self.g = g
+        self.rank = len(strides)
+        self.is_channels_first = data_format.startswith("NC")
+        self.strides = self.spatial(strides)
+        self.dilations = self.spatial(dilations or [1] * self.rank)
+        self.border = ops.Border.SAME if padding == "SAME" else ops.Border.VALID
+        pairs = list(zip(explicit_paddings[::2], explicit_paddings[1::2], strict=True))
+        self.pads = self.channels_last(pairs) if padding == "EXPLICIT" else [(0, 0)] * self.rank
+
+    def channels_last(self, per_axis: Sequence[Any]) -> list[Any]:
+        return [per_axis[0], *per_axis[2:], per_axis[1]] if self.is_channels_first else list(per_axis)
+
+    def spatial(self, per_axis: Sequence[int]) -> list[int]:
+        batch, *middle, channels = self.channels_last(per_axis)
+        if (batch, channels) != (1, 1):
+            raise NodeError(
+                f"TFLite's windows do not cross batches or channels, as {list(per_axis)} does. Use a reduction"
+            )
+        return middle
+
+    def enter(self, x: Array, channels: Any = None, fill: float | None = None) -> Array:
+        """The input with channels last, and with its explicit padding."""
+        sizes = [None] * (self.rank - 2)
+        self.g.assume(x, None, *([channels, *sizes] if self.is_channels_first else [*sizes, channels]))
+        return self.g.pad(self.g.move_axis(x, 1, -1) if self.is_channels_first else x, self.pads, fill)
+
+    def leave(self, y: Array) -> Array:
+        return self.g.move_axis(y, -1, 1) if self.is_channels_first else y
+
+    def options(self, is_dilated: bool = True) -> dict[str, Any]:
+        axes = "dhw"[-len(self.strides) :]
+        options = {f"stride_{axis}": stride for axis, stride in zip(axes, self.strides, strict=True)}
+        if is_dilated:
+            options |= {f"dilation_{axis}_factor": gap for axis, gap in zip(axes, self.dilations, strict=True)}
+        return {"padding": self.border, **options}
+
+
+def _no_bias(g: Lowering, filters: Array, axis: int) -> Array:
+    return g.zeros([g.dim(filters, axis)], filters.dtype)
+
+
+@lowers("Conv2D")
+def conv_2d(
+    g: Lowering,
+    x: Array,
+    filters: Array,
+    *,
+    strides: list[int],
+    padding: str,
+    data_format: str,
+    dilations: list[int],
+    explicit_paddings: list[int],
+) -> Array:
+    window = Window(g, data_format, strides, padding, dilations, explicit_paddings)
+    x, filters = window.enter(x, filters.shape[2]), g.transpose(filters, (3, 0, 1, 2))
+    return window.leave(g.add(ops.Conv2D(**window.options()), x, filters, _no_bias(g, filters, 0)))
+
+
+@lowers("DepthwiseConv2dNative")
+def depthwise_conv_2d(
+    g: Lowering,
+    x: Array,
+    filters: Array,
+    *,
+    strides: list[int],
+    padding: str,
+    data_format: str,
+    dilations: list[int],
+    explicit_paddings: list[int],
+) -> Array:
+    window = Window(g, data_format, strides, padding, dilations, explicit_paddings)
+    height, width, channels, multiplier = g.sizes(filters)
+    if not isinstance(multiplier, int):
+        raise NodeError("the depth multiplier is only known at run time. Give the filter a static shape")
+    kind = ops.DepthwiseConv2D(depth_multiplier=multiplier, **window.options())
+    x, filters = (
+        window.enter(x, filters.shape[2]),
+        g.reshape(filters, [1, height, width, g.product([channels, multiplier])]),
+    )
+    return window.leave(g.add(kind, x, filters, _no_bias(g, filters, 3)))
+
+
+@lowers("Conv2DBackpropInput")
+def conv_2d_transpose(
+    g: Lowering,
+    shape: Array,
+    filters: Array,
+    x: Array,
+    *,
+    strides: list[int],
+    padding: str,
+    data_format: str,
+    dilations: list[int],
+    explicit_paddings: list[int],
+) -> Array:
+    window = Window(g, data_format, strides, padding, dilations, explicit_paddings)
+    pads, window.pads = window.pads, [(0, 0)] * 4
+    x, filters = window.enter(x), g.transpose(filters, (2, 0, 1, 3))
+    for axis, gap in enumerate(window.dilations, 1):
+        filters = spread_out(g, filters, axis, gap)
+    wanted = g.elements(shape)
+    sizes = [g.dim(x, 0), *wanted, g.dim(filters, 0)] if len(wanted) == 2 else window.channels_last(wanted)
+    if isinstance(sizes[3], int) and sizes[3] != filters.shape[0]:
+        raise NodeError("TFLite has no grouped transposed convolution. Split it into one for each group")
+    padded = [g.plus(size, sum(pair)) if any(pair) else size for size, pair in zip(sizes, pads, strict=True)]
+    target = shape if padded == wanted else g.vector(padded)
+    y = g.add(ops.TransposeConv(**window.options(is_dilated=False)), target, filters, x, _no_bias(g, filters, 0))
+    for axis, (before, after) in enumerate(pads):
+        if before or after:
+            y = g.slice(y, axis, before, -after or None)
+    return window.leave(y)
+
+
+def spread_out(g: Lowering, x: Array, axis: int, step: int) -> Array:
+    """Puts `step - 1` zeros between neighbours along an axis."""
+    if step == 1 or x.shape[axis] == 1:
+        return x
+    sizes = g.sizes(x)
+    sizes[axis] = g.product([sizes[axis], step])
+    padded = g.pad(g.expand(x, axis + 1), [(0, (step - 1) * (at == axis + 1)) for at in range(x.rank + 1)])
+    return g.slice(g.reshape(padded, sizes), axis, None, 1 - step)
+
+
+@lowers("MaxPool", "AvgPool")
+def pool(
+    g: Lowering,
+    x: Array,
+    *,
+    ksize: list[int],
+    strides: list[int],
+    padding: str,
+    data_format: str,
+    explicit_paddings: Sequence[int] = (),
+) -> Array:
+    window = Window(g, data_format, strides, padding, (), explicit_paddings)
+    height, width = window.spatial(ksize)
+    kind = ops.AveragePool if g.op == "AvgPool" else ops.MaxPool
+    x = window.enter(x, fill=ops.extreme(x.dtype, highest=False))
+    return window.leave(g.add(kind(filter_height=height, filter_width=width, **window.options(is_dilated=False)), x))
+
+
+@lowers("MaxPoolV2")
+def max_pool_v2(g: Lowering, x: Array, ksize: Array, strides: Array, *, padding: str, data_format: str) -> Array:
+    return pool(g, x, ksize=ksize.ints(), strides=strides.ints(), padding=padding, data_format=data_format)
+
+
+@lowers("ResizeBilinear", "ResizeNearestNeighbor")
+def resize(g: Lowering, x: Array, size: Array, *, align_corners: bool, half_pixel_centers: bool) -> Array:
+    g.assume(x, None, None, None, None)
+    kind = ops.ResizeBilinear if g.op == "ResizeBilinear" else ops.ResizeNearestNeighbor
+    x = g.cast(x, FLOAT32) if kind is ops.ResizeBilinear else x
+    return g.add(kind(align_corners=align_corners, half_pixel_centers=half_pixel_centers), x, size)
+
+
+@lowers("SpaceToDepth", "DepthToSpace")
+def move_blocks(g: Lowering, x: Array, *, block_size: int, data_format: str) -> Array:
+    window = Window(g, data_format, [1] * 4, "VALID")
+    kind = ops.SpaceToDepth if g.op == "SpaceToDepth" else ops.DepthToSpace
+    return window.leave(g.add(kind(block_size=block_size), window.enter(x)))

@@ -1,0 +1,1 @@
+"""The fused cells of TF1 and of cuDNN."""

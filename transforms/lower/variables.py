@@ -1,0 +1,90 @@
+"""Variables: constants unless something writes them."""
+
+from collections.abc import Callable
+from typing import NoReturn
+
+from toco_py import ops
+from toco_py.errors import ConversionError, NodeError
+from toco_py.model import Array, Shape, dims
+from toco_py.ops.source import Variable, resource_of
+from toco_py.schema.dtypes import BOOL, DType
+from toco_py.transforms.lower.registry import Lowering, lowers
+
+
+def _variable(handle: Array) -> Variable:
+    variable = resource_of(handle)
+    if not isinstance(variable, Variable):
+        raise NodeError("it uses a variable that is frozen, or chosen at run time. Convert the SavedModel instead")
+    return variable
+
+
+def is_reference(handle: Array) -> bool:
+    return _variable(handle).is_reference
+
+
+def _kept(g: Lowering, variable: Variable) -> Array:
+    g.resolver.variables[variable.name] = variable
+    return g.add(ops.VarHandle(shared_name=variable.name))
+
+
+def _stored_shape(variable: Variable) -> Shape | None:
+    if variable.shape == () and variable.load().ndim:  # old graphs write an unknown shape as a scalar's
+        return None
+    return None if variable.shape is None else dims.declared_shape(dims.with_wildcards(variable.shape))
+
+
+@lowers("ReadVariableOp", takes_handles=True)
+def read_variable(g: Lowering, handle: Array) -> Array:
+    variable = _variable(handle)
+    if not variable.is_written:
+        return g.graph.constant(variable.load(), name=variable.name)
+    return g.add(ops.ReadVariable(dtype=variable.dtype, shape=_stored_shape(variable)), _kept(g, variable))
+
+
+def write_variable(g: Lowering, handle: Array, value: Array) -> Array:
+    variable = _variable(handle)
+    if g.resolver.is_initializing:
+
+        def refuse() -> NoReturn:
+            raise ConversionError(f"variable {variable.name!r} gets a new value at each load. Save it with the model")
+
+        variable.load = (lambda: value.data) if value.is_constant else refuse
+        return handle
+    if (shape := _stored_shape(variable)) is not None and value.known_shape is not None:
+        dims.unify(shape, value.shape)
+    g.add_all(ops.AssignVariable(), _kept(g, variable), value)
+    return handle
+
+
+def updates_variable(*names: str) -> Callable[[Callable[..., Array]], Callable[..., Array]]:
+    """Registers ops that store `update(g, old value, *operands, **attributes)` in their first operand."""
+
+    def register(update: Callable[..., Array]) -> Callable[..., Array]:
+        def lower(g: Lowering, handle: Array, *operands: Array, **attributes: object) -> Array:
+            values = [read_variable(g, x) if resource_of(x) else x for x in (handle, *operands)]
+            return write_variable(g, handle, update(g, *values, **attributes))
+
+        lowers(*names, takes_handles=True, attributes_of=update)(lower)
+        return update
+
+    return register
+
+
+@lowers("Assign", "AssignVariableOp", takes_handles=True)
+def assign(g: Lowering, handle: Array, value: Array) -> Array:
+    return write_variable(g, handle, read_variable(g, value) if resource_of(value) else value)
+
+
+@updates_variable("AssignAdd", "AssignAddVariableOp", "AssignSub", "AssignSubVariableOp")
+def accumulate(g: Lowering, old: Array, change: Array) -> Array:
+    return g.plus(old, change) if "Add" in g.op else g.sub(old, change)
+
+
+@lowers("VarIsInitializedOp", "IsVariableInitialized", takes_handles=True)
+def is_initialized(g: Lowering, handle: Array) -> Array:
+    return g.constant(True, BOOL)
+
+
+@lowers("VariableShape")
+def variable_shape(g: Lowering, value: Array, *, out_type: DType) -> Array:
+    return g.add(ops.ShapeOf(out_type=out_type), value)

@@ -1,0 +1,59 @@
+"""The order of the phases: resolve, simplify and fuse, legalize. Rules that undo each other never share a phase."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from toco_py.importers.request import Request, Source
+from toco_py.model import Graph, Model
+from toco_py.transforms import driver
+from toco_py.transforms.control_flow import state
+from toco_py.transforms.legalize.phase import legalize
+from toco_py.transforms.lower.resolver import Resolver
+from toco_py.transforms.optimize import optimize
+from toco_py.transforms.options import Options
+
+
+class Observer(NamedTuple):
+    log: driver.Log | None = None  # told of each rewrite
+    progress: Callable[[str], None] = lambda activity: None  # told what is about to take time
+    after_phase: Callable[[str, Model], None] = lambda phase, model: None
+
+
+def convert_source(source: Source, request: Request, options: Options, observer: Observer) -> Model:
+    """The requested part of a source, ready to be written."""
+    model = resolve(source, request, options, observer)
+    observer.after_phase("resolve", model)
+    observer.progress("simplifying")
+    optimize(model, observer.log)
+    observer.after_phase("simplify", model)
+    observer.progress("legalizing")
+    legalize(model, observer.log)
+    observer.after_phase("legalize", model)
+    return model
+
+
+def resolve(source: Source, request: Request, options: Options, observer: Observer) -> Model:
+    """Reads the model and lowers it to builtins."""
+    resolver = Resolver(observer.log)
+    if initializer := source.initializer():
+        resolver.initialize(initializer)
+    inferred = {}
+    if upstream := source.upstream_of_inputs(request):
+        (probe,) = upstream.signatures
+        resolver.resolve_what_can_be(probe.graph)
+        inferred = {name: x.type for name, x in zip(probe.outputs, probe.graph.outputs, strict=True)}
+    while True:  # variables are taken for constants until a write to them survives
+        observer.progress("reading")
+        model = source.read(request, inferred)
+        observer.after_phase("import", model)
+        observer.progress("lowering")
+        graphs: list[Graph] = list(dict.fromkeys(signature.graph for signature in model.signatures))
+        for graph in graphs:
+            resolver.resolve_what_can_be(graph)
+        if not state.mark_written_variables(model, resolver):
+            break
+    resolver.refuse_leftovers(graphs)
+    if resolver.variables or resolver.tables:
+        state.remove_unread_writes(model)
+        state.add_initializer(model, resolver)
+    return model

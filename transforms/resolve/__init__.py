@@ -1,0 +1,1 @@
+"""Rules that settle what is known at conversion time."""

@@ -1,0 +1,122 @@
+"""Folds operators whose results are known, unless that would make the file much larger."""
+
+import math
+
+import numpy as np
+
+from toco_py import ops
+from toco_py.model import Array, Graph, Operator, Sym, weights
+from toco_py.model.graph import dependencies
+from toco_py.schema.dtypes import RESOURCE, STRING
+from toco_py.transforms.driver import transformation
+
+FREE_BYTES = 4096  # a result this small is always folded
+GENERATED_BYTES = 1 << 17  # the same for a table, such as a mask or a window, computed from far smaller operands
+MAX_VISITED_ELEMENTS = 1 << 26  # of a broadcast operand, which costs nothing to declare
+
+
+@transformation(ops.Builtin)
+def resolve_constant(graph: Graph, op_index: int) -> bool:
+    """Needs equal constants to be one array, so that an operand with no other user really leaves the file."""
+    op = graph[op_index]
+    results = known_results(op, counts_freed_operands=True)
+    return results is not None and graph.replace(op_index, *map(graph.constant, results))
+
+
+def known_results(op: Operator, counts_freed_operands: bool = False) -> list[np.ndarray] | None:
+    """The values of an operator's results, if they are known and worth storing."""
+    if not op.outputs:
+        return None
+    first = op.outputs[0]
+    if first.elements is not None and all(map(_has_known_elements, op.outputs)):
+        return [np.asarray(x.elements).astype(x.dtype) for x in op.outputs]
+    if 0 in (first.known_shape or ()) and not first.quantization:
+        shapes = [x.static_shape for x in op.outputs]
+        if all(shape and 0 in shape for shape in shapes):
+            return [np.empty(shape or 0, x.dtype) for shape, x in zip(shapes, op.outputs, strict=True)]
+    if not op.inputs or not all(map(_is_known, op.inputs)) or first.quantization or op.kind.is_stateful:
+        return None
+    return _evaluate(op, [_value(x) for x in op.inputs]) if _is_worth_folding(op, counts_freed_operands) else None
+
+
+def computed_value(x: Array) -> np.ndarray:
+    """The value of an array that depends on constants alone, however large."""
+    values: dict[Array, np.ndarray] = {}
+
+    def value(y: Array) -> np.ndarray:
+        known = values.get(y)
+        return y.data if known is None else known
+
+    for op in dependencies([x.producer] if x.producer else []):
+        values.update(zip(op.outputs, _evaluate(op, list(map(value, op.inputs))) or (), strict=False))
+    return value(x)
+
+
+def _has_known_elements(x: Array) -> bool:
+    return x.elements is not None and Sym not in map(type, x.elements.flat)
+
+
+def _is_known(x: Array) -> bool:
+    if x.is_constant:
+        return x.quantization is None and x.dtype is not RESOURCE
+    return 0 in (x.known_shape or ()) and x.static_shape is not None
+
+
+def _value(x: Array) -> np.ndarray:
+    return x.data if x.is_constant else np.empty(x.static_shape or 0, x.dtype)
+
+
+def _is_worth_folding(op: Operator, counts_freed_operands: bool) -> bool:
+    kind, constants = op.kind, [x for x in op.inputs if x.is_constant]
+    if isinstance(kind, ops.Fill | ops.BroadcastTo):  # the result is a view
+        return True
+    if isinstance(kind, ops.Builtin) and kind.rearranges and op.inputs[kind.data_input].is_constant:
+        data = op.inputs[kind.data_input].base
+        stays_a_view = isinstance(kind, ops.Transpose | ops.Cutter)
+        if stays_a_view or weights.compact(data).size in (1, data.size):
+            return True
+    if isinstance(kind, ops.Elementwise):
+        shapes = [np.broadcast_shapes(*(weights.compact(_value(x)).shape for x in op.inputs))]
+    else:
+        if any(x.base.size > max(MAX_VISITED_ELEMENTS, weights.compact(x.base).size) for x in constants):
+            return False
+        shapes = [shape for x in op.outputs if (shape := x.static_shape) is not None]
+        shapes = shapes or [x.base.shape for x in constants]
+    result_bytes = sum(map(math.prod, shapes)) * op.outputs[0].dtype.itemsize
+    if result_bytes <= FREE_BYTES:
+        return True
+    if result_bytes <= GENERATED_BYTES and sum(map(weights.stored_bytes, constants)) <= FREE_BYTES:
+        return not isinstance(kind, ops.Tile)
+    freed = {x: weights.stored_bytes(x) for x in constants if all(user is op for user, _ in x.uses)}
+    if counts_freed_operands:
+        if result_bytes <= sum(freed.values()) + FREE_BYTES:
+            return True
+        # A chain that starts from small operands goes on to its end.
+        return result_bytes <= GENERATED_BYTES and len(freed) == len(set(constants)) and not _widens(op)
+    return False
+
+
+def _widens(op: Operator) -> bool:
+    """Whether it may be unpacking weights that were stored small on purpose."""
+    return isinstance(op.kind, ops.Cast | ops.Tile | ops.Gather | ops.Bitcast) or op.inputs[0].dtype.kind in "iu"
+
+
+def _evaluate(op: Operator, operands: list[np.ndarray]) -> list[np.ndarray] | None:
+    is_elementwise = isinstance(op.kind, ops.Elementwise)
+    with np.errstate(all="ignore"):
+        try:
+            results = op.kind.evaluate(*(map(weights.compact, operands) if is_elementwise else operands))
+        except (IndexError, ValueError, ZeroDivisionError, TypeError):
+            return None  # TensorFlow fails here too, but only if this branch ever runs
+        if results is NotImplemented:
+            return None
+        listed = results if isinstance(results, list) else [results]
+        typed = [_as_dtype(value, x) for value, x in zip(listed, op.outputs, strict=True)]
+    if is_elementwise:
+        shape = np.broadcast_shapes(*(operand.shape for operand in operands))
+        return typed if typed[0].shape == shape else [np.broadcast_to(typed[0], shape)]
+    return typed
+
+
+def _as_dtype(value: object, like: Array) -> np.ndarray:
+    return np.asarray(value, STRING) if like.dtype == STRING else np.asarray(value).astype(like.dtype, copy=False)
