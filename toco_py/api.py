@@ -17,8 +17,8 @@ from toco_py.importers.request import Request, Sizes, Source
 from toco_py.importers.sources import open_source
 from toco_py.model import Array, Model, dims
 from toco_py.schema.dtypes import dtype_name
-from toco_py.transforms.options import Options
-from toco_py.transforms.pipeline import Observer, convert_source
+from toco_py.transforms.options import Observer, Options
+from toco_py.transforms.pipeline import convert_source
 
 PathLike = str | os.PathLike[str]
 Names = str | Iterable[str]
@@ -47,6 +47,7 @@ class Conversion(NamedTuple):
     signatures: dict[str, SignatureInfo]
     operators: Counter[str]
     custom_operators: list[str]
+    notes: list[str]  # what the user should know of the result, such as the quantization error
 
     def __repr__(self) -> str:
         return f"<Conversion of {self.operators.total()} operators, {self.size} bytes>"
@@ -150,4 +151,5 @@ def _describe(model: Model, contents: bytes, size: int) -> Conversion:
         },
         Counter(kind.name if isinstance(kind, ops.Custom) else kind.code for kind in kinds),
         sorted({kind.name for kind in kinds if isinstance(kind, ops.Custom)}),
+        model.notes,
     )

@@ -21,5 +21,16 @@ def optimize(model: Model, log: driver.Log | None = None) -> None:
 def _optimize(graph: Graph, log: driver.Log | None) -> None:
     for rules in (SIMPLIFY, FUSE, FINISH):
         merge_duplicates(graph)
-        driver.run(graph, rules, log)
+        is_quantized = any(x.quantization for x in graph.arrays.values())
+        driver.run(graph, list(map(_avoiding_quantized, rules)) if is_quantized else rules, log)
     graph.sort()
+
+
+def _avoiding_quantized(rule: driver.Transformation) -> driver.Transformation:
+    """The rules reason about plain numbers. Integers that stand for reals are left as their converter wrote them."""
+
+    def run(graph: Graph, op_index: int) -> bool:
+        op = graph[op_index]
+        return not any(x.quantization for x in (*op.inputs, *op.outputs)) and rule.run(graph, op_index)
+
+    return driver.Transformation(rule.name, rule.kinds, run)

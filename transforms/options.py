@@ -1,7 +1,36 @@
-"""What the user chose about the file to write."""
+"""What the user chose about the file to write, and how the user follows the work."""
 
-from typing import NamedTuple
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from toco_py.model import Model
+from toco_py.transforms.driver import Log
 
 
 class Options(NamedTuple):
-    pass
+    # Operators
+    narrow_64_bit: bool = False  # compute in 32 bits where TFLite has no 64-bit kernel
+    flex_ops: bool = False  # keep ops without builtins as TensorFlow's own, for the Flex delegate
+    custom_ops: bool = False  # keep them as custom ops, for kernels that the user supplies
+
+    # Quantization
+    quantize: str | None = None  # float16, dynamic, int8, int16x8, int4 or uint8
+    calibration: str | os.PathLike[str] | Iterable[Any] | None = None
+    input_type: str | None = None  # the dtype of the inputs that were float
+    output_type: str | None = None
+    integer_only: bool = False
+    keep_float: Sequence[str] = ()  # patterns of layer names
+    max_error: float | None = None
+    input_stats: Mapping[str, tuple[float, float]] = {}  # mean and standard deviation: real = (stored - mean) / std
+    default_range: tuple[float, float] | None = None  # for activations that have no trained or measured range
+
+    # Microcontrollers
+    target: str = "litert"  # or micro
+    activation_limit: int | None = None  # bytes
+
+
+class Observer(NamedTuple):
+    log: Log | None = None  # told of each rewrite
+    progress: Callable[[str], None] = lambda activity: None  # told what is about to take time
+    after_phase: Callable[[str, Model], None] = lambda phase, model: None

@@ -1,22 +1,13 @@
-"""The order of the phases: resolve, simplify and fuse, legalize. Rules that undo each other never share a phase."""
-
-from collections.abc import Callable
-from typing import NamedTuple
+"""The order of the phases: resolve, simplify and fuse, quantize, legalize."""
 
 from toco_py.importers.request import Request, Source
 from toco_py.model import Graph, Model
-from toco_py.transforms import driver
 from toco_py.transforms.control_flow import state
 from toco_py.transforms.legalize.phase import legalize
 from toco_py.transforms.lower.resolver import Resolver
 from toco_py.transforms.optimize import optimize
-from toco_py.transforms.options import Options
-
-
-class Observer(NamedTuple):
-    log: driver.Log | None = None  # told of each rewrite
-    progress: Callable[[str], None] = lambda activity: None  # told what is about to take time
-    after_phase: Callable[[str, Model], None] = lambda phase, model: None
+from toco_py.transforms.options import Observer, Options
+from toco_py.transforms.quantize.phase import quantize
 
 
 def convert_source(source: Source, request: Request, options: Options, observer: Observer) -> Model:
@@ -27,14 +18,17 @@ def convert_source(source: Source, request: Request, options: Options, observer:
     optimize(model, observer.log)
     observer.after_phase("simplify", model)
     observer.progress("legalizing")
-    legalize(model, observer.log)
+    legalize(model, options, observer.log)
+    if quantize(model, options, observer):  # it runs the model, so it needs a legal one
+        observer.after_phase("quantize", model)
+        legalize(model, options, observer.log)
     observer.after_phase("legalize", model)
     return model
 
 
 def resolve(source: Source, request: Request, options: Options, observer: Observer) -> Model:
     """Reads the model and lowers it to builtins."""
-    resolver = Resolver(observer.log)
+    resolver = Resolver(options, observer.log)
     if initializer := source.initializer():
         resolver.initialize(initializer)
     inferred = {}
@@ -50,7 +44,7 @@ def resolve(source: Source, request: Request, options: Options, observer: Observ
         graphs: list[Graph] = list(dict.fromkeys(signature.graph for signature in model.signatures))
         for graph in graphs:
             resolver.resolve_what_can_be(graph)
-        if not state.mark_written_variables(model, resolver):
+        if not resolver.variables or not state.mark_written_variables(model, resolver):
             break
     resolver.refuse_leftovers(graphs)
     if resolver.variables or resolver.tables:

@@ -124,16 +124,39 @@ def _table_entries(table: bytes) -> Iterator[tuple[bytes, bytes]]:
 
 def _block_entries(table: bytes, offset: int, size: int) -> Iterator[tuple[bytes, bytes]]:
     block, trailer = table[offset : offset + size], table[offset + size : offset + size + 5]
-    is_compressed = trailer[0]
-    if is_compressed or _masked(google_crc32c.value(block + trailer[:1])) != int.from_bytes(trailer[1:], "little"):
+    if _masked(google_crc32c.value(block + trailer[:1])) != int.from_bytes(trailer[1:], "little"):
         raise ValueError
+    if trailer[0]:
+        block = _snappy_decompressed(block)
     restarts = int.from_bytes(block[-4:], "little")
     position, key = 0, b""
-    while position < size - 4 * (restarts + 1):
+    while position < len(block) - 4 * (restarts + 1):
         (shared, fresh, length), position = _varints(block, position, 3)
         key = key[:shared] + block[position : position + fresh]
         position += fresh + length
         yield key, block[position - length : position]
+
+
+def _snappy_decompressed(packed: bytes) -> bytes:
+    """Checkpoints written inside Google compress their index: runs of literal bytes, and copies of earlier ones."""
+    (size,), position = _varints(packed, 0, 1)
+    out = bytearray()
+    while position < len(packed):
+        count, kind = divmod(packed[position], 4)
+        width = (max(count - 59, 0), 1, 2, 4)[kind]
+        number = int.from_bytes(packed[position + 1 : position + 1 + width], "little")
+        position += 1 + width
+        if kind:
+            length, distance = (4 + count % 8, count // 8 << 8 | number) if kind == 1 else (count + 1, number)
+            for _ in range(length):
+                out.append(out[-distance])
+        else:
+            length = 1 + (number if width else count)
+            out += packed[position : position + length]
+            position += length
+    if len(out) != size:
+        raise ValueError
+    return bytes(out)
 
 
 def _strings(raw: bytes, count: int) -> tuple[np.ndarray, int]:

@@ -312,6 +312,10 @@ class LibraryFunction:
     def parameters(self) -> list[str]:
         return [argument.name for argument in self.definition.signature.input_arg]
 
+    @property
+    def returned(self) -> list[str]:
+        return [self.definition.ret[argument.name] for argument in self.definition.signature.output_arg]
+
     def instantiate(self, graph: Graph, arguments: Sequence[Array]) -> list[Array]:
         parameters, scope = self.parameters, self.scope
         if len(parameters) != len(arguments):
@@ -320,5 +324,4 @@ class LibraryFunction:
         for name, node in scope.nodes.items() if self.has_effects else ():
             if scope.library.has_effects(node):  # in a function, every write runs
                 importer.fetch((name, -1))
-        returned = [self.definition.ret[argument.name] for argument in self.definition.signature.output_arg]
-        return [importer.fetch(scope.port(tensor), self.name) for tensor in returned]
+        return [importer.fetch(scope.port(tensor), self.name) for tensor in self.returned]

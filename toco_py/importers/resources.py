@@ -14,8 +14,9 @@ from toco_py.importers.nodes import CALL_OPS, TABLE_OPS, VARIABLE_OPS, Library, 
 from toco_py.model import dims
 from toco_py.ops.source import Resource, Table, Variable
 from toco_py.schema.dtypes import STRING, dtype_name
-from toco_py.schema.protos import Message
+from toco_py.schema.protos import Message, message
 
+_OBJECT_GRAPH_KEY = b"_CHECKPOINTABLE_OBJECT_GRAPH"
 _RESTORING_OPS = ("Assign", "AssignVariableOp", "LookupTableImport", "LookupTableImportV2")
 
 
@@ -27,11 +28,12 @@ class _Saved(NamedTuple):
 class Resources:
     """Makes one Variable or Table for each such node, bound to the checkpoint the way the restore op binds it."""
 
-    def __init__(self, graph_def: Message, path: Path, checkpoint: Path | None, restore_op: str) -> None:
+    def __init__(self, graph_def: Message, path: Path, checkpoint: Path | None, meta: Message) -> None:
         self.scope = Scope(graph_def.node, Library(graph_def.library, self._find))
         self._path = path
         self._checkpoint_prefix = checkpoint
-        self._restore_op = restore_op
+        self._restore_op = meta.saver_def.restore_op_name
+        self._objects = meta.object_graph_def
         self._found: dict[str, Resource] = {}
 
     def _find(self, node: Message) -> Resource:
@@ -68,12 +70,18 @@ class Resources:
             return keys, values
 
         attrs = self.scope.attributes(node)
-        return Table(name, attrs.get("key_dtype", STRING), attrs.get("value_dtype", STRING), load, self._read_asset)
+        return Table(
+            name,
+            attrs.get("key_dtype", STRING),
+            attrs.get("value_dtype", STRING),
+            "Mutable" in node.op,
+            load,
+            self._read_asset,
+        )
 
     def _restore(self, name: str, what: str) -> list[np.ndarray]:
-        if name not in self._bindings:
-            self._refuse_unsaved(name, what)
-        return [_cut(self._checkpoint.read(saved.key), saved.slice_spec) for saved in self._bindings[name]]
+        entries = self._bindings.get(name) or self._captured.get(name) or self._refuse_unsaved(name, what)
+        return [_cut(self._checkpoint.read(saved.key), saved.slice_spec) for saved in entries]
 
     def _refuse_unsaved(self, name: str, what: str) -> NoReturn:
         if self._checkpoint_prefix is None:
@@ -127,6 +135,22 @@ class Resources:
                     elif saved := [each for source in sources[1:] if (each := saved_at(*source))]:
                         bindings[targets[0]] = saved
         return bindings
+
+    @cached_property
+    def _captured(self) -> dict[str, list[_Saved]]:
+        """The same by way of the object graph. `tf.saved_model.save` of a Keras 3 model restores only copies."""
+        functions, found = self._objects.concrete_functions, {}
+        if self._checkpoint_prefix is None or not functions:
+            return {}
+        saved = message("TrackableObjectGraph").FromString(self._checkpoint.read(_OBJECT_GRAPH_KEY).item()).nodes
+        for node in self.scope.nodes.values():
+            if node.op in CALL_OPS and node.attr["f"].func.name in functions:
+                objects = functions[node.attr["f"].func.name].bound_inputs
+                inputs = [tensor for tensor in node.input if not tensor.startswith("^")]
+                for tensor, index in zip(reversed(inputs), reversed(objects), strict=False):
+                    keys = [each.checkpoint_key for each in saved[index].attributes if each.name == "VARIABLE_VALUE"]
+                    found[port(tensor)[0]] = [_Saved(key.encode(), b"") for key in keys]
+        return found
 
 
 def _upstream(scope: Scope, root: str) -> list[Message]:

@@ -1,5 +1,6 @@
 """Recognises the kind of model at a path, and opens it."""
 
+import importlib
 import re
 from collections.abc import Collection
 from pathlib import Path
@@ -11,6 +12,7 @@ from toco_py.importers.checkpoint import damaged
 from toco_py.importers.request import Source
 from toco_py.importers.tensorflow import TensorFlowSource
 from toco_py.model import weights
+from toco_py.schema.litert import FILE_IDENTIFIER
 from toco_py.schema.protos import POOL, Message, message
 
 _SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
@@ -30,6 +32,10 @@ def open_source(path: Path, tags: Collection[str] | None = None) -> Source:
         start = file.read(4096)
     if not start:
         raise ConversionError(f"{path} is empty. Copy or export it again")
+    if start[4:8] == FILE_IDENTIFIER:
+        return importlib.import_module("toco_py.importers.tflite").open_tflite(path)  # type: ignore[no-any-return]
+    if start.startswith(b"\x89HDF") or (start.startswith(b"PK") and b"metadata.json" in start):
+        return importlib.import_module("toco_py.importers.keras").open_keras(path)  # type: ignore[no-any-return]
     for pattern, what in _FOREIGN_STARTS.items():
         if re.match(pattern, start) and not path.name.lower().startswith("saved_model"):
             raise ConversionError(f"{path} is not a TensorFlow model but {what}")

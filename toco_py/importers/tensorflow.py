@@ -1,17 +1,18 @@
 """A TensorFlow model as a source: a graph, with the signatures, checkpoint and assets that it may have."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from functools import cached_property
 from pathlib import Path
 
 from toco_py.errors import ConversionError, suggestion
-from toco_py.importers.attributes import decode_shape
+from toco_py.importers.attributes import Attributes, decode_shape
 from toco_py.importers.interface import Interface, Tensor
-from toco_py.importers.nodes import NodeImporter, port
+from toco_py.importers.nodes import CALL_OPS, NodeImporter, port
 from toco_py.importers.request import Request, natural_order
 from toco_py.importers.resources import Resources
-from toco_py.model import Graph, Model, Signature, Type
-from toco_py.schema.dtypes import STRING
+from toco_py.model import Array, Graph, Kind, Model, Signature, Type, dims
+from toco_py.ops.source import TensorFlowOp
+from toco_py.schema.dtypes import RESOURCE, STRING
 from toco_py.schema.protos import Message, message
 
 DEFAULT_SIGNATURE = "serving_default"
@@ -23,7 +24,7 @@ class TensorFlowSource:
     def __init__(self, path: Path, graph_def: Message, meta: Message = None, checkpoint: Path | None = None) -> None:
         self.path = path
         self._meta = meta or message("MetaGraphDef")()
-        self.scope = Resources(graph_def, path, checkpoint, self._meta.saver_def.restore_op_name).scope
+        self.scope = Resources(graph_def, path, checkpoint, self._meta).scope
         self.interface = Interface(self.scope, graph_def.versions.producer)
 
     @cached_property
@@ -73,7 +74,11 @@ class TensorFlowSource:
     def read(self, request: Request, inferred: Mapping[str, Type]) -> Model:
         keys = self._chosen_keys(request)
         known = {name for key in keys for side in self._declared(key) for name in side}
-        return Model([self._read_signature(key, request, inferred, known) for key in keys])
+        signatures = [self._read_signature(key, request, inferred, known) for key in keys]
+        if len(signatures) > 1:  # Keras saves one function under two keys; they can share a graph
+            graphs: dict[Hashable, Graph] = {}
+            signatures = [each._replace(graph=graphs.setdefault(_fingerprint(each), each.graph)) for each in signatures]
+        return Model(signatures)
 
     def _chosen_keys(self, request: Request) -> list[str]:
         for key in request.signatures:
@@ -138,3 +143,31 @@ class TensorFlowSource:
             shapes[tensor.port] = request.shapes[name]
         bindings = {tensor.port: (tensor, request.bindings[name]) for name, tensor in bound.items()}
         return interface.build(key, inputs, outputs, shapes, bindings, inferred)
+
+
+def _fingerprint(signature: Signature) -> Hashable:
+    """Equal for signatures that make the same calls with the same arguments."""
+    graph = signature.graph
+    numbers = {x: number for number, x in enumerate([*graph.inputs, *(x for op in graph for x in op.outputs)])}
+
+    def operand(x: Array) -> Hashable:
+        if not x.is_constant:
+            return numbers[x]
+        return x.base.item() if x.dtype is RESOURCE else x if x.is_anonymous else x.name
+
+    def computation(kind: Kind) -> Hashable:
+        assert isinstance(kind, TensorFlowOp)
+        if not isinstance(kind.attrs, Attributes):
+            return kind.op if not kind.attrs else kind
+        if kind.op not in CALL_OPS or "f" not in kind.attrs:
+            return str(kind.attrs.node.name)
+        function = kind.attrs["f"]
+        nodes = (node.SerializeToString(deterministic=True) for node in function.definition.node_def)
+        return (*function.parameters, *function.returned, *nodes)
+
+    return (
+        (*signature.inputs, None, *signature.outputs),
+        tuple((x.dtype, dims.show(x.known_shape)) for x in graph.inputs),
+        tuple((computation(op.kind), *map(operand, op.inputs)) for op in graph),
+        tuple(map(operand, graph.outputs)),
+    )

@@ -19,6 +19,7 @@ class Model:
     def __init__(self, signatures: list[Signature]) -> None:
         self.signatures = signatures
         self.metadata: dict[str, bytes] = {}
+        self.notes: list[str] = []  # lines for the summary
 
     @property
     def graphs(self) -> list[Graph]:

@@ -115,12 +115,14 @@ class Table(Resource):
         name: str,
         key_dtype: DType,
         value_dtype: DType,
+        is_mutable: bool,
         load: Callable[[], tuple[np.ndarray, np.ndarray]],
         read_asset: Callable[[bytes], bytes],
     ) -> None:
         super().__init__(name)
         self.key_dtype = key_dtype
         self.value_dtype = value_dtype
+        self.is_mutable = is_mutable
         self.load = load  # gives the keys and the values
         self.read_asset = read_asset
 

@@ -31,6 +31,8 @@ _MODULES = (
     "lower.lists",
     "lower.tables",
     "lower.recurrent",
+    "lower.state_updates",
+    "lower.fake_quant",
 )
 
 
@@ -66,7 +68,8 @@ def lowers(
 ) -> Callable[[_Function], _Function]:
     """Registers `function(g, *inputs, **attributes)`. Its keyword-only parameters name the attributes it gets.
 
-    Unless it `takes_handles`, an input that is a TF1 variable is read first. A wrapper gets the `attributes_of` another.
+    Unless it `takes_handles`, an input that is a TF1 variable is read first.
+    A wrapper can ask for the `attributes_of` the function that it wraps.
     """
 
     def register(function: _Function) -> _Function:

@@ -1,6 +1,6 @@
 """The resolve phase: lowering, folding and Switch/Merge, in one fixed point."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,8 +10,9 @@ from toco_py.ops.source import Enter, Merge, Switch, TensorFlowOp, Variable, ope
 from toco_py.schema.dtypes import BOOL
 from toco_py.transforms import driver
 from toco_py.transforms.lower.refusals import NodesRefusedError, Refusal, remaining_refusals, unsupported
-from toco_py.transforms.lower.registry import Lowering, Results, find_lowering
+from toco_py.transforms.lower.registry import Lowering, find_lowering
 from toco_py.transforms.lower.variables import read_variable
+from toco_py.transforms.options import Options
 from toco_py.transforms.resolve.switches import resolve_merge, resolve_switch
 
 MAX_NESTING = 64  # of loops and branches
@@ -24,9 +25,9 @@ _MALFORMED = (TypeError, ValueError, LookupError, ArithmeticError, AttributeErro
 class Resolver:
     """Resolves the graphs of one model, and holds what they share."""
 
-    def __init__(self, log: driver.Log | None = None, fallback: Callable[..., Results] | None = None) -> None:
+    def __init__(self, options: Options, log: driver.Log | None = None) -> None:
         self.log = log
-        self.fallback = fallback  # takes the nodes that have no lowering, like a lowering without attributes
+        self.options = options
         self.is_initializing = False  # writes then set initial values
         self.variables: dict[str, Variable] = {}  # those that the file keeps, by shared name
         self.tables: dict[object, tuple[int, np.ndarray, np.ndarray]] = {}  # the id, keys and values of each
@@ -90,8 +91,6 @@ class Resolver:
         if entry:
             given = {name: value for name in entry.attributes if (value := kind.attrs.get(name, self)) is not self}
             results = entry.function(g, *inputs, **given)
-        elif self.fallback:
-            results = self.fallback(g, *inputs)
         else:
             raise NodesRefusedError([unsupported(op)])
         return _complete(g, [results] if isinstance(results, Array) else results or [])

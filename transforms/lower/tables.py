@@ -24,7 +24,7 @@ def _table(handle: Array) -> Table:
 
 
 def _fill(g: Lowering, handle: Array, load: Callable[[], tuple[np.ndarray, np.ndarray]]) -> None:
-    if not g.resolver.is_initializing:
+    if _table(handle).is_mutable and not g.resolver.is_initializing:
         raise NodeError("TFLite's tables cannot change while the model runs. Fill the table before saving")
     _table(handle).load = cache(load)
 

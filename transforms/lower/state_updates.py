@@ -1,0 +1,1 @@
+"""Ops that write parts of a variable."""
