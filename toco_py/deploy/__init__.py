@@ -1,0 +1,1 @@
+"""Checks, describes and packages a converted model."""
