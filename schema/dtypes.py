@@ -28,6 +28,13 @@ COMPLEX64: DType = np.dtype("complex64")
 COMPLEX128: DType = np.dtype("complex128")
 STRING: DType = np.dtype("object")  # elements are bytes
 BFLOAT16 = _stand_in("bfloat16", "u2")
+# In memory these take a byte for each element. Files pack them, low bits first.
+INT4 = _stand_in("int4", "i1")
+UINT4 = _stand_in("uint4", "u1")
+INT2 = _stand_in("int2", "i1")
+PACKED_BITS = {INT4: 4, UINT4: 4, INT2: 2}
+FLOAT8_E4M3 = _stand_in("float8_e4m3fn", "u1")
+FLOAT8_E5M2 = _stand_in("float8_e5m2", "u1")
 RESOURCE = _stand_in("resource")
 VARIANT = _stand_in("variant")
 ABSENT = _stand_in("absent")  # an optional operand that is left out
@@ -43,8 +50,10 @@ TENSORFLOW_REFERENCE_OFFSET = 100  # DT_FLOAT_REF is DT_FLOAT + 100
 
 TO_TFLITE = {
     FLOAT32: 0, FLOAT16: 1, INT32: 2, UINT8: 3, INT64: 4, STRING: 5, BOOL: 6, INT16: 7, COMPLEX64: 8, INT8: 9,
-    FLOAT64: 10, COMPLEX128: 11, UINT64: 12, RESOURCE: 13, VARIANT: 14, UINT32: 15, UINT16: 16, BFLOAT16: 18,
+    FLOAT64: 10, COMPLEX128: 11, UINT64: 12, RESOURCE: 13, VARIANT: 14, UINT32: 15, UINT16: 16, INT4: 17,
+    BFLOAT16: 18, INT2: 19, UINT4: 20, FLOAT8_E4M3: 21, FLOAT8_E5M2: 22,
 }  # fmt: skip
+FROM_TFLITE = {code: dtype for dtype, code in TO_TFLITE.items()}
 
 
 def dtype_name(dtype: DType) -> str:

@@ -6,6 +6,7 @@ Run `python -m toco_py.schema.generate`.
 import json
 import re
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from google.protobuf import descriptor_pb2
@@ -69,8 +70,24 @@ def _fields(table: str) -> dict[str, list[Any]]:
         if field := re.fullmatch(rf"{table}Add(\w+)", name):
             recorder = _SlotRecorder()
             setter(recorder, 0)
-            fields[re.sub(r"(?<!^)(?=[A-Z])", "_", field[1]).lower()] = recorder.layout
+            fields[_snake_case(field[1])] = recorder.layout
     return fields
+
+
+def _vectors(table: str) -> dict[str, int]:
+    """The size of an element of each field that is a vector."""
+    import importlib
+
+    sizes = SimpleNamespace(StartVector=lambda size, count, alignment: size)
+    return {
+        f"{table}.{_snake_case(field[1])}": start(sizes, 0)
+        for name, start in vars(importlib.import_module(f"tflite.{table}")).items()
+        if (field := re.fullmatch(rf"{table}Start(\w+)Vector", name))
+    }
+
+
+def _snake_case(name: str) -> str:
+    return re.sub(r"(?<!^)(?=[A-Z])", "_", name).lower()
 
 
 def tflite_tables() -> bytes:
@@ -83,11 +100,13 @@ def tflite_tables() -> bytes:
     options = {table: [union, code] for union, members in unions.items() for table, code in members.items() if code}
     structure = (
         "Buffer Metadata Model Operator OperatorCode QuantizationParameters SignatureDef SubGraph Tensor TensorMap"
+        " SparsityParameters DimensionMetadata Int32Vector Uint16Vector Uint8Vector VariantSubType CustomQuantization"
     )
     sections: dict[str, dict[str, Any]] = {
         "operators": _members(tflite.BuiltinOperator),
         "options": options,
         "tables": {table: _fields(table) for table in [*structure.split(), *options]},
+        "vectors": {field: size for table in options for field, size in _vectors(table).items()},
     }
     blocks = (
         f'"{title}": {{\n' + ",\n".join(f'  "{key}": {json.dumps(value)}' for key, value in rows.items()) + "\n}"

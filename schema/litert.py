@@ -13,6 +13,22 @@ OPERATOR_CODES: dict[str, int] = _GENERATED["operators"]
 OPTION_UNIONS: dict[str, tuple[str, int]] = _GENERATED["options"]
 # Table -> field -> (slot, the flatbuffers type name, default).
 TABLES: dict[str, dict[str, tuple[int, str, float]]] = _GENERATED["tables"]
+# "OptionTable.field" -> the size of its elements. An option that is an offset and is not listed is a string.
+VECTOR_ELEMENT_BYTES: dict[str, int] = _GENERATED["vectors"]
+
+# What the `tflite` package is too old to know.
+OPERATOR_CODES["STABLEHLO_CASE"] = 209
+OPTION_UNIONS["StablehloCaseOptions"] = ("builtin_options2", 22)
+TABLES["StablehloCaseOptions"] = {"branch_subgraph_indices": (0, "UOffsetTRelative", 0)}
+VECTOR_ELEMENT_BYTES["StablehloCaseOptions.branch_subgraph_indices"] = 4
+TABLES["Tensor"]["external_buffer"] = (10, "Uint32", 0)
+TABLES["BlockwiseQuantization"] = {
+    "scales": (0, "Int32", 0),
+    "zero_points": (1, "Int32", 0),
+    "block_size": (2, "Int32", 0),
+}
+BLOCKWISE_DETAILS = 2  # in the QuantizationDetails union
+SPARSE_INDEX_TABLES = {1: ("Int32Vector", "<i4"), 2: ("Uint16Vector", "<u2"), 3: ("Uint8Vector", "u1")}
 
 FILE_IDENTIFIER = b"TFL3"
 SCHEMA_VERSION = 3

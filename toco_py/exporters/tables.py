@@ -6,6 +6,7 @@ from typing import Any
 import flatbuffers
 import numpy as np
 
+from toco_py.model.array import Table
 from toco_py.schema.litert import TABLES
 
 
@@ -26,6 +27,19 @@ class TableWriter:
                 getattr(builder, f"Prepend{kind}Slot")(slot, value, default)
         return int(builder.EndObject())
 
+    def carried(self, value: Any) -> Any:
+        """Writes a value of `Table.fields`, and returns what its field holds."""
+        match value:
+            case Table(name, fields):
+                return self.table(name, **{field: self.carried(each) for field, each in fields.items()})
+            case list():
+                return self.tables([self.carried(each) for each in value])
+            case np.ndarray():
+                return self.vector(value)
+            case str() | bytes():
+                return self.string(value)
+        return value
+
     def string(self, text: str | bytes) -> int:
         if text not in self._shared:
             self._shared[text] = self.builder.CreateString(text, errors="replace")
@@ -35,6 +49,12 @@ class TableWriter:
         key = tuple(numbers)
         if key not in self._shared:
             self._shared[key] = self.vector(np.array(key, np.int32))
+        return self._shared[key]
+
+    def shared_vector(self, numbers: np.ndarray) -> int:
+        key = (numbers.dtype.str, numbers.tobytes())
+        if key not in self._shared:
+            self._shared[key] = self.vector(numbers)
         return self._shared[key]
 
     def vector(self, numbers: np.ndarray) -> int:

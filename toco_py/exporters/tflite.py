@@ -1,5 +1,6 @@
 """Writes a model as a .tflite file: first the tables, then each buffer, streamed behind them."""
 
+import io
 import struct
 from collections.abc import Hashable, Iterator
 from typing import Any, BinaryIO, NamedTuple
@@ -10,11 +11,13 @@ from toco_py import ops
 from toco_py.errors import ConversionError
 from toco_py.exporters.tables import TableWriter
 from toco_py.model import Array, Graph, Model, Operator, Signature, dims, weights
+from toco_py.ops.opaque import Opaque
 from toco_py.schema import litert
-from toco_py.schema.dtypes import ABSENT, STRING, TO_TFLITE
+from toco_py.schema.dtypes import ABSENT, PACKED_BITS, STRING, TO_TFLITE
 
 _LAST_DEPRECATED_CODE = 127
 _MAX_SIZE = 2**31 - 1
+_SMALL_BYTES = 256
 
 
 class _Buffer(NamedTuple):
@@ -40,6 +43,44 @@ def string_buffer(strings: np.ndarray) -> bytes:
     return np.array([len(items), *offsets], "<i4").tobytes() + b"".join(items)
 
 
+def _packed(array: Array) -> bytes:
+    bits = PACKED_BITS[array.dtype]
+    elements = np.ascontiguousarray(array.data).reshape(-1).view(np.uint8) & (2**bits - 1)
+    groups = np.pad(elements, (0, -len(elements) % (8 // bits))).reshape(-1, 8 // bits)
+    return bytes(sum(groups[:, index] << (bits * index) for index in range(8 // bits)).data)  # type: ignore[union-attr]
+
+
+class _Tail(io.BytesIO):
+    """The end of a file, from position `start` on."""
+
+    start = 0
+
+    def tell(self) -> int:
+        return super().tell() + self.start
+
+    def seek(self, position: int, whence: int = 0) -> int:
+        return super().seek(position - self.start * (whence == 0), whence) + self.start
+
+
+def _archive(files: dict[str, bytes], start: int) -> bytes:
+    """Readers of model metadata want the files stored, with offsets from the start of the model."""
+    import zipfile
+
+    tail = _Tail()
+    tail.start = start
+    with zipfile.ZipFile(tail, "w") as archive:
+        for name, contents in files.items():
+            archive.writestr(zipfile.ZipInfo(name), contents)
+    return tail.getvalue()
+
+
+def tensors_of(graph: Graph) -> list[Array]:
+    """A graph's arrays in the order in which the file numbers them."""
+    used = [*graph.inputs, *(array for op in graph for array in (*op.inputs, *op.outputs)), *graph.outputs]
+    used += [array for op in graph if isinstance(op.kind, Opaque) for array in op.kind.intermediates]
+    return [array for array in dict.fromkeys(used) if array.dtype != ABSENT]
+
+
 class _Writer:
     def __init__(self, model: Model) -> None:
         self.model = model
@@ -48,6 +89,7 @@ class _Writer:
         self.tensor_indices: dict[Array, int] = {}
         self.buffers: list[_Buffer] = []  # the file's buffer 0 is the empty one, so these count from 1
         self.buffer_indices: dict[Array, int] = {}
+        self.by_memory: dict[Hashable, Array] = {}
         self.pool = weights.ConstantPool()
         self.operator_codes: dict[tuple[str, str | None, int], int] = {}
         self.option_tables: dict[Hashable, int] = {}
@@ -62,11 +104,12 @@ class _Writer:
         is_huge = out.builder.Offset() + payload + (1 << 20) > litert.MAX_FLATBUFFER_BYTES
         if is_huge:
             metadata["buffer_location"] = b"outside flatbuffers"
+        first_metadata = len(self.buffers)
+        unnamed = [self._add_buffer(contents, len(contents)) for contents in self.model.unnamed_metadata]
         entries = [
             out.table("Metadata", name=out.string(name), buffer=self._add_buffer(contents, len(contents)))
             for name, contents in metadata.items()
         ]
-        first_metadata = len(self.buffers) - len(metadata)
         outside = [is_huge and index < first_metadata for index in range(len(self.buffers))]
         slots = [
             self._buffer_table(buffer, is_outside) for buffer, is_outside in zip(self.buffers, outside, strict=True)
@@ -76,7 +119,8 @@ class _Writer:
             version=litert.SCHEMA_VERSION,
             operator_codes=codes,
             subgraphs=subgraphs,
-            description=out.string("toco_py"),
+            description=out.string(self.model.description),
+            metadata_buffer=out.ints(unnamed) if unnamed else None,
             buffers=out.tables([out.table("Buffer"), *(table for table, _ in slots)]),
             metadata=out.tables(entries) if entries else None,
             signature_defs=signatures,
@@ -101,6 +145,8 @@ class _Writer:
             file.write(header)
             for piece in self.buffers[index].pieces():
                 file.write(piece)
+        if self.model.appended_files:
+            position += file.write(_archive(self.model.appended_files, position))
         return position
 
     def _buffer_table(self, buffer: _Buffer, is_outside: bool) -> tuple[int, int]:
@@ -123,45 +169,76 @@ class _Writer:
         if not array.is_constant or (not array.base.size and array.dtype != STRING):
             return 0
         array = self.pool.first_equal(array)
+        base = array.base
+        if base.nbytes > _SMALL_BYTES and base.flags.c_contiguous and not array.factors:  # one memory, other shapes
+            array = self.by_memory.setdefault((base.ctypes.data, base.nbytes, base.dtype), array)
         if array not in self.buffer_indices:
             text = string_buffer(array.data) if array.dtype == STRING else None
+            text = _packed(array) if array.dtype in PACKED_BITS else text
             self.buffer_indices[array] = self._add_buffer(text or array, len(text) if text else array.base.nbytes)
         return self.buffer_indices[array]
 
     def _subgraph(self, graph: Graph) -> int:
         out, indices = self.out, self.tensor_indices
-        used = [*graph.inputs, *(array for op in graph for array in (*op.inputs, *op.outputs)), *graph.outputs]
-        arrays = [array for array in dict.fromkeys(used) if array.dtype != ABSENT]
+        arrays = tensors_of(graph)
         indices.update((array, index) for index, array in enumerate(arrays))
+        names = dict(zip([*graph.inputs, *graph.outputs], self.model.tensor_names.get(graph, ()), strict=False))
+        # Blockwise scales are tensors too: they join `arrays` while it is being walked.
+        tensors = [self._tensor(array, names.get(array, array.name), arrays) for array in arrays]
         return out.table(
             "SubGraph",
-            tensors=out.tables([self._tensor(array) for array in arrays]),
+            tensors=out.tables(tensors),
             inputs=out.ints([indices[array] for array in graph.inputs]),
             outputs=out.ints([indices[array] for array in graph.outputs]),
             operators=out.tables([self._operator(op) for op in graph]),
             name=out.string(graph.name),
         )
 
-    def _tensor(self, array: Array) -> int:
+    def _tensor(self, array: Array, name: str, arrays: list[Array]) -> int:
         out, sizes = self.out, dims.with_wildcards(array.known_shape or ())
         if max(sizes, default=0) > _MAX_SIZE:
             raise ConversionError(f"tensor {array!r} is larger than TFLite allows. Split it, or use a smaller input")
-        quantization = array.quantization and out.table(
-            "QuantizationParameters",
-            scale=out.vector(array.quantization.scale.astype(np.float32).reshape(-1)),
-            zero_point=out.vector(array.quantization.zero_point.astype(np.int64).reshape(-1)),
-            quantized_dimension=array.quantization.axis,
-        )
+        fields = {
+            "shape": out.ints([abs(size) for size in sizes]),
+            "shape_signature": out.ints(sizes) if -1 in sizes else None,
+            "buffer": self._buffer_index(array),
+            "name": out.string(name),
+            "quantization": array.quantization and self._quantization(array, arrays),
+            "type": TO_TFLITE[array.dtype],
+            "is_variable": array.is_variable,
+            "has_rank": array.known_shape is not None,
+        }
+        if array.file_fields:
+            fields.update((field, out.carried(value)) for field, value in array.file_fields.items())
+        return out.table("Tensor", **fields)
+
+    def _quantization(self, array: Array, arrays: list[Array]) -> int:
+        out, quantization = self.out, array.quantization
+        assert quantization
+        if quantization.block_size:
+
+            def tensor(role: str, values: np.ndarray) -> int:
+                arrays.append(Graph().constant(values, name=f"{array.name}/{role}"))
+                return len(arrays) - 1
+
+            details = out.table(
+                "BlockwiseQuantization",
+                scales=tensor("scales", quantization.scale),
+                zero_points=tensor("zero_points", quantization.zero_point) if quantization.zero_point.any() else -1,
+                block_size=quantization.block_size,
+            )
+            return out.table(
+                "QuantizationParameters",
+                details=details,
+                quantized_dimension=quantization.axis,
+                details_type=litert.BLOCKWISE_DETAILS,
+            )
         return out.table(
-            "Tensor",
-            shape=out.ints([abs(size) for size in sizes]),
-            shape_signature=out.ints(sizes) if -1 in sizes else None,
-            buffer=self._buffer_index(array),
-            name=out.string(array.name),
-            quantization=quantization,
-            type=TO_TFLITE[array.dtype],
-            is_variable=array.is_variable,
-            has_rank=array.known_shape is not None,
+            "QuantizationParameters",
+            scale=out.shared_vector(quantization.scale.astype(np.float32).reshape(-1)),
+            zero_point=out.shared_vector(quantization.zero_point.astype(np.int64).reshape(-1)),
+            quantized_dimension=quantization.axis,
+            **dict(zip(("min", "max"), map(out.vector, quantization.bounds or ()), strict=False)),
         )
 
     def _operator(self, op: Operator) -> int:
@@ -175,6 +252,10 @@ class _Writer:
         elif kind.table:
             union, member = litert.OPTION_UNIONS[kind.table]
             options = {union: self._options(kind), f"{union}_type": member}
+        if isinstance(kind, Opaque):
+            options.update((field, out.carried(value)) for field, value in kind.file_fields.items())
+            if kind.intermediates:
+                options["intermediates"] = out.ints([self.tensor_indices[array] for array in kind.intermediates])
         return out.table(
             "Operator",
             opcode_index=self.operator_codes.setdefault(code, len(self.operator_codes)),
@@ -197,13 +278,13 @@ class _Writer:
                 return self.graph_indices[value]
             case np.dtype():
                 return TO_TFLITE[value]
-            case str():
-                return self.out.string(value)
+            case (Graph(), *_):
+                return self.out.ints([self.graph_indices[graph] for graph in value])
             case (float(), *_):
                 return self.out.vector(np.array(value, np.float32))
             case tuple():
                 return self.out.ints(value)
-        return value
+        return self.out.carried(value)
 
     def _operator_code(self, name: str, custom_code: str | None, version: int) -> int:
         code = litert.OPERATOR_CODES[name]

@@ -33,7 +33,9 @@ def open_source(path: Path, tags: Collection[str] | None = None) -> Source:
     if not start:
         raise ConversionError(f"{path} is empty. Copy or export it again")
     if start[4:8] == FILE_IDENTIFIER:
-        return importlib.import_module("toco_py.importers.tflite").open_tflite(path)  # type: ignore[no-any-return]
+        from toco_py.importers.tflite import open_tflite
+
+        return open_tflite(path)
     if start.startswith(b"\x89HDF") or (start.startswith(b"PK") and b"metadata.json" in start):
         return importlib.import_module("toco_py.importers.keras").open_keras(path)  # type: ignore[no-any-return]
     for pattern, what in _FOREIGN_STARTS.items():

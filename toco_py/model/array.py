@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -27,6 +27,15 @@ class Quantization(NamedTuple):
     scale: np.ndarray
     zero_point: np.ndarray
     axis: int = 0
+    block_size: int = 0  # if not 0, each run of this many elements along the last axis has a scale
+    bounds: tuple[np.ndarray, np.ndarray] | None = None  # the minimum and maximum that older files also record
+
+
+class Table(NamedTuple):
+    """A table of a .tflite file that is carried from reader to writer without being understood."""
+
+    name: str
+    fields: dict[str, Any]  # numbers, bytes for strings, NumPy vectors, tables and lists of tables
 
 
 class Array:
@@ -37,6 +46,7 @@ class Array:
         "dtype",
         "elements",
         "factors",
+        "file_fields",
         "is_constant",
         "is_variable",
         "known_shape",
@@ -58,6 +68,9 @@ class Array:
         self.factors: tuple[np.ndarray, ...] = ()
         self.elements: np.ndarray | None = None  # of Dim, for small integer arrays such as shapes
         self.quantization: Quantization | None = None
+        # Fields of the file's tensor that only the runtime reads: `sparsity` (`base` then holds just the stored
+        # elements), `variant_tensors`, and `shape`, the sizes that an input has until it is resized.
+        self.file_fields: dict[str, Any] | None = None
         self.producer: Operator | None = None
         self.uses: dict[tuple[Operator, int], None] = {}  # an ordered set of (user, input position)
 

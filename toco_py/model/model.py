@@ -19,7 +19,13 @@ class Model:
     def __init__(self, signatures: list[Signature]) -> None:
         self.signatures = signatures
         self.metadata: dict[str, bytes] = {}
+        self.description = "toco_py"
         self.notes: list[str] = []  # lines for the summary
+        # What only a model that was read from a .tflite file has:
+        self.unnamed_metadata: list[bytes] = []
+        self.appended_files: dict[str, bytes] = {}  # labels and vocabularies, in a zip archive behind the model
+        self.tensor_names: dict[Graph, list[str]] = {}  # of inputs, then outputs, where signatures have other names
+        self.stale_metadata: dict[str, bytes] = {}  # it numbers tensors as the file did, so it cannot be written
 
     @property
     def graphs(self) -> list[Graph]:
