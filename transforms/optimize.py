@@ -1,36 +1,111 @@
-"""The simplify and fuse phases."""
+"""The simplify and fuse phases. Rules that undo each other never share one."""
 
+from collections.abc import Sequence
+
+from toco_py import ops
 from toco_py.model import Graph, Model
 from toco_py.transforms import driver
-from toco_py.transforms.fuse import activations, affine
+from toco_py.transforms.driver import Transformation
+from toco_py.transforms.fuse import activations, affine, convolutions, normalization
 from toco_py.transforms.legalize import internal
+from toco_py.transforms.options import Options
 from toco_py.transforms.resolve.constants import resolve_constant
 from toco_py.transforms.resolve.duplicates import merge_duplicates
-from toco_py.transforms.simplify import products, shapes
+from toco_py.transforms.simplify import delegates, joins, layout, products, shapes, transposes, trivial
 
-SIMPLIFY = [resolve_constant, shapes.canonicalize_reshape, products.use_dense_layer]
-FUSE = [affine.fuse_into_preceding_layer, activations.fuse_activation]
-FINISH = [internal.spell_out_error_function, internal.spell_out_growth, resolve_constant, shapes.canonicalize_reshape]
+SIMPLIFY = [
+    resolve_constant,
+    shapes.canonicalize_reshape,
+    shapes.measure_earlier,
+    shapes.keep_dims_in_reduction,
+    shapes.keep_dims_in_dense_layer,
+    trivial.remove_neutral_operand,
+    trivial.remove_repeated_operand,
+    trivial.cancel_involutions,
+    trivial.merge_casts,
+    trivial.remove_identity,
+    trivial.reshape_instead,
+    trivial.remove_whole_update,
+    trivial.resolve_selection,
+    trivial.remove_shift_before_softmax,
+    trivial.broadcast_implicitly,
+    trivial.merge_scales,
+    trivial.multiply_instead_of_power,
+    joins.drop_empty_parts,
+    joins.cancel_split,
+    transposes.merge_transposes,
+    transposes.absorb_transposed_operand,
+    products.use_dense_layer,
+]
+RECOGNIZE = [
+    activations.recognize_clamp,
+    activations.recognize_gated_activation,
+    activations.recognize_prelu,
+    activations.recognize_leaky_relu,
+    normalization.recognize_softmax,
+    normalization.recognize_l2_normalization,
+    normalization.center_before_scaling,
+    normalization.apply_gain_last,
+    convolutions.recognize_depthwise,
+    convolutions.fuse_dilation,
+    convolutions.recognize_upsampling,
+]
+FUSE = [
+    affine.fuse_into_preceding_layer,
+    affine.fuse_bias_through_sum,
+    affine.fuse_scale_through_product,
+    affine.fuse_into_following_layers,
+    activations.fuse_activation,
+    convolutions.fuse_padding,
+    transposes.reshape_instead_of_transpose,
+]
+SPELL_OUT = [internal.spell_out_error_function, internal.spell_out_growth]
+FOR_DELEGATES = [
+    delegates.slice_with_unit_strides,
+    delegates.slice_instead_of_split,
+    delegates.concatenate_instead_of_pack,
+    delegates.double_through_depth,
+    delegates.convolve_then_spread,
+]
 
 
-def optimize(model: Model, log: driver.Log | None = None) -> None:
+def optimize(model: Model, options: Options, log: driver.Log | None = None) -> None:
     for graph in reversed(model.graphs):
-        _optimize(graph, log)
+        _simplify(graph, log)
+    last = [*SPELL_OUT, *(FOR_DELEGATES if options.target == "litert" else ())]
+    for graph in model.graphs:
+        if _run(graph, last, log):
+            _run(graph, [*SIMPLIFY, convolutions.fuse_padding], log)
 
 
-def _optimize(graph: Graph, log: driver.Log | None) -> None:
-    for rules in (SIMPLIFY, FUSE, FINISH):
-        merge_duplicates(graph)
-        is_quantized = any(x.quantization for x in graph.arrays.values())
-        driver.run(graph, list(map(_avoiding_quantized, rules)) if is_quantized else rules, log)
-    graph.sort()
+def _simplify(graph: Graph, log: driver.Log | None) -> None:
+    merge_duplicates(graph)
+    _run(graph, SIMPLIFY + RECOGNIZE, log)
+    if shapes.learn_sizes(graph):
+        _run(graph, SIMPLIFY + RECOGNIZE, log)
+    for move in (layout.move_transposes, layout.move_reshapes):
+        if move(graph):
+            _run(graph, SIMPLIFY + RECOGNIZE, log)
+            if log:
+                log(f"{move.__name__.title().replace('_', '')}: graph {graph.name!r}")
+    _run(graph, SIMPLIFY + FUSE, log)
 
 
-def _avoiding_quantized(rule: driver.Transformation) -> driver.Transformation:
+def _run(graph: Graph, rules: Sequence[Transformation], log: driver.Log | None) -> bool:
+    """Needs a graph without duplicates and leaves one, so that a constant with one use really has one."""
+    if any(x.quantization for x in graph.arrays.values()):
+        rules = list(map(_avoiding_quantized, rules))
+    has_changed = driver.run(graph, rules, log)
+    while has_changed and merge_duplicates(graph) and driver.run(graph, rules, log):
+        pass
+    return has_changed
+
+
+def _avoiding_quantized(rule: Transformation) -> Transformation:
     """The rules reason about plain numbers. Integers that stand for reals are left as their converter wrote them."""
 
     def run(graph: Graph, op_index: int) -> bool:
         op = graph[op_index]
         return not any(x.quantization for x in (*op.inputs, *op.outputs)) and rule.run(graph, op_index)
 
-    return driver.Transformation(rule.name, rule.kinds, run)
+    return Transformation(rule.name, rule.kinds, run)

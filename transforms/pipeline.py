@@ -15,7 +15,7 @@ def convert_source(source: Source, request: Request, options: Options, observer:
     model = resolve(source, request, options, observer)
     observer.after_phase("resolve", model)
     observer.progress("simplifying")
-    optimize(model, observer.log)
+    optimize(model, options, observer.log)
     observer.after_phase("simplify", model)
     observer.progress("legalizing")
     legalize(model, options, observer.log)

@@ -12,6 +12,14 @@ from toco_py.errors import NodeError
 _serials = itertools.count(1)
 
 
+class _BroadcastAtom(int):
+    members: frozenset[Sym]
+
+
+def _members(atom: int) -> frozenset[Sym]:
+    return atom.members if isinstance(atom, _BroadcastAtom) else frozenset()
+
+
 class Sym:
     """`coefficient * product(atoms) + offset`. Equal expressions have equal values at run time.
 
@@ -19,13 +27,21 @@ class Sym:
     What this form cannot express becomes an atom derived from the operands, so that it still equals its like.
     """
 
-    __slots__ = ("atoms", "broadcast_of", "coefficient", "offset")
+    __slots__ = ("atoms", "coefficient", "offset")
 
     def __init__(self, atoms: tuple[int, ...], coefficient: int = 1, offset: int = 0) -> None:
         self.atoms = atoms
         self.coefficient = coefficient
         self.offset = offset
-        self.broadcast_of: frozenset[Sym] = frozenset()
+
+    @property
+    def broadcast_of(self) -> frozenset[Sym]:
+        """The sizes that this one is the broadcast of, if it is."""
+        return _members(self.atoms[0]) if self.key == (1, 0, self.atoms[0]) else frozenset()
+
+    @property
+    def cannot_be_one(self) -> bool:
+        return (1 - self.offset) % self.coefficient != 0
 
     @property
     def key(self) -> tuple[int, ...]:
@@ -79,9 +95,14 @@ class Sym:
         a, b = self._as_product(), other._as_product()
         atoms = list(a.atoms)
         for atom in b.atoms:
-            if atom not in atoms:
+            if atom in atoms:
+                atoms.remove(atom)
+                continue
+            # A broadcast size is a whole multiple of each size that went into it.
+            wider = next((each for each in atoms if (_members(atom) or {Sym((atom,))}) <= _members(each)), None)
+            if wider is None:
                 return derived("//", self, other)
-            atoms.remove(atom)
+            atoms = sorted([*_without(atoms, wider), *derived_size("/", wider, atom).atoms])
         if a.coefficient % b.coefficient:
             return derived("//", self, other)
         coefficient = a.coefficient // b.coefficient
@@ -104,6 +125,10 @@ class Sym:
 
 Dim: TypeAlias = int | Sym
 Shape: TypeAlias = tuple[Dim, ...]
+
+
+def _without(atoms: list[int], atom: int) -> list[int]:
+    return atoms[: atoms.index(atom)] + atoms[atoms.index(atom) + 1 :]
 
 
 def _key(dim: Dim) -> tuple[int, ...]:
@@ -206,7 +231,6 @@ def broadcast(a: Shape, b: Shape) -> Shape:
 def _broadcast_unknowns(a: Sym, b: Sym) -> Sym:
     """Either may be 1, so the result is a third unknown: one that absorbs `a` and `b` from then on."""
     members = (a.broadcast_of or frozenset([a])) | (b.broadcast_of or frozenset([b]))
-    result = derived_size("broadcast", *sorted(members, key=_key))
-    if len(members) <= 16:
-        result.broadcast_of = members
-    return result
+    atom = _BroadcastAtom(derived_size("broadcast", *sorted(members, key=_key)).atoms[0])
+    atom.members = members if len(members) <= 16 else frozenset()
+    return Sym((atom,))

@@ -1,4 +1,4 @@
-"""Folds scales and shifts by constants into the layer next to them."""
+"""Folds scales and shifts by constants into the layer before or after them."""
 
 from typing import NamedTuple
 
@@ -8,42 +8,47 @@ from toco_py import ops
 from toco_py.model import Array, Graph, Operator, weights
 from toco_py.schema.dtypes import ABSENT, FLOAT32
 from toco_py.transforms.driver import transformation
+from toco_py.transforms.match import (
+    again,
+    either_way,
+    finite_constant,
+    is_plain,
+    made_by,
+    solely_made_by,
+    varies_along_last_axis_only,
+)
 
 _SHAREABLE_BYTES = 1024  # weights this small may be copied to take different scales
+_MOST_ABSORBED_BIAS = 2.0**16  # adding and then subtracting more than this is a way to round
+_MOST_MOVED_SHIFT = 64  # a larger term would cancel in the sum, and take digits with it
+_MOST_STEPS_TO_A_LAYER = 6
 
 
 class Affine(NamedTuple):
-    """`x * scale + shift`, where one of the two is None."""
+    """`x * scale + shift`, where either may be None."""
 
     x: Array
     scale: np.ndarray | None
     shift: np.ndarray | None
 
 
-def as_affine(op: Operator | None) -> Affine | None:
-    """A float operator with one finite constant operand that does not change the other's shape."""
-    if op is None or not isinstance(op.kind, ops.Arithmetic) or op.output.dtype != FLOAT32:
-        return None
+def per_channel_affine(op: Operator) -> Affine | None:
+    """A float operator with one finite constant operand, which varies along the last axis only and widens nothing."""
     a, b = op.inputs
     x, constant = (b, a) if a.is_constant else (a, b)
     if x.is_constant or not constant.is_constant or x.shape != op.output.shape:
         return None
-    value = weights.compact(constant.data)
-    if not np.isfinite(value).all():
+    if not varies_along_last_axis_only(weights.compact(constant.base)) or (value := finite_constant(constant)) is None:
         return None
+    value = value.reshape(-1)
     match op.kind:
         case ops.Add():
             return Affine(x, None, value)
         case ops.Mul():
-            return Affine(x, value, None)
+            return Affine(x, value, None) if np.abs(value).max(initial=0) < 1e15 else None
         case ops.Sub():
-            return Affine(x, None, -value) if x is a else Affine(x, np.array(-1, FLOAT32), value)
-    return Affine(x, 1 / value, None) if x is a and np.abs(value).min(initial=1) > 1e-30 else None
-
-
-def is_per_channel(value: np.ndarray | None) -> bool:
-    """Whether a constant varies along the last axis only."""
-    return value is None or value.size == 1 or value.size == value.shape[-1]
+            return Affine(x, None, -value) if x is a else Affine(x, np.array([-1], FLOAT32), value)
+    return Affine(x, 1 / value, None) if x is a and np.abs(value).min(initial=1) > 1e-15 else None
 
 
 def float_layer(op: Operator | None) -> ops.Layer | None:
@@ -58,10 +63,30 @@ def bias_of(layer: Operator) -> np.ndarray:
     return np.zeros(layer.output.shape[-1], FLOAT32) if bias.dtype == ABSENT else bias.data  # type: ignore[arg-type]
 
 
-def can_rescale(filters: Array) -> bool:
+def _can_rescale(filters: Array) -> bool:
     """Scaling shared weights would store them twice."""
     is_private = filters.has_one_use or (filters.is_constant and filters.base.nbytes <= _SHAREABLE_BYTES)
     return filters.is_constant and filters.dtype == FLOAT32 and is_private
+
+
+def _absorbing(graph: Graph, x: Array, affine: Affine, activation: ops.Activation) -> Array | None:
+    """The layer that makes `x`, with the scale and shift folded in, if nothing else reads it."""
+    layer = x.producer
+    if not layer or not x.has_one_use or not (kind := float_layer(layer)) or kind.fused_activation_function:
+        return None
+    inputs, bias = list(layer.inputs), bias_of(layer)
+    if affine.scale is not None:
+        if not _can_rescale(inputs[1]):
+            return None
+        trailing = [1] * (inputs[1].rank - 1 - kind.channel_axis)
+        inputs[1] = graph.copy_constant(inputs[1], affine.scale.reshape(-1, *trailing))
+        bias = bias * affine.scale
+    if affine.shift is not None:
+        if np.abs(bias).max(initial=0) > _MOST_ABSORBED_BIAS:
+            return None
+        bias = bias + affine.shift
+    inputs[-1] = graph.constant(bias)
+    return again(graph, layer, inputs, kind.but(fused_activation_function=activation))
 
 
 @transformation(ops.Arithmetic)
@@ -69,21 +94,113 @@ def fuse_into_preceding_layer(graph: Graph, op_index: int) -> bool:
     """Needs a layer without activation whose result nothing else reads, and constants that are per channel."""
     op = graph[op_index]
     assert isinstance(op.kind, ops.Arithmetic)
-    if not any(x.has_one_use and float_layer(x.producer) for x in op.inputs):
+    if not any(x.has_one_use and float_layer(x.producer) for x in op.inputs) or not (affine := per_channel_affine(op)):
         return False
-    affine = as_affine(op)
-    if not affine or not is_per_channel(affine.scale) or not is_per_channel(affine.shift):
+    fused = _absorbing(graph, affine.x, affine, op.kind.fused_activation_function)
+    return fused is not None and graph.replace(op_index, fused)
+
+
+@transformation(ops.Add)
+def fuse_bias_through_sum(graph: Graph, op_index: int) -> bool:
+    """`(layer + y) + bias`, as recurrent cells spell it. Needs a layer as wide as the sum."""
+    op = graph[op_index]
+    total = next(filter(None, (solely_made_by(x, ops.Add) for x in op.inputs)), None)
+    if not total or not (affine := per_channel_affine(op)) or affine.shift is None:
         return False
-    layer = affine.x.producer
-    if not layer or not (kind := float_layer(layer)) or kind.fused_activation_function:
+    if np.abs(affine.shift).max(initial=0) > _MOST_MOVED_SHIFT:
         return False
-    inputs, bias = list(layer.inputs), bias_of(layer)
+    for x, other in either_way(total):
+        if x.shape[-1:] == op.output.shape[-1:] and (fused := _absorbing(graph, x, affine, ops.Activation.NONE)):
+            return graph.replace(op_index, graph.add(op.kind, fused, other))
+    return False
+
+
+@transformation(ops.Mul, ops.Div)
+def fuse_scale_through_product(graph: Graph, op_index: int) -> bool:
+    """Attention's scale goes into its query weights. Needs one number, and a path that nothing else reads."""
+    op = graph[op_index]
+    movers = (ops.Transpose, ops.Reshaping, ops.BatchMatMul)
+    if not any(solely_made_by(x, movers) for x in op.inputs) or not is_plain(op):
+        return False
+    affine = per_channel_affine(op)
+    if not affine or affine.scale is None or affine.scale.size != 1:
+        return False
+    x, path = affine.x, []
+    while len(path) < _MOST_STEPS_TO_A_LAYER and (step := solely_made_by(x, movers)):
+        path.append(step)
+        x = step.inputs[0]
+    scaled = _absorbing(graph, x, affine, ops.Activation.NONE)
+    if scaled is None:
+        return False
+    for step in reversed(path):
+        scaled = again(graph, step, [scaled, *step.inputs[1:]])
+        scaled.known_shape = step.output.known_shape
+    return graph.replace(op_index, scaled)
+
+
+@transformation(ops.Arithmetic)
+def fuse_into_following_layers(graph: Graph, op_index: int) -> bool:
+    """Needs every user to be a layer that reads the channels as they are, and for a shift no border of zeros."""
+    op = graph[op_index]
+    if not all(position == 0 and isinstance(user.kind, ops.Layer) for user, position in op.output.uses):
+        return False
+    affine = per_channel_affine(op) if is_plain(op) else None
+    if not affine or (affine.scale is not None and affine.shift is not None):
+        return False
+    layers = op.output.users
+    if not all(_reads_channels(layer, affine) for layer in layers):
+        return False
+    changes = []
+    for layer in layers:
+        _, filters, bias = layer.inputs
+        if affine.scale is not None:
+            filters = graph.copy_constant(filters, affine.scale)
+        elif affine.shift is not None:
+            if not _is_normalized(affine.x) and _response(layer, affine.shift, np.abs).max() > _MOST_MOVED_SHIFT:
+                return False
+            bias = graph.constant(bias_of(layer) + _response(layer, affine.shift), FLOAT32)
+        changes.append([affine.x, filters, bias])
+    for layer, inputs in zip(layers, changes, strict=True):
+        graph.set_inputs(layer, inputs)
+    graph.remove(op)
+    return True
+
+
+def _reads_channels(layer: Operator, affine: Affine) -> bool:
+    kind, filters = float_layer(layer), layer.inputs[1]
+    if not isinstance(kind, ops.FullyConnected | ops.Conv2D | ops.DepthwiseConv2D) or not filters.is_constant:
+        return False
+    if filters.dtype != FLOAT32 or filters.shape[-1:] != affine.x.shape[-1:] or not filters.base.size:
+        return False
     if affine.scale is not None:
-        if not can_rescale(inputs[1]):
+        return _can_rescale(filters)
+    return not isinstance(kind, ops.Windowed) or kind.padding == ops.Border.VALID or filters.shape[1:3] == (1, 1)
+
+
+def _is_normalized(x: Array) -> bool:
+    """Whether `x` is a layer norm's result, perhaps times its gain: centred, so that no shift cancels in it."""
+    for _ in range(2):
+        if not (product := made_by(x, ops.Mul)):
             return False
-        trailing = [1] * (inputs[1].rank - 1 - kind.channel_axis)
-        inputs[1] = graph.copy_constant(inputs[1], affine.scale.reshape(-1, *trailing))
-        bias = bias * affine.scale.reshape(-1)
-    inputs[-1] = graph.constant(bias if affine.shift is None else bias + affine.shift.reshape(-1))
-    fused = kind.but(fused_activation_function=op.kind.fused_activation_function)
-    return graph.replace(op_index, graph.add_operator(fused, inputs, layer.origin).output)
+        if any(made_by(factor, ops.Rsqrt) for factor in product.inputs):
+            return True
+        x = product.inputs[product.inputs[0].is_constant]
+    return False
+
+
+def _response(layer: Operator, shift: np.ndarray, measure: np.ufunc | None = None) -> np.ndarray:
+    """What the layer's weights make of a constant input. Pending scales go on the vectors, to copy no weights."""
+    filters = layer.inputs[1]
+    matrix, after = filters.base, np.ones(1, FLOAT32)
+    shift = np.broadcast_to(shift, matrix.shape[-1:])
+    for factor in filters.factors:
+        if factor.size == factor.shape[-1]:
+            shift = shift * factor.reshape(-1)
+        else:
+            after = after * factor.reshape(-1)
+    if measure:
+        matrix, shift, after = measure(matrix), measure(shift), measure(after)
+    is_depthwise = isinstance(layer.kind, ops.DepthwiseConv2D)
+    total = np.einsum("nhwi,i->i" if is_depthwise else "oi,i->o" if matrix.ndim == 2 else "ohwi,i->o", matrix, shift)
+    weights.release(filters.base)
+    return np.asarray(total * after)

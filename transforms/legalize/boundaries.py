@@ -4,7 +4,7 @@ from toco_py import ops
 from toco_py.model import Array, Graph, Signature
 from toco_py.transforms.builder import Builder
 from toco_py.transforms.driver import transformation
-from toco_py.transforms.simplify.shapes import constant_sizes
+from toco_py.transforms.match import constant_sizes
 
 
 def copy_of(graph: Graph, x: Array) -> Array:

@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 
 from toco_py import ops
-from toco_py.model import Array, Graph, Operator, weights
+from toco_py.model import Array, Graph, Operator, dims, weights
 from toco_py.schema.dtypes import RESOURCE
 
 
@@ -23,9 +23,16 @@ def merge_duplicates(graph: Graph) -> bool:
             continue
         commutes = isinstance(op.kind, ops.Binary) and op.kind.commutes
         inputs: Hashable = frozenset[Array](op.inputs) if commutes else tuple(op.inputs)
-        first_op = seen.setdefault((op.kind.key(), inputs), op)
+        first_op = seen.setdefault(_known_value(op) or (op.kind.key(), inputs), op)
         if first_op is not op:
             graph.replace(op.index, *first_op.outputs)
     if None in graph.operators:
         graph.sort()
     return len(graph.operators) < count
+
+
+def _known_value(op: Operator) -> Hashable:
+    """Sizes that have the same symbols are equal, however they were computed."""
+    if len(op.outputs) != 1 or (elements := op.output.elements) is None or not all(map(dims.is_size, elements.flat)):
+        return None
+    return op.output.dtype, elements.shape, *elements.flat

@@ -1,27 +1,9 @@
 """Replaces shape arithmetic and chains of reshapes by one reshape to a constant shape."""
 
 from toco_py import ops
-from toco_py.model import Array, Graph, Shape, dims
-from toco_py.schema.dtypes import INT32
+from toco_py.model import Dim, Graph, Sym
 from toco_py.transforms.driver import transformation
-
-
-def constant_sizes(shape: Shape) -> list[int] | None:
-    """The operand that reshapes to this shape, if a single -1 can stand for what is unknown."""
-    sizes = dims.with_wildcards(shape)
-    return sizes if -1 not in sizes or (sizes.count(-1) == 1 and 0 not in sizes) else None
-
-
-def reshaped(graph: Graph, x: Array, shape: Shape) -> Array | None:
-    """`x` in another shape of the same size, if that takes no arithmetic at run time."""
-    if x.known_shape == shape:
-        return x
-    sizes = constant_sizes(shape)
-    if sizes is None:
-        return None
-    result = graph.add(ops.Reshape(), x, graph.constant(sizes, INT32))
-    result.known_shape = shape
-    return result
+from toco_py.transforms.match import again, made_by, replace_by_reshape, reshaped, solely_made_by
 
 
 @transformation(ops.Reshaping)
@@ -32,10 +14,69 @@ def canonicalize_reshape(graph: Graph, op_index: int) -> bool:
     is_reshape = isinstance(op.kind, ops.Reshape)
     if x.known_shape == op.output.shape:
         return graph.replace(op_index, x)
-    source = x.producer.inputs[0] if x.producer and isinstance(x.producer.kind, ops.Reshaping) else x
-    if is_reshape and op.inputs[1].is_constant and op.inputs[1].rank == 1 and source is x:
+    earlier = made_by(x, ops.Reshaping)
+    if is_reshape and op.inputs[1].is_constant and op.inputs[1].rank == 1 and not earlier:
         return False
-    result = reshaped(graph, source, op.output.shape)
-    if result is None and is_reshape and source is not x:
-        result = graph.add(ops.Reshape(), source, op.inputs[1])
+    result = reshaped(graph, earlier.inputs[0] if earlier else x, op.output.shape)
+    if result is None and is_reshape and earlier:
+        result = graph.add(ops.Reshape(), earlier.inputs[0], op.inputs[1])
     return result is not None and graph.replace(op_index, result)
+
+
+@transformation(ops.ShapeOf)
+def measure_earlier(graph: Graph, op_index: int) -> bool:
+    """Takes a shape from the first array known to have it, so that those in between can be fused away."""
+    op = graph[op_index]
+    x = op.inputs[0]
+    while x.producer and (same := [y for y in x.producer.inputs if y.known_shape == x.shape and not y.quantization]):
+        x = same[0]
+    return x is not op.inputs[0] and graph.replace(op_index, graph.add(op.kind, x))
+
+
+@transformation(ops.Reshape)
+def keep_dims_in_reduction(graph: Graph, op_index: int) -> bool:
+    """Needs a reshape that only puts the reduced axes back."""
+    op = graph[op_index]
+    reduction = solely_made_by(op.inputs[0], ops.Reduction)
+    if not reduction or not reduction.inputs[1].is_constant:
+        return False
+    for keep_dims in (True, False):
+        kind = reduction.kind.but(keep_dims=keep_dims)
+        if kind.infer(*reduction.inputs) == op.output.type:
+            return graph.replace(op_index, again(graph, reduction, reduction.inputs, kind))
+    return False
+
+
+@transformation(ops.Reshape)
+def keep_dims_in_dense_layer(graph: Graph, op_index: int) -> bool:
+    """Needs a dense layer between two reshapes, of which the first leaves the last axis alone."""
+    op = graph[op_index]
+    layer = op.inputs[0].producer
+    if not layer or not isinstance(layer.kind, ops.FullyConnected) or not layer.output.has_one_use:
+        return False
+    flatten = made_by(layer.inputs[0], ops.Reshaping)
+    if not flatten or not flatten.inputs[0].shape[-1:] == flatten.output.shape[-1:] == layer.inputs[1].shape[1:]:
+        return False
+    x = flatten.inputs[0]
+    if x.rank > layer.kind.max_rank or x.rank < 2:
+        return False
+    y = again(graph, layer, [x, *layer.inputs[1:]], layer.kind.but(keep_num_dims=x.rank != 2))
+    return replace_by_reshape(graph, op_index, y) or graph.replace(op_index, graph.add(op.kind, y, op.inputs[1]))
+
+
+def learn_sizes(graph: Graph) -> bool:
+    """An unknown size that cannot be 1 and is broadcast with a known one must equal it. Says whether any was learnt."""
+    learnt: dict[Dim, Dim] = {}
+    for op in graph:
+        if isinstance(op.kind, ops.Binary) and op.output.known_shape and op.inputs[0].shape != op.inputs[1].shape:
+            for p, q in zip(*(reversed(x.shape) for x in op.inputs), strict=False):
+                for unknown, size in ((p, q), (q, p)):
+                    if isinstance(unknown, Sym) and isinstance(size, int) and size > 1 and unknown.cannot_be_one:
+                        learnt[unknown] = size
+    if not learnt:
+        return False
+    for op in graph:
+        op.is_stale = True
+        for x in op.outputs:
+            x.known_shape = x.known_shape and tuple(learnt.get(dim, dim) for dim in x.known_shape)
+    return True
