@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from toco_py import ops
 from toco_py.model import Graph, Model
 from toco_py.transforms import driver
 from toco_py.transforms.driver import Transformation
@@ -17,6 +16,7 @@ SIMPLIFY = [
     resolve_constant,
     shapes.canonicalize_reshape,
     shapes.measure_earlier,
+    shapes.measure_at_input,
     shapes.keep_dims_in_reduction,
     shapes.keep_dims_in_dense_layer,
     trivial.remove_neutral_operand,
@@ -70,8 +70,20 @@ FOR_DELEGATES = [
 
 
 def optimize(model: Model, options: Options, log: driver.Log | None = None) -> None:
-    for graph in reversed(model.graphs):
-        _simplify(graph, log)
+    callees = [subgraph for graph in model.graphs for op in graph for subgraph in op.kind.subgraphs]
+    if (
+        not callees
+        or len(set(callees)) < len(callees)
+        or not set(callees).isdisjoint(s.graph for s in model.signatures)
+    ):
+        for graph in model.graphs:  # a subgraph that several operators share cannot be fitted to one of them
+            _simplify(graph, log)
+    else:
+        from toco_py.transforms.control_flow.phase import optimize_with_subgraphs
+
+        optimize_with_subgraphs(
+            model, lambda graph: _simplify(graph, log), lambda graph, rules: _run(graph, rules, log), options
+        )
     last = [*SPELL_OUT, *(FOR_DELEGATES if options.target == "litert" else ())]
     for graph in model.graphs:
         if _run(graph, last, log):

@@ -73,6 +73,7 @@ class Graph:
         """A constant of this graph that shares the data of `source`, times a factor that broadcasts to it."""
         array = self.constant(source.base)
         array.dtype, array.quantization, array.factors = source.dtype, source.quantization, source.factors
+        array.known_shape, array.file_fields = source.known_shape, source.file_fields
         if factor is not None:
             array.factors += (np.asarray(factor, source.dtype),)
         return array
@@ -108,7 +109,8 @@ class Graph:
         for op in ops:
             for x in op.inputs:
                 if x not in mapping:
-                    mapping[x] = self.copy_constant(x)
+                    mapping[x] = self.copy_constant(x) if x.is_constant else self.new_array(*x.type, x.name)
+                    mapping[x].is_variable, mapping[x].quantization = x.is_variable, x.quantization
             copy = self.add_operator(op.kind, [mapping[x] for x in op.inputs], op.origin, [x.name for x in op.outputs])
             for old, new in zip(op.outputs, copy.outputs, strict=True):
                 new.quantization = old.quantization

@@ -9,6 +9,7 @@ from toco_py.ops.source import Function, resource_of, without_identities
 from toco_py.schema.dtypes import BOOL, RESOURCE, UNTYPED, VARIANT
 from toco_py.transforms.builder import Builder
 from toco_py.transforms.control_flow.tensor_list import TensorList
+from toco_py.transforms.control_flow.variables import effect_operands, needed_inputs
 from toco_py.transforms.lower.registry import Lowering, lowers
 from toco_py.transforms.lower.variables import read_variable
 
@@ -231,18 +232,7 @@ def _needed_variables(
     """The variables that the results, the condition or an effect depend on: those that change, and the others."""
     sketch = Graph()
     inputs = [sketch.add_input(UNTYPED, None) for _ in values]
-    positions = {x: index for index, x in enumerate(inputs)}
     tests, results = cond.instantiate(sketch, inputs), body.instantiate(sketch, inputs)
-    effects = [op for op in sketch if op.kind.has_effects]
-    needed, seen = set(used), set[Array]()
-    pending = [*tests, *(x for op in effects for x in op.inputs), *(results[index] for index in used)]
-    while pending:
-        x = pending.pop()
-        if x not in seen:
-            seen.add(x)
-            pending += x.producer.inputs if x.producer else ()
-            if x in positions:
-                needed.add(positions[x])
-                pending.append(results[positions[x]])
+    needed = needed_inputs(inputs, [*tests, *effect_operands(sketch), *(inputs[index] for index in used)], results)
     fixed = [i for i in sorted(needed) if values[i].dtype is RESOURCE or without_identities(results[i]) is inputs[i]]
     return [index for index in sorted(needed) if index not in fixed], fixed

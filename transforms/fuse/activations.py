@@ -29,7 +29,9 @@ def fuse_activation(graph: Graph, op_index: int) -> bool:
     activation = _ACTIVATIONS.get((max(low, op.kind.bounds[0]), min(high, op.kind.bounds[1])))
     if activation is None:
         return False
-    return graph.replace(op_index, again(graph, producer, producer.inputs, producer.kind.but(fused_activation_function=activation)))
+    return graph.replace(
+        op_index, again(graph, producer, producer.inputs, producer.kind.but(fused_activation_function=activation))
+    )
 
 
 def _one_clamp(y: Array) -> tuple[Array, float, float] | None:
@@ -98,7 +100,7 @@ def _polynomial(y: Array, x: Array, depth: int = _MOST_DEPTH) -> np.ndarray | No
     if (b := _polynomial(op.inputs[1], x, depth - 1)) is None:
         return None
     if isinstance(op.kind, ops.Additive):
-        return np.polyadd(a[::-1], b[::-1] * (1 if isinstance(op.kind, ops.Add) else -1))[::-1]
+        return np.asarray(np.polyadd(a[::-1], b[::-1] * (1 if isinstance(op.kind, ops.Add) else -1))[::-1])
     return np.convolve(a, b) if isinstance(op.kind, ops.Mul) else a / b[0] if len(b) == 1 and b[0] else None
 
 
@@ -134,7 +136,9 @@ def recognize_gated_activation(graph: Graph, op_index: int) -> bool:
     if op.output.dtype != FLOAT32 or not is_plain(op) or any(x.is_constant for x in op.inputs):
         return False
     for value, gate in either_way(op):
-        if gate.has_one_use and made_by(_linear_forms(gate)[-1][0], (ops.Erf, ops.Erfc, ops.Tanh, ops.Clamp, ops.Extremum)):
+        if gate.has_one_use and made_by(
+            _linear_forms(gate)[-1][0], (ops.Erf, ops.Erfc, ops.Tanh, ops.Clamp, ops.Extremum)
+        ):
             for x, scale, shift in _linear_forms(value):
                 if shift == 0 and x.shape == op.output.shape and (found := _gate(gate, x)):
                     g, multiple = Builder(graph), scale * found[1]

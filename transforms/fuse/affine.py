@@ -125,7 +125,8 @@ def fuse_scale_through_product(graph: Graph, op_index: int) -> bool:
     affine = per_channel_affine(op)
     if not affine or affine.scale is None or affine.scale.size != 1:
         return False
-    x, path = affine.x, []
+    x = affine.x
+    path: list[Operator] = []
     while len(path) < _MOST_STEPS_TO_A_LAYER and (step := solely_made_by(x, movers)):
         path.append(step)
         x = step.inputs[0]

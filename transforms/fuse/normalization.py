@@ -25,7 +25,11 @@ def recognize_softmax(graph: Graph, op_index: int) -> bool:
     if not exponential or not is_plain(op) or _reduced_along_last_axis(total, ops.Sum) is not powers:
         return False
     shift = made_by(exponential.inputs[0], ops.Sub)
-    if not shift or powers.dtype != FLOAT32 or _reduced_along_last_axis(shift.inputs[1], ops.ReduceMax) is not shift.inputs[0]:
+    if (
+        not shift
+        or powers.dtype != FLOAT32
+        or _reduced_along_last_axis(shift.inputs[1], ops.ReduceMax) is not shift.inputs[0]
+    ):
         return False
     return graph.replace(op_index, graph.add(ops.Softmax(), shift.inputs[0]))
 
@@ -42,7 +46,9 @@ def recognize_l2_normalization(graph: Graph, op_index: int) -> bool:
             squares = _reduced_along_last_axis(found[0], ops.Sum)
             square = squares and made_by(squares, (ops.Square, ops.Mul))
             if square and set(square.inputs) == {x} and x.dtype == FLOAT32 and is_plain(op):
-                return x.rank <= ops.L2Normalization.max_rank and graph.replace(op_index, graph.add(ops.L2Normalization(), x))
+                return x.rank <= ops.L2Normalization.max_rank and graph.replace(
+                    op_index, graph.add(ops.L2Normalization(), x)
+                )
     return False
 
 

@@ -11,7 +11,7 @@ from toco_py.model import Array
 from toco_py.ops.source import Table, resource_of
 from toco_py.schema.dtypes import INT32, INT64, STRING, DType
 from toco_py.transforms.lower.registry import Lowering, lowers
-from toco_py.transforms.resolve.constants import computed_value
+from toco_py.transforms.resolve.constants import known_value
 
 _LINE_NUMBER, _WHOLE_LINE = -1, -2
 
@@ -31,8 +31,10 @@ def _fill(g: Lowering, handle: Array, load: Callable[[], tuple[np.ndarray, np.nd
 
 @lowers("InitializeTable", "InitializeTableV2", "LookupTableImport", "LookupTableImportV2")
 def initialize(g: Lowering, handle: Array, keys: Array, values: Array) -> None:
-    contents = computed_value(keys), computed_value(values)
-    _fill(g, handle, lambda: contents)
+    key_data, value_data = known_value(keys), known_value(values)
+    if key_data is None or value_data is None:
+        raise NodeError("TFLite's tables cannot be filled from the model's inputs. Fill the table from constants")
+    _fill(g, handle, lambda: (key_data, value_data))
 
 
 @lowers("InitializeTableFromTextFile", "InitializeTableFromTextFileV2")

@@ -1,6 +1,8 @@
 """Folds operators whose results are known, unless that would make the file much larger."""
 
 import math
+from collections.abc import Mapping
+from typing import cast
 
 import numpy as np
 
@@ -39,17 +41,14 @@ def known_results(op: Operator, counts_freed_operands: bool = False) -> list[np.
     return _evaluate(op, [_value(x) for x in op.inputs]) if _is_worth_folding(op, counts_freed_operands) else None
 
 
-def computed_value(x: Array) -> np.ndarray:
-    """The value of an array that depends on constants alone, however large."""
-    values: dict[Array, np.ndarray] = {}
-
-    def value(y: Array) -> np.ndarray:
-        known = values.get(y)
-        return y.data if known is None else known
-
+def known_value(x: Array, given: Mapping[Array, np.ndarray] = {}) -> np.ndarray | None:
+    """The value of an array, however large, if it depends only on constants and the given values."""
+    values = dict(given)
     for op in dependencies([x.producer] if x.producer else []):
-        values.update(zip(op.outputs, _evaluate(op, list(map(value, op.inputs))) or (), strict=False))
-    return value(x)
+        operands = [y.data if y.is_constant else values.get(y) for y in op.inputs]
+        if not op.kind.is_stateful and all(operand is not None for operand in operands):
+            values.update(zip(op.outputs, _evaluate(op, cast(list[np.ndarray], operands)) or (), strict=False))
+    return x.data if x.is_constant else values.get(x)
 
 
 def _has_known_elements(x: Array) -> bool:

@@ -12,7 +12,7 @@ def merge_duplicates(graph: Graph) -> bool:
     graph.sort()
     pool = weights.ConstantPool()
     for array in list(graph.arrays.values()):
-        if array.is_constant and array.quantization is None and array.dtype is not RESOURCE:
+        if array.is_constant and not (array.quantization or array.file_fields) and array.dtype is not RESOURCE:
             first = pool.first_equal(array)
             if first is not array:
                 graph.redirect(array, first)

@@ -22,7 +22,9 @@ def _is_interior(graph: Graph, op: Operator) -> bool:
 
 def _slice(g: Builder, x: Array, spans: list[tuple[int, int] | None]) -> Array:
     """A start and a length for each axis, or None for all of it."""
-    return g.add(ops.Slice(), x, [span[0] if span else 0 for span in spans], [span[1] if span else -1 for span in spans])
+    return g.add(
+        ops.Slice(), x, [span[0] if span else 0 for span in spans], [span[1] if span else -1 for span in spans]
+    )
 
 
 @transformation(ops.StridedSlice)
@@ -62,7 +64,9 @@ def slice_instead_of_split(graph: Graph, op_index: int) -> bool:
     if len(set(lengths)) == 1:
         return graph.replace(op_index, *g.split(x, len(lengths), axis))
     spans = zip(np.cumsum([0, *lengths]).tolist(), lengths, strict=False)
-    return graph.replace(op_index, *(_slice(g, x, [span if at == axis else None for at in range(x.rank)]) for span in spans))
+    return graph.replace(
+        op_index, *(_slice(g, x, [span if at == axis else None for at in range(x.rank)]) for span in spans)
+    )
 
 
 @transformation(ops.Pack)
@@ -117,6 +121,8 @@ def convolve_then_spread(graph: Graph, op_index: int) -> bool:
     if min(map(min, pads)) < 0:
         return False
     conv = ops.Conv2D(fused_activation_function=op.kind.fused_activation_function)
-    y = g.add(conv, g.pad(x, [(0, 0), *pads, (0, 0)]), phases.reshape(-1, *taps, depth), np.tile(bias.data, step * step))
+    y = g.add(
+        conv, g.pad(x, [(0, 0), *pads, (0, 0)]), phases.reshape(-1, *taps, depth), np.tile(bias.data, step * step)
+    )
     y = g.add(ops.DepthToSpace(block_size=step), y) if step > 1 else y
     return graph.replace(op_index, _slice(g, y, [None, *spans, None]))

@@ -29,7 +29,11 @@ def cancel_split(graph: Graph, op_index: int) -> bool:
     x, axis = split.inputs[split.kind.data_input], dims.normal_axis(op.kind.axis, op.output.rank)
     if isinstance(split.kind, ops.Unpack):
         moved = g.move_axis(x, split.kind.axis, axis)
-        return graph.replace(op_index, moved) if isinstance(op.kind, ops.Pack) else replace_by_reshape(graph, op_index, moved)
+        return (
+            graph.replace(op_index, moved)
+            if isinstance(op.kind, ops.Pack)
+            else replace_by_reshape(graph, op_index, moved)
+        )
     along = split.inputs[0 if isinstance(split.kind, ops.Split) else 2]
     is_same_axis = along.is_constant and dims.normal_axis(along.ints()[0], x.rank) == axis
     return isinstance(op.kind, ops.Concatenation) and is_same_axis and graph.replace(op_index, x)

@@ -118,7 +118,7 @@ class _Reshaped:
     @staticmethod
     def shown_by(x: Array) -> Shape | None:
         op = made_by(x, ops.Reshaping)
-        return op and op.inputs[0].known_shape
+        return op.inputs[0].known_shape if op else None
 
     def suits(self, region: list[Operator]) -> bool:
         has_vectors = any(x.is_constant and weights.compact(x.base).size != 1 for op in region for x in op.inputs)
@@ -184,7 +184,9 @@ def _move(graph: Graph, layouts: type[_Transposed] | type[_Reshaped]) -> bool:
         sources = [x for x in entries if layouts.shown_by(x) == key]
         gain = sum(inside.issuperset(x.users) for x in sources)
         gain -= sum(not layout.is_free(x) for x in entries if x not in sources)
-        exits = {x: users for op in region for x in op.outputs if (users := [user for user in x.users if user not in inside])}
+        exits = {
+            x: users for op in region for x in op.outputs if (users := [user for user in x.users if user not in inside])
+        }
         for x, users in exits.items():
             moves = [user for user in users if layouts.connects(x) and layout.leaves_by_itself(x, user)]
             gain += sum(layout.cancels(x, user) for user in moves)
@@ -201,9 +203,7 @@ def _follows_a_layer(x: Array) -> bool:
     return bool(source and isinstance(source.kind, ops.Activated))
 
 
-def _compute_in(
-    graph: Graph, layout: _Transposed | _Reshaped, region: list[Operator], exits: list[Array]
-) -> None:
+def _compute_in(graph: Graph, layout: _Transposed | _Reshaped, region: list[Operator], exits: list[Array]) -> None:
     moved: dict[Array, Array] = {}
     for op in region:
         graph.anchor = op

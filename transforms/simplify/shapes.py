@@ -2,8 +2,11 @@
 
 from toco_py import ops
 from toco_py.model import Dim, Graph, Sym
+from toco_py.transforms.builder import Builder
 from toco_py.transforms.driver import transformation
 from toco_py.transforms.match import again, made_by, replace_by_reshape, reshaped, solely_made_by
+
+_MOST_STEPS_BACK = 8
 
 
 @transformation(ops.Reshaping)
@@ -25,12 +28,30 @@ def canonicalize_reshape(graph: Graph, op_index: int) -> bool:
 
 @transformation(ops.ShapeOf)
 def measure_earlier(graph: Graph, op_index: int) -> bool:
-    """Takes a shape from the first array known to have it, so that those in between can be fused away."""
+    """Takes a shape from an earlier array that has it and has to exist anyway, so that this one can be fused away."""
     op = graph[op_index]
-    x = op.inputs[0]
-    while x.producer and (same := [y for y in x.producer.inputs if y.known_shape == x.shape and not y.quantization]):
+    x = best = op.inputs[0]
+    for _ in range(_MOST_STEPS_BACK):
+        same = [y for y in (x.producer.inputs if x.producer else ()) if y.known_shape == x.shape]
+        if not same:
+            break
         x = same[0]
-    return x is not op.inputs[0] and graph.replace(op_index, graph.add(op.kind, x))
+        best = x if not x.producer or not x.has_one_use else best
+    return best is not op.inputs[0] and graph.replace(op_index, graph.add(op.kind, best))
+
+
+@transformation(ops.StridedSlice, ops.Gather)
+def measure_at_input(graph: Graph, op_index: int) -> bool:
+    """Needs one size, cut from the shape of an intermediate array, that an input of the graph has too."""
+    op = graph[op_index]
+    shape = made_by(op.inputs[0], ops.ShapeOf)
+    if not shape or not shape.inputs[0].producer or op.output.elements is None or op.output.shape:
+        return False
+    size = op.output.elements.item()
+    for x in graph.inputs:
+        if size in (x.known_shape or ()):
+            return graph.replace(op_index, Builder(graph).take(graph.add(shape.kind, x), 0, x.shape.index(size)))
+    return False
 
 
 @transformation(ops.Reshape)
@@ -49,16 +70,19 @@ def keep_dims_in_reduction(graph: Graph, op_index: int) -> bool:
 
 @transformation(ops.Reshape)
 def keep_dims_in_dense_layer(graph: Graph, op_index: int) -> bool:
-    """Needs a dense layer between two reshapes, of which the first leaves the last axis alone."""
+    """Needs a dense layer between two reshapes, of which the second leaves the last axis alone."""
     op = graph[op_index]
     layer = op.inputs[0].producer
     if not layer or not isinstance(layer.kind, ops.FullyConnected) or not layer.output.has_one_use:
         return False
-    flatten = made_by(layer.inputs[0], ops.Reshaping)
-    if not flatten or not flatten.inputs[0].shape[-1:] == flatten.output.shape[-1:] == layer.inputs[1].shape[1:]:
+    flatten, (units, depth) = made_by(layer.inputs[0], ops.Reshaping), layer.inputs[1].shape
+    if not flatten:
         return False
-    x = flatten.inputs[0]
-    if x.rank > layer.kind.max_rank or x.rank < 2:
+    source = flatten.inputs[0]
+    keeps_units = op.output.shape[-1:] == (units,)
+    x = reshaped(graph, source, (*op.output.shape[:-1], depth)) if keeps_units else None
+    x = x or source
+    if x.shape[-1:] != (depth,) or not 2 <= x.rank <= layer.kind.max_rank:
         return False
     y = again(graph, layer, [x, *layer.inputs[1:]], layer.kind.but(keep_num_dims=x.rank != 2))
     return replace_by_reshape(graph, op_index, y) or graph.replace(op_index, graph.add(op.kind, y, op.inputs[1]))

@@ -9,7 +9,15 @@ from toco_py.transforms.builder import Builder
 from toco_py.transforms.driver import transformation
 from toco_py.transforms.match import either_way, is_plain, made_by, replace_by_reshape, with_scalar
 
-_NEUTRAL_OPERANDS: dict[type[Kind], int] = {ops.Add: 0, ops.Sub: 0, ops.Mul: 1, ops.Div: 1, ops.Pow: 1, ops.LogicalAnd: 1, ops.LogicalOr: 0}
+_NEUTRAL_OPERANDS: dict[type[Kind], int] = {
+    ops.Add: 0,
+    ops.Sub: 0,
+    ops.Mul: 1,
+    ops.Div: 1,
+    ops.Pow: 1,
+    ops.LogicalAnd: 1,
+    ops.LogicalOr: 0,
+}
 
 
 @transformation(*_NEUTRAL_OPERANDS)
@@ -32,7 +40,10 @@ def cancel_involutions(graph: Graph, op_index: int) -> bool:
     """Needs the same operator twice, along the same axes."""
     op = graph[op_index]
     inner = made_by(op.inputs[0], type(op.kind))
-    if not inner or not all(a.is_constant and b.is_constant and a.ints() == b.ints() for a, b in zip(op.inputs[1:], inner.inputs[1:], strict=True)):
+    if not inner or not all(
+        a.is_constant and b.is_constant and a.ints() == b.ints()
+        for a, b in zip(op.inputs[1:], inner.inputs[1:], strict=True)
+    ):
         return False
     return graph.replace(op_index, inner.inputs[0])
 
@@ -125,7 +136,11 @@ def _unbroadcast(graph: Graph, x: Array) -> Array:
     """A smaller array that broadcasts to `x`, or `x` itself."""
     if x.is_constant:
         seed = weights.compact(x.base)
-        return graph.constant(seed.reshape(()) if seed.size == 1 else seed) if seed.size < x.base.size and not x.factors else x
+        return (
+            graph.constant(seed.reshape(()) if seed.size == 1 else seed)
+            if seed.size < x.base.size and not x.factors
+            else x
+        )
     op = made_by(x, (ops.BroadcastTo, ops.Fill, ops.Tile))
     if op is None:
         return x

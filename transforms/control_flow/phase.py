@@ -1,0 +1,48 @@
+"""Simplifies graphs together with the loops and branches in them."""
+
+from collections.abc import Callable, Sequence
+
+from toco_py import ops
+from toco_py.model import Graph, Model, Operator
+from toco_py.transforms.control_flow import hoisting, variables
+from toco_py.transforms.control_flow.windows import fill_lists_through_windows
+from toco_py.transforms.driver import Transformation
+from toco_py.transforms.options import Options
+
+RULES = [
+    variables.inline_taken_branch,
+    variables.trim_branches,
+    variables.remove_unused_variables,
+    variables.bypass_fixed_variables,
+    variables.merge_twin_variables,
+    hoisting.hoist_invariants,
+    hoisting.separate_input_weights,
+    hoisting.hoist_input_projection,
+]
+
+
+def optimize_with_subgraphs(
+    model: Model,
+    simplify: Callable[[Graph], None],
+    run: Callable[[Graph, Sequence[Transformation]], bool],
+    options: Options,
+) -> None:
+    settled: set[Operator] = set()  # a rule that edits a subgraph replaces its caller
+
+    def optimize(graph: Graph) -> None:
+        while True:
+            for op in graph:
+                if op.kind.subgraphs and op not in settled:
+                    settled.add(op)
+                    for subgraph in op.kind.subgraphs:
+                        optimize(subgraph)
+            simplify(graph)
+            if not any(op.kind.subgraphs for op in graph) or not run(graph, RULES):
+                return
+
+    for graph in dict.fromkeys(signature.graph for signature in model.signatures):
+        optimize(graph)
+    if options.target == "litert":  # on a microcontroller, windows would only take memory
+        for graph in model.graphs:
+            if [op for op in graph if isinstance(op.kind, ops.While) and fill_lists_through_windows(graph, op)]:
+                optimize(graph)

@@ -1,0 +1,140 @@
+"""Keeps the cost of a write to a list from growing with the list.
+
+The runtime copies every changing loop variable at every step. So a loop that fills rows one by one becomes a nest:
+each inner loop fills a short window, which the loop around it writes back.
+"""
+
+import math
+from typing import NamedTuple
+
+from toco_py import ops
+from toco_py.model import Array, Graph, Operator, dims
+from toco_py.model.graph import dependencies
+from toco_py.schema.dtypes import INT32
+from toco_py.transforms.builder import Builder
+from toco_py.transforms.control_flow.hoisting import add_fixed_variable, counter_steps, step_of
+from toco_py.transforms.control_flow.variables import loop_of, rebuild
+from toco_py.transforms.match import made_by, solely_made_by, with_scalar
+
+WINDOW_ROWS = (32, 1024)  # innermost first; each divides the next
+_CHEAP_BYTES = 1 << 15  # copying a list this small costs less than starting an inner loop
+
+
+class _List(NamedTuple):
+    position: int  # among the loop's variables
+    write: Operator
+    row: Array  # the index that it writes
+    step: int
+    growth: Operator | None
+
+
+def _filled_list(op: Operator, position: int) -> _List | None:
+    """Needs a variable that nothing reads, and that gets the next row up or down at each step."""
+    cond, body = loop_of(op)
+    rows, write = body.inputs[position], solely_made_by(body.outputs[position], ops.DynamicUpdateSlice)
+    if not write or cond.inputs[position].uses or not rows.has_one_use or rows.quantization or not rows.known_shape:
+        return None
+    growth, corner = solely_made_by(write.inputs[0], ops.GrowRows), made_by(write.inputs[2], (ops.Pack, ops.Reshape))
+    if (growth or write).inputs[0] is not rows or not corner or write.inputs[1].shape[0] != 1:
+        return None
+    row, step = corner.inputs[0], step_of(corner.inputs[0], body)
+    if step not in (1, -1) or row.dtype != INT32 or row.shape or not all(x.is_constant for x in corner.inputs[1:]):
+        return None
+    if growth and not (step == 1 and (least := made_by(growth.inputs[1], ops.Add)) and with_scalar(least) == (row, 1)):
+        return None
+    return _List(position, write, row, step or 0, growth)
+
+
+def _window_sizes(body: Graph, lists: list[_List]) -> list[int]:
+    shapes = [body.inputs[each.position].shape for each in lists]
+    lengths = dims.static([shape[0] for shape in shapes])
+    if lengths is None:
+        return list(WINDOW_ROWS)
+    row_bytes = 4 * sum(abs(math.prod(dims.with_wildcards(shape[1:]))) for shape in shapes)
+    return [rows for rows in WINDOW_ROWS if max(lengths) > 2 * rows and max(lengths) * row_bytes > _CHEAP_BYTES]
+
+
+def fill_lists_through_windows(graph: Graph, op: Operator) -> bool:
+    cond, body = loop_of(op)
+    lists = [each for position in range(len(op.inputs)) if (each := _filled_list(op, position))]
+    counters = [(body.inputs.index(x), step) for x, step in counter_steps(body).items() if x.dtype == INT32]
+    if not lists or not counters or not (sizes := _window_sizes(body, lists)):
+        return False
+    counter, step = counters[0]
+    g, inner, test = Builder(graph), Builder(body), Builder(cond)
+    graph.anchor = op
+
+    # More variables: for each list the row at which its window starts, and last the count at which to pause.
+    extras = [*(g.array(0) for _ in lists), g.sub(op.inputs[counter], step)]
+    for each, extra in zip(lists, extras, strict=False):
+        start, rows = add_fixed_variable(op, extra), body.inputs[each.position]
+        body.anchor = each.write
+        corner = inner.vector([inner.sub(each.row, start), *[0] * (rows.rank - 1)])
+        body.set_inputs(each.write, [rows, each.write.inputs[1], corner])
+    add_fixed_variable(op, extras[-1])
+    cond.outputs = [
+        test.add(ops.LogicalAnd(), cond.outputs[0], test.add(ops.NotEqual(), cond.inputs[counter], cond.inputs[-1]))
+    ]
+    cond.sort()
+
+    whole_shapes = [x.known_shape for x in body.inputs]
+    kind = ops.While(cond=cond, body=body)
+    for size in sizes:
+        outer = Graph("body")
+        for position, (x, shape) in enumerate(zip(body.inputs, whole_shapes, strict=True)):
+            is_window = size != sizes[-1] and any(each.position == position for each in lists)
+            outer.add_input(x.dtype, (dims.unknown_size(), *x.shape[1:]) if is_window else shape)
+        outer_cond = _copy(cond, whole_shapes)
+        _run_window(Builder(outer), kind, body, lists, (counter, step * size), is_outermost=size == sizes[-1])
+        kind = ops.While(cond=outer_cond, body=outer)
+    op.kind = kind
+    return rebuild(graph, op, [*op.inputs, *extras], range(len(op.outputs)))
+
+
+def _copy(source: Graph, shapes: list[dims.Shape | None]) -> Graph:
+    copy = Graph(source.name)
+    mapping = {x: copy.add_input(x.dtype, shape) for x, shape in zip(source.inputs, shapes, strict=True)}
+    copy.copy_operators(source, mapping)
+    copy.outputs = [mapping[x] for x in source.outputs]
+    return copy
+
+
+def _run_window(
+    g: Builder, loop: ops.While, body: Graph, lists: list[_List], pause: tuple[int, int], is_outermost: bool
+) -> None:
+    """Makes `g`'s graph the body that cuts a window from each list, runs `loop` on them, and writes them back."""
+    counter, steps = pause
+    variables = g.graph.inputs
+    operands, results = list(variables), list(variables)
+    operands[-1] = g.plus(variables[counter], steps)
+    here = dict(zip(body.inputs, variables, strict=True))
+    g.graph.copy_operators(dependencies(each.row.producer for each in lists if each.row.producer), here)
+    offsets = []
+    for slot, each in enumerate(lists, len(variables) - len(lists) - 1):
+        rows, row = variables[each.position], g.sub(here[each.row], variables[slot])
+        if each.growth and is_outermost:
+            rows = g.add(each.growth.kind, rows, g.plus(row, abs(steps)))
+        length = g.array(abs(steps)) if each.growth else g.minimum(g.array(g.dim(rows, 0)), abs(steps))
+        lowest = row if each.step > 0 else g.sub(row, abs(steps) - 1)
+        offsets.append(g.maximum(g.minimum(lowest, g.sub(g.dim(rows, 0), length)), 0))
+        window = g.gather(rows, g.plus(g.range(length), offsets[-1]))
+        results[each.position], operands[each.position] = rows, window
+        operands[slot] = g.plus(variables[slot], offsets[-1])
+        _declare_length(loop, each.position, window.shape[0])
+    finals = g.graph.add_operator(loop, operands).outputs
+    for index, final in enumerate(finals[: len(variables) - len(lists) - 1]):
+        if body.inputs[index] is not body.outputs[index] and all(each.position != index for each in lists):
+            results[index] = final
+    for each, offset in zip(lists, offsets, strict=True):
+        rows = results[each.position]
+        corner = g.vector([offset, *[0] * (rows.rank - 1)])
+        results[each.position] = g.add(ops.DynamicUpdateSlice(), rows, finals[each.position], corner)
+    g.graph.outputs = results
+    for graph in (g.graph, loop.body):
+        graph.sort()
+
+
+def _declare_length(loop: ops.While, position: int, length: dims.Dim) -> None:
+    """The inner loop's variable is no longer the whole list. The runtime works out sizes itself, so this is a hint."""
+    for x in (loop.cond.inputs[position], loop.body.inputs[position], loop.body.outputs[position]):
+        x.known_shape = (length, *x.shape[1:])
