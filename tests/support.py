@@ -175,3 +175,6 @@ def refusal(function, *inputs, shapes=None, v1_control_flow=False, **options):
     with pytest.raises(toco_py.ConversionError) as caught:
         convert(graph, inputs=[x.name for x in placeholders], outputs=[y.name for y in outputs], **options)
     return str(caught.value)
+
+
+BOTH_CONTROL_FLOWS = pytest.mark.parametrize("v1_control_flow", [True, False], ids=["tf1", "tf2"])

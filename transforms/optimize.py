@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from toco_py.model import Graph, Model
 from toco_py.transforms import driver
 from toco_py.transforms.driver import Transformation
-from toco_py.transforms.fuse import activations, affine, convolutions, normalization
+from toco_py.transforms.fuse import activations, affine, convolutions, normalization, siblings
 from toco_py.transforms.legalize import internal
 from toco_py.transforms.options import Options
 from toco_py.transforms.resolve.constants import resolve_constant
@@ -84,7 +84,7 @@ def optimize(model: Model, options: Options, log: driver.Log | None = None) -> N
         optimize_with_subgraphs(
             model, lambda graph: _simplify(graph, log), lambda graph, rules: _run(graph, rules, log), options
         )
-    last = [*SPELL_OUT, *(FOR_DELEGATES if options.target == "litert" else ())]
+    last = [*SPELL_OUT, siblings.merge_sibling_layers, *(FOR_DELEGATES if options.target == "litert" else ())]
     for graph in model.graphs:
         if _run(graph, last, log):
             _run(graph, [*SIMPLIFY, convolutions.fuse_padding], log)

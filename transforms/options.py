@@ -21,6 +21,7 @@ class Options(NamedTuple):
     output_type: str | None = None
     integer_only: bool = False
     keep_float: Sequence[str] = ()  # patterns of layer names
+    per_tensor: str | None = None  # "dense" or "all": the layers whose weights get one scale, not one per channel
     max_error: float | None = None
     input_stats: Mapping[str, tuple[float, float]] = {}  # mean and standard deviation: real = (stored - mean) / std
     default_range: tuple[float, float] | None = None  # for activations that have no trained or measured range

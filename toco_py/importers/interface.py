@@ -123,7 +123,7 @@ class Interface:
                 shape = _requested_shape(tensor.name, shape, shapes[tensor.port])
             feeds[tensor.port] = graph.add_input(dtype, shape, tensor.name)
         for where, (tensor, value) in bindings.items():
-            feeds[where] = graph.constant(_bound_value(tensor.name, value, *self.declared_type(tensor)))
+            feeds[where] = graph.constant(bound_value(tensor.name, value, *self.declared_type(tensor)))
         importer = NodeImporter(self.scope, graph, feeds)
         snapshot = TensorFlowOp(op="Snapshot", attrs={}, result_count=1)  # reads an output that is a variable
         fetched = [importer.fetch(tensor.port) for tensor in outputs]
@@ -150,7 +150,7 @@ def _requested_shape(name: str, declared: Shape | None, sizes: Sizes) -> Shape:
         ) from None
 
 
-def _bound_value(name: str, value: Any, dtype: DType, shape: Shape | None) -> np.ndarray:
+def bound_value(name: str, value: Any, dtype: DType, shape: Shape | None) -> np.ndarray:
     try:
         if dtype == STRING:
             texts = np.array(value, STRING)

@@ -23,18 +23,20 @@ _INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
 class TensorFlowSource:
     def __init__(self, path: Path, graph_def: Message, meta: Message = None, checkpoint: Path | None = None) -> None:
         self.path = path
-        self._meta = meta or message("MetaGraphDef")()
-        self.scope = Resources(graph_def, path, checkpoint, self._meta).scope
+        self.meta = meta or message("MetaGraphDef")()
+        self.graph_def = graph_def
+        self.checkpoint = checkpoint
+        self.scope = Resources(graph_def, path, checkpoint, self.meta).scope
         self.interface = Interface(self.scope, graph_def.versions.producer)
 
     @cached_property
     def signature_keys(self) -> list[str]:
         """The default signature first, then the others in their natural order."""
-        keys = [key for key in self._meta.signature_def if not key.startswith("__saved_model_")]
+        keys = [key for key in self.meta.signature_def if not key.startswith("__saved_model_")]
         return sorted(keys, key=lambda key: (key != DEFAULT_SIGNATURE, natural_order(key)))
 
     def initializer(self) -> Graph | None:
-        meta, nodes = self._meta, self.scope.nodes
+        meta, nodes = self.meta, self.scope.nodes
         roots = [
             name
             for key in _INIT_COLLECTIONS
@@ -110,7 +112,7 @@ class TensorFlowSource:
 
         if key not in self.signature_keys:
             return {}, {}
-        return tensors(self._meta.signature_def[key].inputs), tensors(self._meta.signature_def[key].outputs)
+        return tensors(self.meta.signature_def[key].inputs), tensors(self.meta.signature_def[key].outputs)
 
     def _read_signature(self, key: str, request: Request, inferred: Mapping[str, Type], known: set[str]) -> Signature:
         """`known` has the keys of all chosen signatures: a name that only another one has does not concern this one."""

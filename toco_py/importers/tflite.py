@@ -11,7 +11,7 @@ import numpy as np
 from toco_py import ops
 from toco_py.errors import ConversionError, suggestion
 from toco_py.importers.checkpoint import damaged
-from toco_py.importers.interface import _bound_value
+from toco_py.importers.interface import bound_value
 from toco_py.importers.request import Request, Sizes, Source
 from toco_py.importers.tflite_file import TableReader, TfliteFile
 from toco_py.importers.tflite_graph import GraphReader, shape_of
@@ -141,7 +141,7 @@ class TfliteSource:
                 }
         for index, name in bound.items():
             dtype, shape = file.dtype(tensors[index]), shape_of(file.sizes(tensors[index]))
-            reader.arrays[index] = graph.constant(_bound_value(name, request.bindings[name], dtype, shape))
+            reader.arrays[index] = graph.constant(bound_value(name, request.bindings[name], dtype, shape))
             file.annotate(reader.arrays[index], entry.subgraph, index)
         reader.read_operators()
         graph.outputs = [reader.array(index) for _, index in outputs]

@@ -11,7 +11,7 @@ from toco_py.transforms.builder import Builder
 from toco_py.transforms.control_flow.tensor_list import TensorList
 from toco_py.transforms.control_flow.variables import effect_operands, needed_inputs
 from toco_py.transforms.lower.registry import Lowering, lowers
-from toco_py.transforms.lower.variables import read_variable
+from toco_py.transforms.lower.variables import values_of
 
 # Adds operators to a subgraph, given the arguments there, and returns the results.
 Block = Callable[[Lowering, list[Array]], Sequence[Array]]
@@ -184,7 +184,7 @@ def lower_if(
     g: Lowering, predicate: Array, *values: Array, then_branch: Function, else_branch: Function
 ) -> list[Array | None]:
     used = _used_positions(g)
-    predicate = _truth(g, read_variable(g, predicate) if resource_of(predicate) else predicate)
+    predicate = _truth(g, *values_of(g, predicate))
     return _placed(
         g, used, branch(g, predicate, _results_at(then_branch, used), _results_at(else_branch, used), values)
     )

@@ -9,7 +9,7 @@ from toco_py.model import Array, Graph, Operator
 from toco_py.model.graph import dependencies
 from toco_py.schema.dtypes import FLOAT32
 from toco_py.transforms.builder import Builder
-from toco_py.transforms.control_flow.variables import loop_of, rebuild
+from toco_py.transforms.control_flow.variables import add_fixed_variable, loop_of, rebuild
 from toco_py.transforms.driver import transformation
 from toco_py.transforms.match import again, made_by, solely_made_by, with_scalar
 from toco_py.transforms.resolve.constants import known_value
@@ -40,15 +40,6 @@ def step_of(index: Array, body: Graph, depth: int = 4) -> int | None:
         return counter_steps(body).get(index)
     a, b = (step_of(x, body, depth - 1) for x in op.inputs)
     return None if a is None or b is None else a + b if isinstance(op.kind, ops.Add) else a - b
-
-
-def add_fixed_variable(op: Operator, value: Array) -> Array:
-    """Gives both subgraphs one more input, which the body passes on, and returns the body's."""
-    cond, body = loop_of(op)
-    cond.add_input(*value.type)
-    inner = body.add_input(*value.type)
-    body.outputs = [*body.outputs, inner]
-    return inner
 
 
 def _pass_in(graph: Graph, op: Operator, values: Sequence[Array], replaced: Sequence[tuple[Graph, Array]]) -> bool:

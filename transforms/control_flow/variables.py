@@ -13,6 +13,15 @@ def loop_of(op: Operator) -> tuple[Graph, Graph]:
     return op.kind.cond, op.kind.body
 
 
+def add_fixed_variable(op: Operator, value: Array) -> Array:
+    """Gives both subgraphs one more input, which the body passes on, and returns the body's."""
+    cond, body = loop_of(op)
+    cond.add_input(*value.type)
+    inner = body.add_input(*value.type)
+    body.outputs = [*body.outputs, inner]
+    return inner
+
+
 def rebuild(graph: Graph, op: Operator, inputs: Sequence[Array], kept: Iterable[int]) -> bool:
     """Replaces a caller whose subgraphs were edited. Its new results stand for the old ones at `kept`."""
     for subgraph in op.kind.subgraphs:

@@ -12,8 +12,8 @@ from toco_py.model import Array, Graph, Operator, dims
 from toco_py.model.graph import dependencies
 from toco_py.schema.dtypes import INT32
 from toco_py.transforms.builder import Builder
-from toco_py.transforms.control_flow.hoisting import add_fixed_variable, counter_steps, step_of
-from toco_py.transforms.control_flow.variables import loop_of, rebuild
+from toco_py.transforms.control_flow.hoisting import counter_steps, step_of
+from toco_py.transforms.control_flow.variables import add_fixed_variable, loop_of, rebuild
 from toco_py.transforms.match import made_by, solely_made_by, with_scalar
 
 WINDOW_ROWS = (32, 1024)  # innermost first; each divides the next

@@ -1,10 +1,14 @@
 """Makes the inputs and outputs of each graph what the runtime and the user expect."""
 
 from toco_py import ops
-from toco_py.model import Array, Graph, Signature
+from toco_py.model import Array, Dim, Graph, Signature, Sym
+from toco_py.schema.dtypes import INT32
 from toco_py.transforms.builder import Builder
+from toco_py.transforms.control_flow.variables import add_fixed_variable, loop_of, rebuild
 from toco_py.transforms.driver import transformation
 from toco_py.transforms.match import constant_sizes
+
+_UNFORESEEN = "unforeseen shape"
 
 
 def copy_of(graph: Graph, x: Array) -> Array:
@@ -45,3 +49,47 @@ def copy_swapped_variables(graph: Graph, op_index: int) -> bool:
         return False
     body.outputs = [copy_of(body, result) if result in variables and result is not x else result for x, result in pairs]
     return True
+
+
+@transformation(ops.While)
+def reveal_growth(graph: Graph, op_index: int) -> bool:
+    """The kernel overlooks a change of shape in which a first axis goes between 0 and 1, or a scalar gains an axis.
+
+    So one such variable is reshaped to its own shape plus a zero that is known only at run time.
+    """
+    op = graph[op_index]
+    _, body = loop_of(op)
+    if any(each.origin == _UNFORESEEN for each in body):
+        return False
+    pairs = zip(body.inputs, body.outputs, strict=True)
+    changing = [
+        y for x, y in pairs if y is not x and (x.known_shape is None or x.shape[:1] != (y.known_shape or ())[:1])
+    ]
+    changing = [y for y in changing if not y.known_shape or not _is_broadcast(y.shape[0])]
+    if not changing:
+        return False
+    g, zero = Builder(body), graph.constant(0, INT32)
+    shape = g.add(ops.ShapeOf(), changing[0])
+    hidden = body.add_operator(ops.Add(), [shape, add_fixed_variable(op, zero)], _UNFORESEEN).output
+    hidden.elements = None
+    same = body.add(ops.Reshape(), changing[0], hidden)
+    same.known_shape, same.quantization = changing[0].known_shape, changing[0].quantization
+    body.outputs = [same if y is changing[0] else y for y in body.outputs]
+    return rebuild(graph, op, [*op.inputs, zero], range(len(op.outputs)))
+
+
+def _is_broadcast(dim: Dim) -> bool:
+    """Then it only ever widens from 1, which the kernel does see."""
+    return isinstance(dim, Sym) and bool(dim.broadcast_of)
+
+
+@transformation(ops.ReadVariable)
+def hide_changing_shape(graph: Graph, op_index: int) -> bool:
+    """The kernel resizes its result only if the file gives that no shape at all."""
+    op = graph[op_index]
+    if op.output.known_shape is None or op.output.static_shape is not None:
+        return False
+    return graph.replace(op_index, copy_of(graph, graph.add(op.kind.but(shape=None), *op.inputs)))
+
+
+RULES = [copy_swapped_variables, reveal_growth, hide_changing_shape]

@@ -6,7 +6,7 @@ from toco_py.transforms.legalize import boundaries, operands
 from toco_py.transforms.legalize.check import check_kernels
 from toco_py.transforms.options import Options
 
-RULES = [operands.narrow_indices, operands.drop_zero_bias, boundaries.copy_swapped_variables]
+RULES = [operands.narrow_indices, operands.drop_zero_bias, *boundaries.RULES]
 
 
 def legalize(model: Model, options: Options, log: driver.Log | None = None) -> None:

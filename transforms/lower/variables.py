@@ -1,6 +1,5 @@
 """Variables: constants unless something writes them."""
 
-from collections.abc import Callable
 from typing import NoReturn
 
 from toco_py import ops
@@ -41,6 +40,11 @@ def read_variable(g: Lowering, handle: Array) -> Array:
     return g.add(ops.ReadVariable(dtype=variable.dtype, shape=_stored_shape(variable)), _kept(g, variable))
 
 
+def values_of(g: Lowering, *inputs: Array) -> list[Array]:
+    """The operands, with each variable among them read."""
+    return [read_variable(g, x) if isinstance(resource_of(x), Variable) else x for x in inputs]
+
+
 def write_variable(g: Lowering, handle: Array, value: Array) -> Array:
     variable = _variable(handle)
     if g.resolver.is_initializing:
@@ -56,28 +60,15 @@ def write_variable(g: Lowering, handle: Array, value: Array) -> Array:
     return handle
 
 
-def updates_variable(*names: str) -> Callable[[Callable[..., Array]], Callable[..., Array]]:
-    """Registers ops that store `update(g, old value, *operands, **attributes)` in their first operand."""
-
-    def register(update: Callable[..., Array]) -> Callable[..., Array]:
-        def lower(g: Lowering, handle: Array, *operands: Array, **attributes: object) -> Array:
-            values = [read_variable(g, x) if resource_of(x) else x for x in (handle, *operands)]
-            return write_variable(g, handle, update(g, *values, **attributes))
-
-        lowers(*names, takes_handles=True, attributes_of=update)(lower)
-        return update
-
-    return register
-
-
 @lowers("Assign", "AssignVariableOp", takes_handles=True)
 def assign(g: Lowering, handle: Array, value: Array) -> Array:
-    return write_variable(g, handle, read_variable(g, value) if resource_of(value) else value)
+    return write_variable(g, handle, *values_of(g, value))
 
 
-@updates_variable("AssignAdd", "AssignAddVariableOp", "AssignSub", "AssignSubVariableOp")
-def accumulate(g: Lowering, old: Array, change: Array) -> Array:
-    return g.plus(old, change) if "Add" in g.op else g.sub(old, change)
+@lowers("AssignAdd", "AssignAddVariableOp", "AssignSub", "AssignSubVariableOp", takes_handles=True)
+def accumulate(g: Lowering, handle: Array, change: Array) -> Array:
+    old, change = values_of(g, handle, change)
+    return write_variable(g, handle, g.plus(old, change) if "Add" in g.op else g.sub(old, change))
 
 
 @lowers("VarIsInitializedOp", "IsVariableInitialized", takes_handles=True)
