@@ -14,6 +14,7 @@ from toco_py.model import Array, Graph, Model, Operator, Signature, dims, weight
 from toco_py.ops.opaque import Opaque
 from toco_py.schema import litert
 from toco_py.schema.dtypes import ABSENT, PACKED_BITS, STRING, TO_TFLITE
+from toco_py.schema.runtime_versions import least_runtime_version
 
 _LAST_DEPRECATED_CODE = 127
 _MAX_SIZE = 2**31 - 1
@@ -99,7 +100,8 @@ class _Writer:
         subgraphs = out.tables([self._subgraph(graph) for graph in self.graph_indices])
         signatures = out.tables([self._signature(each) for each in self.model.signatures if each.key])
         codes = out.tables([self._operator_code(*key) for key in self.operator_codes])
-        metadata = dict(self.model.metadata)
+        oldest = least_runtime_version((code, version) for code, _, version in self.operator_codes)
+        metadata = self.model.metadata | {"min_runtime_version": oldest.encode().ljust(16, b"\0")}
         payload = sum(buffer.size + 64 for buffer in self.buffers) + sum(map(len, metadata.values()))
         is_huge = out.builder.Offset() + payload + (1 << 20) > litert.MAX_FLATBUFFER_BYTES
         if is_huge:

@@ -4,6 +4,8 @@ from toco_py.errors import ConversionError
 from toco_py.model import Model
 from toco_py.transforms.options import Observer, Options
 
+INTEGER_MODES = ("int8", "int16x8", "uint8")
+
 
 def quantize(model: Model, options: Options, observer: Observer) -> bool:
     """Says whether it changed the model. Its helpers are imported only if there is something to do."""
