@@ -137,7 +137,7 @@ class Array:
         """The elements of a small integer array as Dims, with new symbols where nothing is known."""
         if self.elements is None:
             shape = self.static_shape
-            if self.dtype.kind != "i" or shape is None or self.quantization:
+            if self.dtype.kind != "i" or self.dtype.itemsize < 4 or shape is None or self.quantization:
                 return None
             count = int(np.prod(shape, dtype=object))
             if count > MAX_SYMBOLIC_ELEMENTS:

@@ -10,6 +10,7 @@ from typing import TypeAlias
 from toco_py.errors import NodeError
 
 _serials = itertools.count(1)
+_MOST_COEFFICIENT = 2**62
 
 
 class _BroadcastAtom(int):
@@ -81,6 +82,8 @@ class Sym:
             return Sym(atoms, a.coefficient * b.coefficient)
         if other == 1:
             return self
+        if abs(self.coefficient * other) > _MOST_COEFFICIENT:
+            return derived("*", self, other)
         return Sym(self.atoms, self.coefficient * int(other), self.offset * int(other)) if other else 0
 
     __rmul__ = __mul__
@@ -89,7 +92,7 @@ class Sym:
         if not isinstance(other, Sym):
             if other == 1:
                 return self
-            if other > 0 and self.coefficient % other == 0:
+            if self._divides_exactly(other):
                 return Sym(self.atoms, self.coefficient // int(other), self.offset // int(other))
             return derived("//", self, other)
         a, b = self._as_product(), other._as_product()
@@ -112,12 +115,16 @@ class Sym:
         return derived("//", other, self)
 
     def __mod__(self, other: Dim) -> Dim:
-        if not isinstance(other, Sym) and other > 0 and self.coefficient % other == 0:
+        if not isinstance(other, Sym) and self._divides_exactly(other):
             return self.offset % int(other)
         return derived("%", self, other)
 
     def __rmod__(self, other: int) -> Dim:
         return derived("%", other, self)
+
+    def _divides_exactly(self, divisor: int) -> bool:
+        """Only sizes are sure not to have wrapped around."""
+        return divisor > 0 and self.coefficient % divisor == 0 and self.atoms[0] > 0
 
     def _as_product(self) -> Sym:
         return derived("()", self) if self.offset else self

@@ -12,7 +12,7 @@ from toco_py.errors import ConversionError
 from toco_py.model.array import ANONYMOUS, MAX_SYMBOLIC_ELEMENTS, Array, Type
 from toco_py.model.dims import Shape, Sym, product
 from toco_py.model.operator import Kind, Operator
-from toco_py.schema.dtypes import ABSENT, UNTYPED, DType
+from toco_py.schema.dtypes import ABSENT, INT32, INT64, UNTYPED, DType
 
 
 class Outputs(Kind):
@@ -265,7 +265,7 @@ def _is_more_exact(array: Array, than: Array) -> bool:
 
 
 def _follow_elements(op: Operator) -> None:
-    if not op.outputs or op.outputs[0].dtype.kind != "i":
+    if not op.outputs or op.outputs[0].dtype not in (INT32, INT64):
         return
     shapes = [array.static_shape for array in op.outputs]
     if any(shape is None or product(shape) > MAX_SYMBOLIC_ELEMENTS for shape in shapes):  # type: ignore[operator]
@@ -276,4 +276,6 @@ def _follow_elements(op: Operator) -> None:
         return
     if results is not NotImplemented:
         for array, elements in zip(op.outputs, results if isinstance(results, list) else [results], strict=True):
-            array.elements = np.array(elements, object)
+            elements, limit = np.array(elements, object), 1 << 8 * array.dtype.itemsize - 1
+            if all(isinstance(value, Sym) or -limit <= value < limit for value in elements.flat):
+                array.elements = elements

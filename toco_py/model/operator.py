@@ -77,7 +77,7 @@ class Kind:
 
     def infer_elements(self, *inputs: Array) -> Any:
         """Like `evaluate`, for small integer results whose elements may be symbolic."""
-        if not self.is_symbolic or all(x.elements is None for x in inputs):
+        if not self.is_symbolic or all(x.is_constant for x in inputs):
             return NotImplemented
         operands = [x.symbolic() for x in inputs]
         return NotImplemented if any(x is None for x in operands) else self.evaluate(*operands)

@@ -103,54 +103,90 @@ def loop(
     g: Lowering, cond: Block, body: Block, variables: Sequence[Array], captured: Sequence[Array] = ()
 ) -> list[Array]:
     """Both blocks take the variables and then the captured values. `body` returns the variables' next values."""
-    variables = list(variables)
-    fixed = [part for value in captured for part in _parts(value)]
-    known = [*fixed, *(part for value in variables for part in _parts(value))]
-    shapes = [[part.known_shape for part in _parts(value)] for value in variables]
-    widened: set[dims.Dim] = set()
-
-    def arguments(inner: Builder) -> list[Array]:
-        pairs = (
-            pair
-            for value, each in zip(variables, shapes, strict=True)
-            for pair in zip(_parts(value), each, strict=True)
-        )
-        parts = [inner.graph.add_input(part.dtype, shape) for part, shape in pairs]
-        return _regrouped(inner, [*variables, *captured], parts + [_capture(inner.graph, part) for part in fixed])
-
-    # The body is lowered for the shapes that the variables start with, which are widened until they hold throughout.
-    for _ in range(_MOST_ATTEMPTS):
-        inner = _subgraph(g, "body", body, arguments)
-        results = list(inner.graph.outputs)
-        before = list(shapes)
-        misfits = []
-        for index, (value, result) in enumerate(zip(variables, results, strict=True)):
-            results[index] = result = _widened(inner, result, value, inner.graph.inputs)
-            if value.dtype is VARIANT and TensorList.of(value).form != TensorList.of(result).form:
-                misfits.append(index)
-            else:
-                pairs = zip(shapes[index], _parts(result), strict=True)
-                shapes[index] = [_holding(shape, part.known_shape, widened) for shape, part in pairs]
-        if shapes != before:
-            continue
-        if not misfits:
-            break
-        for index in misfits:
-            variables[index] = _widened(g, variables[index], results[index], known)
-            shapes[index] = [part.known_shape for part in _parts(variables[index])]
-    else:
-        raise NodeError("the shapes of its variables do not settle. Give the loop's inputs static shapes")
-
+    state = _Loop(g, body, variables, captured)
+    inner, results = state.settle()
     carried = [part for result in results for part in _parts(result)]
     inner.graph.outputs = carried + inner.graph.inputs[len(carried) :]
     inner.graph.sort()
-    test = _subgraph(g, "cond", cond, arguments)
+    test = _subgraph(g, "cond", cond, state.arguments)
     test.graph.outputs = [_truth(test, test.graph.outputs[0])]
     test.graph.sort()
-    operands = [*(part for value in variables for part in _parts(value)), *(x for x in fixed if not x.is_constant)]
-    return _regrouped(
-        g, variables, g.graph.add_operator(ops.While(cond=test.graph, body=inner.graph), operands).outputs
-    )
+    operands = [*state.initial_parts(), *(x for x in state.fixed if not x.is_constant)]
+    op = g.graph.add_operator(ops.While(cond=test.graph, body=inner.graph), operands)
+    return _regrouped(g, state.variables, op.outputs)
+
+
+def _shapes(values: Sequence[Array]) -> list[list[Shape | None]]:
+    return [[part.known_shape for part in _parts(value)] for value in values]
+
+
+class _Loop:
+    """Lowers a body for the shapes that the variables start with, and widens those until they hold throughout."""
+
+    def __init__(self, g: Lowering, body: Block, variables: Sequence[Array], captured: Sequence[Array]) -> None:
+        self.g, self.body, self.captured = g, body, captured
+        self.variables = list(variables)
+        self.shapes = _shapes(variables)
+        self.fixed = [part for value in captured for part in _parts(value)]
+
+    def initial_parts(self) -> list[Array]:
+        return [part for value in self.variables for part in _parts(value)]
+
+    def arguments(self, inner: Builder) -> list[Array]:
+        pairs = zip(self.initial_parts(), (shape for shapes in self.shapes for shape in shapes), strict=True)
+        parts = [inner.graph.add_input(part.dtype, shape) for part, shape in pairs]
+        parts += [_capture(inner.graph, part) for part in self.fixed]
+        return _regrouped(inner, [*self.variables, *self.captured], parts)
+
+    def settle(self) -> tuple[Lowering, list[Array]]:
+        """The body and its results."""
+        widened: set[dims.Dim] = set()
+        for attempt in range(_MOST_ATTEMPTS):
+            inner, results, misfits = self._try_body()
+            loose = [
+                shapes if index in misfits else [_holding(*pair, widened) for pair in zip(shapes, found, strict=True)]
+                for index, (shapes, found) in enumerate(zip(self.shapes, _shapes(results), strict=True))
+            ]
+            if loose == self.shapes and not misfits:
+                return inner, results
+            is_uniform = loose != self.shapes and not attempt and self._rows_keep_their_shape(results, misfits)
+            is_settled, self.shapes = loose == self.shapes, loose
+            for index in misfits if is_settled or is_uniform else ():
+                items = TensorList.of(self.variables[index])
+                items = items.widened(self.g, TensorList.of(results[index]), [*self.fixed, *self.initial_parts()])
+                is_sure = items.is_uniform or (is_uniform and not items.shapes)
+                self.variables[index] = items._replace(is_uniform=is_sure).as_array(self.g)
+                self.shapes[index] = [part.known_shape for part in items.parts]
+        raise NodeError("the shapes of its variables do not settle. Give the loop's inputs static shapes")
+
+    def _try_body(self) -> tuple[Lowering, list[Array], list[int]]:
+        """Also says which lists the body leaves in a wider form than they had."""
+        inner = _subgraph(self.g, "body", self.body, self.arguments)
+        pairs = zip(list(inner.graph.outputs), self.variables, strict=True)
+        results = [_widened(inner, result, value, inner.graph.inputs) for result, value in pairs]
+        lists = [index for index, value in enumerate(self.variables) if value.dtype is VARIANT]
+        return (
+            inner,
+            results,
+            [i for i in lists if TensorList.of(self.variables[i]).form != TensorList.of(results[i]).form],
+        )
+
+    def _rows_keep_their_shape(self, first: list[Array], lists: list[int]) -> bool:
+        """Whether the second step gives the shapes that the first gave, so that every step does.
+
+        An RNN's state may have a batch size of its own, which the first step broadcasts with the input's for good.
+        """
+        if not lists or any(TensorList.of(self.variables[index]).rows for index in lists):
+            return False
+        before, after = self.shapes, _shapes(first)
+        self.shapes = [before[index] if index in lists else shapes for index, shapes in enumerate(after)]
+        second = self._try_body()[1]
+        self.shapes = before
+
+        def without_lengths(values: list[Array]) -> list[object]:
+            return [[shape and shape[i in lists :] for shape in shapes] for i, shapes in enumerate(_shapes(values))]
+
+        return without_lengths(first) == without_lengths(second)
 
 
 def _holding(shape: Shape | None, result: Shape | None, widened: set[dims.Dim]) -> Shape | None:

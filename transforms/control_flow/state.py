@@ -3,6 +3,7 @@
 from toco_py import ops
 from toco_py.model import Array, Graph, Model, Operator
 from toco_py.transforms.lower.resolver import Resolver
+from toco_py.transforms.lower.variables import stored_dtype
 
 
 def _accesses(model: Model, kind: type[ops.Builtin]) -> list[tuple[Graph, Operator, str]]:
@@ -31,6 +32,7 @@ def remove_unread_writes(model: Model) -> None:
     for graph, op, name in _accesses(model, ops.AssignVariable):
         if name not in read:
             graph.remove(op)
+            graph.remove_dead()
 
 
 def add_initializer(model: Model, resolver: Resolver) -> None:
@@ -43,7 +45,8 @@ def add_initializer(model: Model, resolver: Resolver) -> None:
     for kind in {kind.key(): kind for kind in kinds}.values():
         handle = initializer.add(kind)
         if isinstance(kind, ops.VarHandle):
-            value = initializer.constant(resolver.variables[kind.shared_name].load())
+            variable = resolver.variables[kind.shared_name]
+            value = initializer.constant(variable.load().view(stored_dtype(variable)))
             initializer.add_operator(ops.AssignVariable(), [handle, value])
         else:
             initializer.add_operator(ops.HashtableImport(), [handle, *map(initializer.constant, tables[kind.table_id])])

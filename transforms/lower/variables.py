@@ -6,7 +6,7 @@ from toco_py import ops
 from toco_py.errors import ConversionError, NodeError
 from toco_py.model import Array, Shape, dims
 from toco_py.ops.source import Variable, resource_of
-from toco_py.schema.dtypes import BOOL, DType
+from toco_py.schema.dtypes import BOOL, FLOAT32, INT32, DType
 from toco_py.transforms.lower.registry import Lowering, lowers
 
 
@@ -32,12 +32,20 @@ def _stored_shape(variable: Variable) -> Shape | None:
     return None if variable.shape is None else dims.declared_shape(dims.with_wildcards(variable.shape))
 
 
+def stored_dtype(variable: Variable) -> DType:
+    """XNNPACK takes over float variables and fixes their shapes, so one that may change its shape keeps its bits."""
+    shape = _stored_shape(variable)
+    return INT32 if variable.dtype == FLOAT32 and (shape is None or dims.static(shape) is None) else variable.dtype
+
+
 @lowers("ReadVariableOp", takes_handles=True)
 def read_variable(g: Lowering, handle: Array) -> Array:
     variable = _variable(handle)
     if not variable.is_written:
         return g.graph.constant(variable.load(), name=variable.name)
-    return g.add(ops.ReadVariable(dtype=variable.dtype, shape=_stored_shape(variable)), _kept(g, variable))
+    dtype = stored_dtype(variable)
+    value = g.add(ops.ReadVariable(dtype=dtype, shape=_stored_shape(variable)), _kept(g, variable))
+    return value if dtype == variable.dtype else g.add(ops.Bitcast(to=variable.dtype), value)
 
 
 def values_of(g: Lowering, *inputs: Array) -> list[Array]:
@@ -56,6 +64,8 @@ def write_variable(g: Lowering, handle: Array, value: Array) -> Array:
         return handle
     if (shape := _stored_shape(variable)) is not None and value.known_shape is not None:
         dims.unify(shape, value.shape)
+    if value.dtype != stored_dtype(variable):
+        value = g.add(ops.Bitcast(to=stored_dtype(variable)), value)
     g.add_all(ops.AssignVariable(), _kept(g, variable), value)
     return handle
 

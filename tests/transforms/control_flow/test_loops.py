@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -42,11 +44,14 @@ def test_loops_and_conds_nest(v1_control_flow):
 def test_frames_are_found_by_dataflow_not_by_name():
     def model(x, n):
         with tf.Graph().as_default() as part:
-            (last,) = repeat(
-                v1.placeholder(tf.int32, [], "n"), lambda i, y: [y * 2 + 1], v1.placeholder(tf.float32, [2, 3], "x")
-            )
-        (y,) = tf.import_graph_def(part.as_graph_def(), {"x": x, "n": n}, [last.name], name="a")
-        return tf.import_graph_def(part.as_graph_def(), {"x": y, "n": n}, [last.name], name="a/while")
+            count, start = v1.placeholder(tf.int32, [], "n"), v1.placeholder(tf.float32, [2, 3], "x")
+            tf.identity(repeat(count, lambda i, y: [y - 3], *repeat(count, lambda i, y: [y * 2], start))[0], "y")
+        graph_def = part.as_graph_def()
+        numbers = {node.name: f"node{number}" for number, node in enumerate(graph_def.node) if len(node.name) > 1}
+        for node in graph_def.node:
+            node.name = numbers.get(node.name, node.name)
+            node.input[:] = [re.sub(r"[^^:]+", lambda m: numbers.get(m[0], m[0]), name, count=1) for name in node.input]
+        return tf.import_graph_def(graph_def, {"x": x, "n": n}, ["y:0"])
 
     assert check_trips(model, v1_control_flow=True).operators["WHILE"] == 2
 

@@ -63,7 +63,7 @@ def test_a_variable_that_changes_its_shape(tmp_path):
 
 def test_a_write_in_a_dead_branch_leaves_a_constant(tmp_path):
     def step(state, x):
-        tf.cond(tf.reduce_sum(state) > 99, lambda: state.assign_add(x), lambda: state + 0)
+        tf.cond(tf.reduce_sum(state) > 99, lambda: state.assign_add(x) + 0, lambda: x)
         return x + state
 
     assert check_saved_model(save(tmp_path, tf.Variable(X), step), RUNS).operators == {"ADD": 1}
