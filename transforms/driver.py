@@ -25,9 +25,13 @@ class Transformation:
         self.run = run
 
 
+def display_name(function: Callable[..., object]) -> str:
+    return function.__name__.title().replace("_", "")
+
+
 def transformation(*kinds: type[Kind]) -> Callable[[Rule], Transformation]:
     """Makes `merge_transposes` the transformation MergeTransposes, offered the operators of these kinds."""
-    return lambda run: Transformation(run.__name__.title().replace("_", ""), kinds, run)
+    return lambda run: Transformation(display_name(run), kinds, run)
 
 
 def run(graph: Graph, rules: Sequence[Transformation], log: Log | None = None) -> bool:

@@ -93,13 +93,12 @@ def optimize(model: Model, options: Options, log: driver.Log | None = None) -> N
 def _simplify(graph: Graph, log: driver.Log | None) -> None:
     merge_duplicates(graph)
     _run(graph, SIMPLIFY + RECOGNIZE, log)
-    if shapes.learn_sizes(graph):
-        _run(graph, SIMPLIFY + RECOGNIZE, log)
-    for move in (layout.move_transposes, layout.move_reshapes):
-        if move(graph):
-            _run(graph, SIMPLIFY + RECOGNIZE, log)
+    for step in (shapes.learn_sizes, layout.move_transposes, layout.move_reshapes):
+        if step(graph):
             if log:
-                log(f"{move.__name__.title().replace('_', '')}: graph {graph.name!r}")
+                log(f"{driver.display_name(step)}: graph {graph.name!r}")
+            merge_duplicates(graph)
+            _run(graph, SIMPLIFY + RECOGNIZE, log)
     _run(graph, SIMPLIFY + FUSE, log)
 
 

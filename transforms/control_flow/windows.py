@@ -79,13 +79,15 @@ def fill_lists_through_windows(graph: Graph, op: Operator) -> bool:
 
     whole_shapes = [x.known_shape for x in body.inputs]
     kind = ops.While(cond=cond, body=body)
-    for size in sizes:
-        outer = Graph("body")
-        for position, (x, shape) in enumerate(zip(body.inputs, whole_shapes, strict=True)):
-            is_window = size != sizes[-1] and any(each.position == position for each in lists)
-            outer.add_input(x.dtype, (dims.unknown_size(), *x.shape[1:]) if is_window else shape)
-        outer_cond = _copy(cond, whole_shapes)
-        _run_window(Builder(outer), kind, body, lists, (counter, step * size), is_outermost=size == sizes[-1])
+    for size, next_size in zip(sizes, [*sizes[1:], None], strict=True):
+        shapes = list(whole_shapes)
+        for each in lists if next_size else ():
+            length, *rest = shapes[each.position] or ()
+            shapes[each.position] = (min(length, next_size or 0) if isinstance(length, int) else dims.unknown_size(), *rest)
+        outer, outer_cond = Graph("body"), _copy(cond, shapes)
+        for x, shape in zip(body.inputs, shapes, strict=True):
+            outer.add_input(x.dtype, shape)
+        _run_window(Builder(outer), kind, body, lists, (counter, step * size), is_outermost=not next_size)
         kind = ops.While(cond=outer_cond, body=outer)
     op.kind = kind
     return rebuild(graph, op, [*op.inputs, *extras], range(len(op.outputs)))

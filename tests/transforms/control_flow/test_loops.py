@@ -49,6 +49,7 @@ def test_frames_are_found_by_dataflow_not_by_name():
         graph_def = part.as_graph_def()
         numbers = {node.name: f"node{number}" for number, node in enumerate(graph_def.node) if len(node.name) > 1}
         for node in graph_def.node:
+            node.attr.pop("_class", None)
             node.name = numbers.get(node.name, node.name)
             node.input[:] = [re.sub(r"[^^:]+", lambda m: numbers.get(m[0], m[0]), name, count=1) for name in node.input]
         return tf.import_graph_def(graph_def, {"x": x, "n": n}, ["y:0"])
