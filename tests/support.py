@@ -49,7 +49,7 @@ def ints(*shape, low=-9, high=10, dtype=np.int32, seed=0):
     return np.random.default_rng([seed, *shape]).integers(low, high, shape).astype(dtype)
 
 
-def assert_close(got, want, tolerance=1e-5, label=""):
+def assert_close(got, want, tolerance=1e-5, label="", least_rms=0.0):
     """Floats may differ by `tolerance` times (the element + the tensor's RMS). All else must be equal."""
     got, want = np.asarray(got), np.asarray(want)
     assert got.shape == want.shape, f"{label}: shape {got.shape}, expected {want.shape}"
@@ -62,7 +62,7 @@ def assert_close(got, want, tolerance=1e-5, label=""):
         return
     finite = np.abs(want[np.isfinite(want)]).astype(np.float64)
     rms = np.sqrt(np.mean(finite**2)) if finite.size else 0.0
-    np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance * rms, err_msg=label)
+    np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance * max(rms, least_rms), err_msg=label)
 
 
 def invoke(interpreter, inputs):
@@ -133,7 +133,17 @@ def session(graph):
     return v1.Session(graph=graph, config=config)
 
 
-def check(function, *inputs, shapes=None, more=(), tolerance=1e-5, v1_control_flow=False, runtimes=RUNTIMES, **options):
+def check(
+    function,
+    *inputs,
+    shapes=None,
+    more=(),
+    tolerance=1e-5,
+    v1_control_flow=False,
+    runtimes=RUNTIMES,
+    least_rms=0.0,
+    **options,
+):
     """Converts `function` and compares each runtime with TensorFlow, on `inputs` and then on each of `more`.
 
     `shapes` are the placeholders' (by default the inputs'), with None for an unknown size.
@@ -150,7 +160,7 @@ def check(function, *inputs, shapes=None, more=(), tolerance=1e-5, v1_control_fl
         interpreter = RUNTIMES[name](converted.contents)
         for run, wanted in zip(runs, expected, strict=True):
             for got, want, info in zip(invoke(interpreter, run), wanted, declared.outputs, strict=True):
-                assert_close(got, want, tolerance, f"{info.name} on {name}\n{converted.text}")
+                assert_close(got, want, tolerance, f"{info.name} on {name}\n{converted.text}", least_rms)
                 assert tf.TensorShape(info.shape).is_compatible_with(np.shape(want)), f"{info} is declared wrongly"
     return converted
 

@@ -83,7 +83,10 @@ def fill_lists_through_windows(graph: Graph, op: Operator) -> bool:
         shapes = list(whole_shapes)
         for each in lists if next_size else ():
             length, *rest = shapes[each.position] or ()
-            shapes[each.position] = (min(length, next_size or 0) if isinstance(length, int) else dims.unknown_size(), *rest)
+            shapes[each.position] = (
+                min(length, next_size or 0) if isinstance(length, int) else dims.unknown_size(),
+                *rest,
+            )
         outer, outer_cond = Graph("body"), _copy(cond, shapes)
         for x, shape in zip(body.inputs, shapes, strict=True):
             outer.add_input(x.dtype, shape)
