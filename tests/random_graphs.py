@@ -97,11 +97,25 @@ def arithmetic(b, x):
 def activation(b, x):
     c, slope = b.rng.choice(NUMBERS), b.operand(x)
     return b.pick(
-        tf.nn.relu, tf.nn.relu, tf.nn.relu6, tf.tanh, tf.sigmoid, tf.negative, tf.abs, tf.nn.elu, tf.nn.gelu, tf.nn.silu,
-        tf.nn.softplus, lambda x: tf.nn.gelu(x, True), lambda x: tf.tanh(x) ** b.pick(1, 2, 3), lambda x: tf.maximum(x, x * slope),
-        lambda x: tf.clip_by_value(x, b.pick(0, -1, -2), b.pick(1, 6)), lambda x: tf.maximum(x, c),
-        lambda x: x * tf.nn.relu6(x + b.pick(3, 3, 2)) * c, lambda x: tf.nn.relu(x) + slope * tf.nn.relu(-x),
-    )(x)  # fmt: skip
+        tf.nn.relu,
+        tf.nn.relu,
+        tf.nn.relu6,
+        tf.tanh,
+        tf.sigmoid,
+        tf.negative,
+        tf.abs,
+        tf.nn.elu,
+        tf.nn.gelu,
+        tf.nn.silu,
+        tf.nn.softplus,
+        lambda x: tf.nn.gelu(x, True),
+        lambda x: tf.tanh(x) ** b.pick(1, 2, 3),
+        lambda x: tf.maximum(x, x * slope),
+        lambda x: tf.clip_by_value(x, b.pick(0, -1, -2), b.pick(1, 6)),
+        lambda x: tf.maximum(x, c),
+        lambda x: x * tf.nn.relu6(x + b.pick(3, 3, 2)) * c,
+        lambda x: tf.nn.relu(x) + slope * tf.nn.relu(-x),
+    )(x)
 
 
 @step(3)

@@ -124,7 +124,10 @@ RULES = {
     ),
     "MergeCasts": (
         [Case(lambda x: tf.cast(tf.cast(x, tf.int64), tf.int32) + 1, ints(3))],
-        [Case(lambda x: tf.cast(tf.cast(x, tf.float32), tf.int32), np.int32([2**24 + 1])), lambda x: tf.cast(tf.cast(x, tf.int64), tf.float32)],
+        [
+            Case(lambda x: tf.cast(tf.cast(x, tf.float32), tf.int32), np.int32([2**24 + 1])),
+            lambda x: tf.cast(tf.cast(x, tf.int64), tf.float32),
+        ],
     ),
     "RemoveIdentity": (
         [lambda x: tf.sin(tf.gather(tf.tile(tf.pad(x[:, :9], [[0, 0], [0, 0]]), [1, 1]), [0, 1, 2]))],
@@ -154,7 +157,11 @@ RULES = {
     "MultiplyInsteadOfPower": ([lambda x: x**2 + x**3], [lambda x: tf.abs(x) ** 2.5]),
     "DropEmptyParts": ([lambda x: tf.concat([x, x[:0], -x], 0)], [lambda x: tf.concat([x, x[:1]], 0)]),
     "CancelSplit": (
-        [lambda x: tf.sin(tf.concat(tf.split(x, 2, 1), 1)), Case(lambda x: tf.concat(tf.unstack(x), 1), CUBE), Case(lambda x: tf.stack(tf.unstack(x, axis=1), 2), CUBE)],
+        [
+            lambda x: tf.sin(tf.concat(tf.split(x, 2, 1), 1)),
+            Case(lambda x: tf.concat(tf.unstack(x), 1), CUBE),
+            Case(lambda x: tf.stack(tf.unstack(x, axis=1), 2), CUBE),
+        ],
         [lambda x: tf.concat(tf.split(x, 2, 1), 0), lambda x: tf.concat(tf.split(x, 2, 1)[::-1], 1)],
     ),
     "MergeTransposes": (
@@ -174,7 +181,10 @@ RULES = {
         [Case(lambda x: tf.nn.relu(tf.nn.conv1d(x, FILTER[0], 1, "SAME") + VECTOR), IMAGE[0])],
         [lambda x: tf.reshape(x @ MATRIX, [4, 3]) + floats(3)],
     ),
-    "UseDenseLayer": ([Case(lambda x: x @ MATRIX, IMAGE, ANY_BATCH)], [Case(lambda x: x @ floats(3, 3, 3, seed=1), CUBE)]),
+    "UseDenseLayer": (
+        [Case(lambda x: x @ MATRIX, IMAGE, ANY_BATCH)],
+        [Case(lambda x: x @ floats(3, 3, 3, seed=1), CUBE)],
+    ),
     "RecognizeClamp": (
         [lambda x: tf.minimum(tf.maximum(x * 5, 0), 6), lambda x: tf.clip_by_value(x, -1, 1)],
         [lambda x: tf.clip_by_value(x, 0.5, 6), lambda x: tf.maximum(x, np.zeros([2, 1, 1], np.float32))],
@@ -226,10 +236,17 @@ RULES = {
     "FuseDilation": (
         [
             Case(lambda x: between_blocks(x, [[0, 0], [0, 1]]), IMAGE),
-            Case(lambda x: tf.nn.atrous_conv2d(x, FILTER, 3, "SAME"), IMAGE, {"shapes": [[None, None, None, 4]], "more": [[floats(1, 7, 5, 4)]]}),
+            Case(
+                lambda x: tf.nn.atrous_conv2d(x, FILTER, 3, "SAME"),
+                IMAGE,
+                {"shapes": [[None, None, None, 4]], "more": [[floats(1, 7, 5, 4)]]},
+            ),
             Case(lambda x: tf.nn.convolution(x, FILTER[0], padding="VALID", dilations=2), floats(2, 9, 4)),
         ],
-        [Case(lambda x: between_blocks(x, [[3, 0], [0, 0]]), IMAGE), Case(lambda x: between_blocks(x, [[0, 0], [0, 0]], "SAME"), IMAGE)],
+        [
+            Case(lambda x: between_blocks(x, [[3, 0], [0, 0]]), IMAGE),
+            Case(lambda x: between_blocks(x, [[0, 0], [0, 0]], "SAME"), IMAGE),
+        ],
     ),
     "RecognizeUpsampling": (
         [
@@ -262,7 +279,10 @@ RULES = {
         [lambda x: attention(x) * floats(3), lambda x: (y := attention(x), y / 3)],
     ),
     "FuseIntoFollowingLayers": (
-        [lambda x: (y := layer_norm(x), tf.tanh(y @ MATRIX) + y @ MATRIX.T)[1], Case(lambda x: conv((x - VECTOR) * VECTOR, "VALID"), IMAGE)],
+        [
+            lambda x: (y := layer_norm(x), tf.tanh(y @ MATRIX) + y @ MATRIX.T)[1],
+            Case(lambda x: conv((x - VECTOR) * VECTOR, "VALID"), IMAGE),
+        ],
         [
             Case(lambda x: conv(x + VECTOR), IMAGE),
             Case(lambda x: (x - 1e6) @ MATRIX, ROWS + np.float32(1e6)),
@@ -275,7 +295,10 @@ RULES = {
         [lambda x: (y := x @ MATRIX, tf.nn.relu(y)), lambda x: tf.tanh(x + tf.sin(x))],
     ),
     "FusePadding": (
-        [Case(lambda x: conv(pad(x, 1, 1), "VALID"), IMAGE), Case(lambda x: conv(pad(x, 0, 1), "VALID", strides=2), IMAGE)],
+        [
+            Case(lambda x: conv(pad(x, 1, 1), "VALID"), IMAGE),
+            Case(lambda x: conv(pad(x, 0, 1), "VALID", strides=2), IMAGE),
+        ],
         [
             Case(lambda x: conv(pad(x, 1, 1), "VALID", strides=2), IMAGE),
             Case(lambda x: conv(pad(x, 2, 0), "VALID"), IMAGE),
@@ -285,7 +308,10 @@ RULES = {
     ),
     "MergeSiblingLayers": (
         [lambda x: tf.sigmoid(dense(x, 1)) * tf.tanh(dense(x, 2)) + dense(x, 3)],
-        [lambda x: (dense(x, 1), dense(x, 2), dense(x, 3, 5)), lambda x: (dense(x, 1), dense(x, 2), tf.nn.relu(dense(x, 3)))],
+        [
+            lambda x: (dense(x, 1), dense(x, 2), dense(x, 3, 5)),
+            lambda x: (dense(x, 1), dense(x, 2), tf.nn.relu(dense(x, 3))),
+        ],
     ),
     "SliceWithUnitStrides": (
         [Case(interior(lambda x: x[:, -1, ..., None, 1:-1]), IMAGE, ANY_BATCH)],
@@ -295,7 +321,10 @@ RULES = {
         [Case(interior(lambda x: tf.split(x, [1, -1], 3)), IMAGE, ANY_BATCH)],
         [Case(interior(lambda x: tf.split(x, [1, -1], 0)), IMAGE, ANY_BATCH)],
     ),
-    "ConcatenateInsteadOfPack": ([interior(lambda x: tf.stack([x, -x], 1))], [interior(lambda x: tf.stack([x, -x], 2))]),
+    "ConcatenateInsteadOfPack": (
+        [interior(lambda x: tf.stack([x, -x], 1))],
+        [interior(lambda x: tf.stack([x, -x], 2))],
+    ),
     "DoubleThroughDepth": (
         [Case(interior(lambda x: tf.image.resize(x, [8, 8], "nearest")), IMAGE, ANY_BATCH)],
         [Case(interior(lambda x: raw.ResizeNearestNeighbor(images=x, size=[8, 8], align_corners=True)), IMAGE)],
@@ -307,7 +336,7 @@ RULES = {
         ],
         [Case(lambda x: deconv(x, 2, 2), IMAGE)],
     ),
-}  # fmt: skip
+}
 
 
 def run(case):
