@@ -11,6 +11,7 @@ from toco_py import ops
 from toco_py.errors import ConversionError
 from toco_py.exporters.tables import TableWriter
 from toco_py.model import Array, Graph, Model, Operator, Signature, dims, weights
+from toco_py.ops.constraints import scale_problem
 from toco_py.ops.opaque import Opaque
 from toco_py.schema import litert
 from toco_py.schema.dtypes import ABSENT, PACKED_BITS, STRING, TO_TFLITE
@@ -246,6 +247,8 @@ class _Writer:
     def _operator(self, op: Operator) -> int:
         out, kind = self.out, op.kind
         assert isinstance(kind, ops.Builtin)
+        if op.outputs and op.output.quantization and (problem := scale_problem(op)):
+            raise ConversionError(f"node {op.origin!r} ({kind.code}): {problem}. Please report this as a bug")
         custom = kind if isinstance(kind, ops.Custom) else None
         code = (kind.code, custom.custom_code if custom else None, kind.version(op))
         options = {}

@@ -11,6 +11,7 @@ from toco_py import ops
 from toco_py.errors import ConversionError, NodeError, UnknownRankError
 from toco_py.importers.tflite_file import TableReader, TfliteFile
 from toco_py.model import Array, Graph, Shape, Type, dims
+from toco_py.ops.constraints import scale_problem
 from toco_py.ops.opaque import Opaque, OpaqueCustom
 from toco_py.schema import litert
 from toco_py.schema.dtypes import FLOAT32, FROM_TFLITE, INT32, PACKED_BITS, RESOURCE, VARIANT
@@ -105,6 +106,10 @@ class GraphReader:
                     self._adopt_declared_sizes(array, index)
                 if index not in cuts:
                     self.arrays[index] = array
+            if scale_problem(op):  # the writer refuses that in our own work, but this is the file's
+                op.kind = self._opaque(table, *self._options(table), inputs).but(
+                    result_types=tuple(x.type for x in op.outputs)
+                )
 
     def _adopt_declared_sizes(self, array: Array, index: int) -> None:
         sizes = self.file.sizes(self.tensors[index])
@@ -179,7 +184,7 @@ class GraphReader:
         has_state = any(x.is_variable for x in inputs)
         if self._is_resized and any(
             index >= 0 and _widened(_sizes_of(x), sizes := self.file.sizes(self.tensors[index])) != sizes
-            for x, index in zip(inputs, table.ints("inputs"), strict=True)
+            for x, index in zip(inputs, table.ints("inputs"), strict=False)
         ):
             if has_state or any(map(_names_subgraphs, settings)):
                 raise NodeError("it is made for the sizes that the file declares")

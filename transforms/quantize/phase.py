@@ -5,6 +5,11 @@ from toco_py.model import Model
 from toco_py.transforms.options import Observer, Options
 
 INTEGER_MODES = ("int8", "int16x8", "uint8")
+MODES = ("float16", "dynamic", "int4", *INTEGER_MODES)
+_OPTIONS = (
+    "quantize", "calibration", "input_type", "output_type", "integer_only", "keep_float", "max_error",
+    "input_stats", "default_range",
+)  # fmt: skip
 
 
 def quantize(model: Model, options: Options, observer: Observer) -> bool:
@@ -14,6 +19,8 @@ def quantize(model: Model, options: Options, observer: Observer) -> bool:
             "the model's memory plan (OfflineMemoryAllocation) cannot be kept, as its tensors get new numbers."
             " Add --target micro to plan it afresh"
         )
-    if options.quantize:
-        raise ConversionError("this version cannot quantize. Convert without --quantize")
-    return False
+    if all(getattr(options, name) is Options._field_defaults[name] for name in _OPTIONS):
+        return False
+    from toco_py.transforms.quantize.search import quantize_model
+
+    return quantize_model(model, options, observer)

@@ -1,0 +1,131 @@
+"""Evens out the channels of integer activations, by moving a factor for each into the weights on either side.
+
+Between two layers that is free. Next to an operator that stays in float, it takes one multiplication.
+"""
+
+from collections.abc import Collection, Hashable, Mapping
+
+import numpy as np
+
+from toco_py import ops
+from toco_py.model import Array, Model, Operator
+from toco_py.schema.dtypes import FLOAT32
+from toco_py.transforms.quantize.goal import Goal
+from toco_py.transforms.quantize.kernels import Partition, activations, is_grouped, reals
+from toco_py.transforms.quantize.profiles import Profile
+from toco_py.transforms.quantize.ranges import rounding_weights
+from toco_py.transforms.quantize.rounding import COMPENSATED_SHARE, weight_error
+
+_STRENGTHS = (0.25, 0.5, 0.7, 0.85)
+_FLOOR = 0.2  # of the typical channel's range: a channel that was quiet in calibration may not stay so
+_LEAST_GAIN = 0.1
+_LEAST_SHARE_FOR_A_PRODUCT = 0.002  # of the whole squared error
+
+
+def channel_divisors(
+    model: Model, integer: Collection[Operator], profiles: Mapping[Array, Profile], goal: Goal, shared: set[Array]
+) -> dict[Array, np.ndarray]:
+    """What each channel of a tensor is divided by before it is quantized. `shared` weights must not change."""
+    sets, fixed, arrays = Partition(), list(goal.input_grids), dict[Array, None]()
+    for op in (op for graph in model.graphs for op in graph if op in integer):
+        arrays |= dict.fromkeys(activations(op))
+        if isinstance(op.kind, ops.Layer):
+            if op.inputs[1] in shared or op in goal.per_tensor:
+                fixed += activations(op)
+            elif not _reads_channels(op):
+                fixed.append(op.inputs[op.kind.data_input])
+        else:
+            carried = _carried(op)
+            sets.join(op, *carried)
+            fixed += [x for x in activations(op) if x not in carried]
+    for signature in model.signatures:
+        fixed += signature.graph.inputs * (goal.input_dtype != FLOAT32)
+        fixed += signature.graph.outputs * (goal.output_dtype != FLOAT32)
+    borders = [x for x in arrays if x.producer not in integer or any(user not in integer for user in x.users)]
+    fixed += [x for x in arrays if x not in profiles] + borders * (not goal.may_promote)
+    blocked, bordering = set(map(sets.root, fixed)), set(map(sets.root, borders))
+    groups: dict[Hashable, list[Array]] = {}
+    for x in arrays:
+        groups.setdefault(sets.root(x), []).append(x)
+    choices = {root: _best(group, integer, profiles) for root, group in groups.items() if root not in blocked}
+    total = sum(after for _, _, after in choices.values())
+    return {
+        x: divisors
+        for root, (divisors, before, after) in choices.items()
+        if before - after > max(_LEAST_GAIN * before, _LEAST_SHARE_FOR_A_PRODUCT * total * (root in bordering))
+        for x in groups[root]
+    }
+
+
+def _depth(x: Array) -> int:
+    last = x.known_shape[-1] if x.known_shape else 0
+    return last if isinstance(last, int) else 0
+
+
+def _reads_channels(layer: Operator) -> bool:
+    if isinstance(layer.kind, ops.FullyConnected):
+        return _depth(layer.inputs[0]) == layer.inputs[1].shape[1]
+    return not is_grouped(layer)
+
+
+def _is_homogeneous(op: Operator) -> bool:
+    return getattr(op.kind, "fused_activation_function", 0) in (ops.Activation.NONE, ops.Activation.RELU)
+
+
+def _carried(op: Operator) -> list[Array]:
+    """The operands and the result, if dividing those operands' channels divides the result's alike."""
+    if len(op.outputs) != 1 or not _depth(op.output) or not _is_homogeneous(op) or not reals(op.inputs):
+        return []
+    x, result = op.inputs[0], op.output
+    indices = (
+        op.inputs[1].ints()
+        if len(op.inputs) > 1 and op.inputs[1].is_constant and op.inputs[1].dtype.kind == "i"
+        else None
+    )
+    operands = [x]
+    match op.kind:
+        case ops.Relu() | ops.LeakyRelu() | ops.Prelu() | ops.Pool() | ops.Resize() | ops.Reshaping():
+            pass
+        case ops.Pad() if len(op.inputs) == 2 and indices and not any(indices[-2:]):
+            pass
+        case ops.Transpose() if indices and indices[-1] == len(indices) - 1:
+            pass
+        case ops.Mean() | ops.Sum() if indices and x.known_shape and all((at + 1) % x.rank for at in indices):
+            pass
+        case ops.Additive():
+            operands = [each for each in op.inputs if not each.is_constant]
+        case ops.Mul() if x is not op.inputs[1]:
+            operands = [each for each in op.inputs if not each.is_constant and each.known_shape == result.known_shape][
+                :1
+            ]
+        case _:
+            return []
+    fits = operands and all(_depth(each) == _depth(result) and not each.is_constant for each in operands)
+    return [result, *operands] if fits else []
+
+
+def _best(
+    group: list[Array], integer: Collection[Operator], profiles: Mapping[Array, Profile]
+) -> tuple[np.ndarray, float, float]:
+    """The divisors, and the expected squared error without and with them."""
+    ends = [(np.minimum(profiles[x].lows.min(0), 0), np.maximum(profiles[x].highs.max(0), 0)) for x in group]
+    roundings = [rounding_weights(profiles[x]) / 255**2 for x in group]
+    readers = [
+        weight_error(op, profiles)
+        for x in group
+        for op in x.users
+        if op in integer and isinstance(op.kind, ops.Layer) and not isinstance(op.kind, ops.DepthwiseConv2D)
+    ]
+
+    def error(divisors: np.ndarray) -> float:
+        spans = [(high / divisors).max() - (low / divisors).min() for low, high in ends]
+        own = sum(weights @ divisors**2 * float(span) ** 2 for weights, span in zip(roundings, spans, strict=True))
+        return float(own + COMPENSATED_SHARE * sum(reader(divisors) for reader in readers))
+
+    reach = np.max([np.maximum(high, -low) / max(high.max(), -low.min(), 1e-30) for low, high in ends], 0)
+    reach = reach + _FLOOR * max(np.median(reach), reach.mean() / 4) + 1e-4
+    candidates = [np.ones_like(reach), *((reach / reach.max()) ** strength for strength in _STRENGTHS)]
+    errors = list(map(error, candidates))
+    writers = [x.producer for x in group if x.producer and x.producer in integer]
+    best = int(np.argmin(errors)) if all(map(_is_homogeneous, writers)) else 0
+    return candidates[best].astype(FLOAT32), errors[0], errors[best]

@@ -1,0 +1,167 @@
+"""How much each tensor matters to the outputs, from one backward pass.
+
+The pass starts from random signs, so a tensor's squared gradient is on average the squared relative output error
+that a unit of noise in it causes. It only ranks and weighs choices: they are all measured afterwards.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from toco_py import ops
+from toco_py.model import Array, Graph, Operator
+from toco_py.schema.dtypes import FLOAT32
+from toco_py.transforms.quantize.kernels import is_grouped, reals
+
+_DIFFERENCE = 0.004  # relative, for slopes
+
+
+def squared_gradients(
+    graph: Graph, values: dict[Array, np.ndarray], rng: np.random.Generator
+) -> Iterator[tuple[Array, np.ndarray]]:
+    gradients: dict[Array, np.ndarray] = {}
+
+    def noise(x: Array, gain: float) -> np.ndarray:
+        signs = rng.integers(0, 2, values[x].shape, np.int8) * np.float32(2) - 1
+        return np.asarray(signs * np.float32(np.sqrt(gain / (_energy(values[x]) + 1e-30))))
+
+    def accumulate(x: Array, gradient: np.ndarray) -> None:
+        gradients[x] = gradients[x] + gradient if x in gradients else gradient
+
+    def finished(arrays: Sequence[Array]) -> list[tuple[Array, np.ndarray]]:
+        squares = [(x, np.square(gradients.pop(x))) for x in arrays if x in gradients]
+        return [(x, each if np.isfinite(each.sum()) else np.nan_to_num(each, posinf=0)) for x, each in squares]
+
+    outputs = [x for x in reals(graph.outputs) if not x.is_constant]
+    for x in outputs:
+        accumulate(x, noise(x, 1 / len(outputs)))
+    for op in reversed(list(graph)):
+        wanted = [at for at, x in enumerate(op.inputs) if x.dtype == FLOAT32 and not x.is_constant and x in values]
+        known = [x for x in op.outputs if x in gradients and values[x].size]
+        decides = isinstance(op.kind, ops.ArgExtremum | ops.TopK | ops.AssignVariable)
+        with np.errstate(all="ignore"):
+            for position in wanted if known or decides else ():
+                operands = [x.data if x.is_constant else values.get(x) for x in op.inputs]
+                gradient = _backward(op, position, operands, values, gradients) if known else None
+                if gradient is None:  # relative noise is taken to pass through unchanged
+                    gain = sum(_energy(gradients[x]) / values[x].size * _energy(values[x]) for x in known)
+                    gradient = noise(op.inputs[position], gain if known else 1)
+                accumulate(op.inputs[position], gradient)
+            done = finished(op.outputs)
+        yield from done
+    yield from finished(graph.inputs)
+
+
+def _energy(value: np.ndarray) -> float:
+    total = float(np.vdot(value, value))
+    return total if np.isfinite(total) else 1e30
+
+
+def _backward(
+    op: Operator, position: int, operands: list[Any], values: dict[Array, np.ndarray], gradients: dict[Array, Any]
+) -> Any:
+    """The gradient of one operand, or None where no rule is known."""
+    kind, x = op.kind, operands[position]
+    if isinstance(kind, ops.Mover | ops.Resize) and not isinstance(kind, ops.Reshaping | ops.Transpose):
+        return _through_copies(op, position, operands, [gradients.get(each) for each in op.outputs])
+    if op.output not in gradients:
+        return None
+    y, g = values[op.output], gradients[op.output]
+    if isinstance(kind, ops.Activated) and kind.fused_activation_function:
+        low, high = ops.ACTIVATION_RANGES[kind.fused_activation_function]
+        g = g * ((y > low) if high == np.inf else (y > low) & (y < high))
+    match kind:
+        case ops.Reshaping() | ops.FakeQuant() | ops.Floor() | ops.Ceil() | ops.Round():
+            return g.reshape(x.shape)
+        case ops.Transpose():
+            return g.transpose(np.argsort(operands[1] % g.ndim))
+        case ops.Layer() if position == kind.data_input and operands[1].dtype == FLOAT32 and not is_grouped(op):
+            return _through_layer(kind, x, operands[1], g)
+        case ops.MaxPool():
+            padded = np.pad(x, [(0, 0), *kind.pads(x.shape[1:3], kind.window), (0, 0)], constant_values=np.nan)
+            return _spread(kind, x, kind.window, g, lambda tap, part: g * (padded[part] == y))
+        case ops.AveragePool():
+            share = g / np.float32(np.prod(kind.window))
+            return _spread(kind, x, kind.window, g, lambda tap, part: share)
+        case ops.BatchMatMul():
+            a, b = (each.mT if flips else each for each, flips in zip(operands, (kind.adj_x, kind.adj_y), strict=True))
+            product = a.mT @ g if position else g @ b.mT
+            return _summed_to(product.mT if (kind.adj_x, kind.adj_y)[position] else product, x.shape)
+        case ops.Additive():
+            return _summed_to(-g if position and isinstance(kind, ops.Sub) else g, x.shape)
+        case ops.Mul():
+            return _summed_to(g * operands[1 - position], x.shape)
+        case ops.Elementwise() if not isinstance(kind, ops.Converting):
+            return _summed_to(g * _slope(kind, operands, position), x.shape)
+        case ops.Sum() | ops.Mean() | ops.ReduceMax() | ops.ReduceMin() if x.ndim:
+            axes = (operands[1].reshape(-1) % x.ndim).tolist()
+            shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
+            if isinstance(kind, ops.ReduceMax | ops.ReduceMin):
+                return g.reshape(shape) * (x == y.reshape(shape))
+            return np.broadcast_to(g.reshape(shape) * (y.size / x.size if isinstance(kind, ops.Mean) else 1), x.shape)
+        case ops.Softmax():
+            return kind.beta * y * (g - (g * y).sum(-1, keepdims=True))
+        case ops.LogSoftmax():
+            return g - np.exp(y) * g.sum(-1, keepdims=True)
+    return None
+
+
+def _slope(kind: ops.Elementwise, operands: list[Any], position: int) -> Any:
+    x = operands[position]
+    step = np.abs(x) * np.float32(_DIFFERENCE) + np.float32(1e-12)
+    kind = kind.but(approximate=True) if isinstance(kind, ops.Gelu) else kind
+    above, below = (kind.evaluate(*operands[:position], at, *operands[position + 1 :]) for at in (x + step, x - step))
+    slope = np.asarray((above - below) / (2 * step), FLOAT32)
+    return slope if np.isfinite(slope.sum()) else np.nan_to_num(slope, posinf=0, neginf=0)
+
+
+def _summed_to(gradient: np.ndarray, shape: tuple[int, ...]) -> Any:
+    padded = (1,) * (gradient.ndim - len(shape)) + shape
+    axes = tuple(axis for axis, size in enumerate(padded) if size != gradient.shape[axis])
+    return (gradient.sum(axes) if axes else gradient).reshape(shape)
+
+
+def _through_layer(kind: ops.Layer, x: np.ndarray, filters: np.ndarray, g: np.ndarray) -> Any:
+    flat, window = g.reshape(-1, g.shape[-1]), filters.shape[1:3]
+    match kind:
+        case ops.FullyConnected():
+            return (flat @ filters).reshape(x.shape)
+        case ops.Conv2D() if window == (1, 1) and kind.strides == (1, 1):
+            return (flat @ filters[:, 0, 0]).reshape(x.shape)
+        case ops.Conv2D():
+            shape = (*g.shape[:3], -1)
+            return _spread(kind, x, window, g, lambda tap, _: (flat @ filters[:, tap[0], tap[1]]).reshape(shape))
+        case ops.DepthwiseConv2D():
+            spread = _spread(kind, x, window, g, lambda tap, _: g * filters[0][tap], g.shape[-1])
+            return spread if spread.shape == x.shape else spread.reshape(*x.shape, -1).sum(-1)
+        case ops.TransposeConv():
+            return sum(pixels @ filters[:, row, column] for (row, column), pixels in kind.taps(g, window))
+    return None
+
+
+def _spread(
+    kind: ops.Windowed, x: np.ndarray, window: Sequence[int], g: np.ndarray, share: Callable[..., Any], depth: int = 0
+) -> np.ndarray:
+    """Adds each tap's share of the gradient to the pixels that it met."""
+    (top, bottom), (left, right) = kind.pads(x.shape[1:3], window)
+    batch, height, width, channels = x.shape
+    result = np.zeros((batch, top + height + bottom, left + width + right, depth or channels), FLOAT32)
+    for tap, part in kind.tap_slices(g.shape[1:3], window):
+        result[part] += share(tap, part)
+    return result[:, top : top + height, left : left + width]
+
+
+def _through_copies(op: Operator, position: int, operands: list[Any], gradients: list[Any]) -> Any:
+    """Runs the operator on the elements' numbers, to see where each went."""
+    x, kind = operands[position], op.kind
+    if isinstance(kind, ops.ResizeBilinear):
+        kind = ops.ResizeNearestNeighbor(**kind.options())
+    numbered = [np.zeros(each.shape, np.int32) if each.dtype == FLOAT32 else each for each in operands]
+    numbered[position] = np.arange(1, x.size + 1, dtype=np.int32).reshape(x.shape)
+    results = kind.evaluate(*numbered)
+    total = np.zeros(x.size + 1)
+    for numbers, gradient in zip(results if isinstance(results, list) else [results], gradients, strict=True):
+        if gradient is not None:
+            total += np.bincount(np.reshape(numbers, -1), gradient.reshape(-1), x.size + 1)
+    return total[1:].astype(FLOAT32).reshape(x.shape)

@@ -1,0 +1,210 @@
+"""Turns a choice of techniques into a plan, and says where that plan's error is expected to come from."""
+
+import math
+from collections.abc import Collection, Hashable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from toco_py import ops
+from toco_py.errors import ConversionError, listing
+from toco_py.model import Array, Model, Operator, costs
+from toco_py.schema.dtypes import FLOAT32, INT8, INT16
+from toco_py.transforms.quantize import storage
+from toco_py.transforms.quantize.equalize import channel_divisors
+from toco_py.transforms.quantize.goal import Goal
+from toco_py.transforms.quantize.grids import Grid, covering
+from toco_py.transforms.quantize.kernels import (
+    Partition,
+    activations,
+    computes_in_float,
+    has_integer_kernel,
+    reals,
+)
+from toco_py.transforms.quantize.profiles import Profile
+from toco_py.transforms.quantize.ranges import Families, Family, choose_grid
+from toco_py.transforms.quantize.rewrite import Plan, WeightStore
+from toco_py.transforms.quantize.rounding import COMPENSATED_SHARE, weight_error
+from toco_py.transforms.quantize.saturation import without_saturated
+
+_4_BIT_ERROR = 100  # times the squared error of 8 bits
+
+
+class Recipe(NamedTuple):
+    clips: bool = False
+    equalizes: bool = False
+    compensates: bool = False
+    floated: frozenset[Operator] = frozenset()  # they compute in float, on weights of 8 bits
+    exact: frozenset[Operator] = frozenset()  # they also keep their float weights
+
+
+class Draft(NamedTuple):
+    recipe: Recipe
+    plan: Plan
+    noise: list[tuple[Family, float]]  # the squared relative output error expected of each grid
+
+
+class Planner:
+    def __init__(self, model: Model, goal: Goal) -> None:
+        self.model, self.goal = model, goal
+        self.operators = [op for graph in model.graphs for op in graph]
+        self.store = WeightStore(model)
+        self.profiles: Mapping[Array, Profile] = {}
+        self._constants: dict[tuple[Operator, int], np.ndarray] = {}
+        self._weight_errors: dict[Operator, float] = {}
+
+    def learn(self, profiles: dict[Array, Profile]) -> None:
+        self.store.profiles = profiles
+        self.profiles, self._constants = without_saturated(self.model, profiles, 16 if self.goal.dtype == INT16 else 8)
+
+    def draft(self, recipe: Recipe, divisors: Mapping[Array, np.ndarray] | None = None) -> Draft:
+        model, goal = self.model, self.goal
+        integer = self._integer(recipe)
+        while True:  # an operator stays in float if nothing tells the range of one of its tensors
+            if divisors is None:
+                equalizes = recipe.equalizes and goal.dtype == INT8
+                divisors = channel_divisors(model, integer, self.profiles, goal, self.store.shared) if equalizes else {}
+            families = Families(model, integer, goal)
+            chosen = {
+                root: choose_grid(family, self.profiles, divisors, goal, recipe.clips)
+                for root, family in families.by_root.items()
+                if goal.dtype != FLOAT32
+            }
+            by_root = {root: grid for root, (grid, _) in chosen.items() if grid}
+            grids = {x: grid for root, grid in by_root.items() for x in families.by_root[root].members}
+            unknown = {op: x for op in self.operators if op in integer for x in activations(op) if x not in grids}
+            if not unknown:
+                break
+            self._refuse_unknown_ranges(unknown, integer)
+            integer, divisors = integer.difference(unknown), None
+        wanted = {use: grid for use, tied in families.tied.items() if (grid := by_root.get(families.root(tied)))}
+        inputs = {x: grids[x] for op in integer for graph in op.kind.subgraphs for x in reals(graph.inputs)}
+        self._plan_interface(grids, inputs, wanted)
+        for x, grid in grids.items():  # a cast leaves bytes unsigned
+            if grid.dtype != goal.dtype:
+                wanted |= {use: grid.as_dtype(goal.dtype) for use in x.uses if use[0] in integer and use not in wanted}
+        plan = Plan(
+            integer,
+            self._storage(recipe, integer),
+            grids,
+            wanted,
+            inputs,
+            divisors,
+            self._constants,
+            recipe.compensates,
+            goal.per_tensor,
+        )
+        noise = [
+            (families.by_root[root], error)
+            for root, (_, error) in chosen.items()
+            if any(op in integer for x in families.by_root[root].members for op in (x.producer, *x.users))
+        ]
+        return Draft(recipe, plan, noise)
+
+    def _integer(self, recipe: Recipe) -> frozenset[Operator]:
+        goal = self.goal
+        if goal.dtype == FLOAT32:
+            return frozenset()
+        floats = [op for op in self.operators if computes_in_float(op)]
+        able = {op for op in floats if has_integer_kernel(op, goal.dtype, goal.is_strict) and self._fits(op)}
+        if goal.is_strict and (unable := [op for op in floats if op not in able]):
+            firsts = {op.kind.name: op.origin for op in reversed(unable)}
+            listed = ", ".join(f"{name} (such as {origin!r})" for name, origin in sorted(firsts.items()))
+            raise ConversionError(
+                f"these operators have no {goal.mode} kernel: {listed}. Drop --integer-only to leave them in float"
+            )
+        able -= goal.kept | recipe.floated | recipe.exact
+        return frozenset(self._without_islands(able) if goal.may_promote and len(able) < len(floats) else able)
+
+    def _fits(self, op: Operator) -> bool:
+        if not isinstance(op.kind, ops.Cast) or op.inputs[0].dtype.itemsize == 1:
+            return True
+        profile, limits = self.profiles.get(op.output), np.iinfo(self.goal.dtype)
+        return profile is not None and limits.min <= profile.low and profile.high <= limits.max
+
+    def _without_islands(self, integer: set[Operator]) -> set[Operator]:
+        """Between operators in float, integers pay only where there is a matrix product or a trained range."""
+        sets = Partition()
+        for op in integer:
+            sets.join(op, *activations(op))
+        paying: set[Hashable] = {
+            sets.root(op) for op in integer if costs.multiply_adds(op) or isinstance(op.kind, ops.FakeQuant)
+        }
+        for signature in self.model.signatures:
+            paying.update(map(sets.root, signature.graph.inputs * (self.goal.input_dtype != FLOAT32)))
+            paying.update(map(sets.root, signature.graph.outputs * (self.goal.output_dtype != FLOAT32)))
+        return {op for op in integer if sets.root(op) in paying}
+
+    def _refuse_unknown_ranges(self, unknown: Mapping[Operator, Array], integer: Collection[Operator]) -> None:
+        goal = self.goal
+        has_ranges = self.profiles or any(isinstance(op.kind, ops.FakeQuant) for op in integer)
+        if goal.is_strict or not has_ranges or (goal.mode == "uint8" and not self.profiles):
+            names = listing(dict.fromkeys(op.origin if x.is_anonymous else x.name for op, x in unknown.items()), 3)
+            way_out = "Add samples that reach them" if self.profiles else "Give samples with --calibration"
+            raise ConversionError(
+                f"{goal.mode} needs the range of each activation, and none is known for {names}."
+                f" {way_out}, or a guess with --default-range MIN,MAX"
+            )
+
+    def _plan_interface(
+        self, grids: Mapping[Array, Grid], inputs: dict[Array, Grid], wanted: dict[tuple[Operator, int], Grid]
+    ) -> None:
+        goal = self.goal
+        for _, graph, input_names, output_names in self.model.signatures:
+            for name, x in zip(input_names, graph.inputs, strict=True):
+                if x.dtype == FLOAT32 and goal.input_dtype != FLOAT32:
+                    grid = goal.input_grids.get(x) or grids.get(x)
+                    if grid is None and goal.dtype == FLOAT32:
+                        continue
+                    if grid is None:
+                        raise ConversionError(
+                            f"input {name!r} has no range. Give it with --input-stats {name}=MEAN,STD"
+                        )
+                    inputs[x] = grid.as_dtype(goal.input_dtype)
+            for position, (name, x) in enumerate(zip(output_names, graph.outputs, strict=True)):
+                if x.dtype == FLOAT32 and goal.output_dtype != FLOAT32:
+                    grid = (
+                        covering(goal.dtype, x.data.min(initial=0), x.data.max(initial=0))
+                        if x.is_constant
+                        else grids.get(x)
+                    )
+                    if grid is None:
+                        raise ConversionError(f"output {name!r} has no range. Give samples with --calibration")
+                    wanted[graph.sink, position] = grid.as_dtype(goal.output_dtype)
+
+    def _storage(self, recipe: Recipe, integer: Collection[Operator]) -> dict[Operator, str]:
+        goal, modes = self.goal, {}
+        for op in self.operators if goal.mode else ():
+            if op not in integer and op not in goal.kept and op not in recipe.exact:
+                mode = goal.mode if goal.dtype == FLOAT32 else "int8"
+                if op in recipe.floated:
+                    mode = "dynamic" if mode == "int4" else "int8"
+                if mode and storage.shrinkable(op, mode):
+                    modes[op] = mode
+        return modes
+
+    def weight_noise(self, plan: Plan) -> dict[Operator, float]:
+        """The squared relative output error expected of each operator's rounded weights."""
+        noise = {}
+        for op in self.operators:
+            mode = plan.storage.get(op)
+            if mode or (op in plan.integer and isinstance(op.kind, ops.Layer)):
+                if op not in self._weight_errors:
+                    self._weight_errors[op] = self._weight_error(op)
+                is_4_bits = mode == "int4" and any(
+                    storage.takes_4_bits(op, x) for x in op.inputs if x.is_constant and x.rank == 2
+                )
+                factor = _4_BIT_ERROR if is_4_bits else 1 / 1000 if mode == "float16" else 1
+                noise[op] = self._weight_errors[op] * factor
+        return noise
+
+    def _weight_error(self, op: Operator) -> float:
+        if isinstance(op.kind, ops.Layer) and op.inputs[1].is_constant:
+            return COMPENSATED_SHARE * weight_error(op, self.profiles)(np.ones(1))
+        profile = self.profiles.get(op.output) if op.outputs else None
+        if profile is None:
+            return 0.0
+        error = float(profile.weights.sum() * np.square(np.abs(profile.rows).max(1), dtype=float).mean()) / (
+            12 * 127**2
+        )
+        return error if math.isfinite(error) else 0.0

@@ -1,0 +1,78 @@
+"""Brings a model into the float form that quantization starts from."""
+
+import numpy as np
+
+from toco_py import ops
+from toco_py.exporters.runtime import real_values
+from toco_py.model import Array, Graph, Model
+from toco_py.schema.dtypes import FLOAT32
+from toco_py.transforms import driver
+from toco_py.transforms.builder import Builder
+from toco_py.transforms.driver import transformation
+from toco_py.transforms.quantize.goal import Goal
+from toco_py.transforms.quantize.grids import Grid, step_count
+
+
+def prepare(model: Model, goal: Goal, log: driver.Log | None) -> None:
+    rules = [widen_weights, widen_hybrid_weights]
+    if goal.dtype != FLOAT32:
+        rules += [recover_trained_range, spell_out_for_integers]
+    for graph in model.graphs:
+        driver.run(graph, rules, log)
+        graph.sort()
+
+
+def _widened(graph: Graph, x: Array) -> Array:
+    return graph.constant(real_values(x, x.data), FLOAT32, x.name)
+
+
+@transformation(ops.Dequantize)
+def widen_weights(graph: Graph, op_index: int) -> bool:
+    (x,) = graph[op_index].inputs
+    return x.is_constant and not x.file_fields and graph.replace(op_index, _widened(graph, x))
+
+
+@transformation(ops.Layer)
+def widen_hybrid_weights(graph: Graph, op_index: int) -> bool:
+    op = graph[op_index]
+    filters = op.inputs[1]
+    if op.output.dtype != FLOAT32 or not filters.is_constant or not filters.quantization or filters.dtype.kind in "fu":
+        return False
+    graph.set_inputs(op, [op.inputs[0], _widened(graph, filters), *op.inputs[2:]])
+    return True
+
+
+@transformation(ops.Dequantize)
+def recover_trained_range(graph: Graph, op_index: int) -> bool:
+    """Other converters write a trained range as QUANTIZE followed by DEQUANTIZE."""
+    (x,) = graph[op_index].inputs
+    first, quantization = x.producer, x.quantization
+    if not first or not isinstance(first.kind, ops.Quantize) or first.inputs[0].dtype != FLOAT32:
+        return False
+    if not quantization or quantization.scale.size > 1:
+        return False
+    low, high = Grid(x.dtype, quantization.scale.item(), quantization.zero_point.item()).bounds
+    kind = ops.FakeQuant(min=low, max=high, num_bits=step_count(x.dtype).bit_length())
+    return graph.replace(op_index, graph.add(kind, first.inputs[0]))
+
+
+@transformation(ops.Square, ops.Neg, ops.Div, ops.AddN)
+def spell_out_for_integers(graph: Graph, op_index: int) -> bool:
+    """These have no integer kernels, but products and sums do."""
+    op, g = graph[op_index], Builder(graph)
+    x, *others = op.inputs
+    if x.dtype != FLOAT32:
+        return False
+    match op.kind:
+        case ops.Square():
+            x = g.mul(x, x)
+        case ops.Neg():
+            x = g.mul(x, -1)
+        case ops.AddN():
+            for term in others:
+                x = g.plus(x, term)
+        case ops.Div(fused_activation_function=activation) if others[0].is_constant and others[0].data.all():
+            x = g.add(ops.Mul(fused_activation_function=activation), x, np.asarray(1 / others[0].data))
+        case _:
+            return False
+    return graph.replace(op_index, x)

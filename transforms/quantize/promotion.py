@@ -1,0 +1,87 @@
+"""Ranks the operators that would gain most from more precision."""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from toco_py import ops
+from toco_py.model import Operator, costs
+from toco_py.transforms.quantize.planner import Draft, Planner, Recipe
+from toco_py.transforms.quantize.ranges import Family, rounding_weights
+
+GOOD_ENOUGH = 0.04  # an error that is not worth any speed
+_PRICE = 5.0  # moving 1% of the work to float must remove this many percent of the squared error
+_WORK_PER_ELEMENT = 16  # in multiply-adds, for an operator that only passes over its data
+_UNEVENNESS = 3.0  # what equalized channels err, against perfectly even ones
+
+
+class Step(NamedTuple):
+    gain: float  # in squared relative output error
+    floated: frozenset[Operator] = frozenset()
+    exact: frozenset[Operator] = frozenset()
+
+
+def with_steps(recipe: Recipe, steps: Iterable[Step]) -> Recipe:
+    steps = list(steps)
+    return recipe._replace(
+        floated=recipe.floated.union(*(step.floated for step in steps)),
+        exact=recipe.exact.union(*(step.exact for step in steps)),
+    )
+
+
+def work(op: Operator) -> int:
+    return costs.multiply_adds(op) + _WORK_PER_ELEMENT * sum(map(costs.element_count, op.outputs))
+
+
+def _activation_steps(planner: Planner, draft: Draft) -> list[Step]:
+    """For each grid, first the operators around it but the layers, which can then even out its channels; then all."""
+    steps = []
+    for family, error in draft.noise:
+        around = frozenset(
+            op for x in family.members for op in (x.producer, *x.users) if op and op in draft.plan.integer
+        )
+        layers = {op for op in around if isinstance(op.kind, ops.Layer)}
+        rest = min(error, _equalized_error(planner, family, layers))
+        if len(layers) == len(around):
+            rest = error
+        steps += [Step(error - rest, around - layers), Step(rest, around)]
+    return [step for step in steps if step.gain > 0]
+
+
+def _equalized_error(planner: Planner, family: Family, layers: set[Operator]) -> float:
+    total = 0.0
+    for x in family.members:
+        if x in planner.profiles and layers.intersection([x.producer, *x.users]):
+            profile = planner.profiles[x]
+            reach = np.maximum(profile.highs.max(0), -profile.lows.min(0)).astype(float) * (1 + (profile.low < 0))
+            total += _UNEVENNESS * float(rounding_weights(profile) @ (reach / 255) ** 2)
+    return total
+
+
+def worthwhile_steps(planner: Planner, draft: Draft) -> list[Step]:
+    """The few that remove much error for little speed."""
+    remaining = sum(error for _, error in draft.noise) + sum(planner.weight_noise(draft.plan).values())
+    works = {op: work(op) for op in draft.plan.integer}
+    total = sum(works.values()) or 1
+    steps = _activation_steps(planner, draft)
+    steps.sort(key=lambda step: -step.gain / (1 + sum(works[op] for op in step.floated)))
+    spent, scores = 0, [math.log(max(remaining, GOOD_ENOUGH**2))]
+    for step in steps:
+        remaining -= step.gain
+        spent += sum(works.pop(op, 0) for op in step.floated)
+        scores.append(math.log(max(remaining, GOOD_ENOUGH**2)) + _PRICE * spent / total)
+    return steps[: int(np.argmin(scores))]
+
+
+def all_steps(planner: Planner, draft: Draft) -> list[Step]:
+    """Every way to gain precision, the greatest gain first. Taking them all leaves the float model."""
+    steps = _activation_steps(planner, draft)
+    for op, error in planner.weight_noise(draft.plan).items():
+        if draft.plan.storage.get(op) in ("int4", "dynamic"):
+            steps.append(Step(error, floated=frozenset([op])))
+            error /= 100 if draft.plan.storage[op] == "int4" else 2
+        steps.append(Step(error, exact=frozenset([op])))
+    steps.sort(key=lambda step: -step.gain)
+    return [*steps, Step(0, exact=frozenset(planner.operators))]

@@ -1,0 +1,51 @@
+"""The lines of the summary that say what was quantized, and how well."""
+
+from collections import Counter
+
+from toco_py.model import costs
+from toco_py.schema.dtypes import FLOAT32
+from toco_py.transforms.quantize.kernels import computes_in_float
+from toco_py.transforms.quantize.planner import Draft, Planner
+from toco_py.transforms.quantize.rewrite import Plan
+
+_MOST_LISTED = 5
+_INDENT = " " * 11
+
+
+def coverage(planner: Planner, plan: Plan) -> list[str]:
+    goal = planner.goal
+    if goal.mode is None:
+        return []
+    operators = [op for op in planner.operators if computes_in_float(op)]
+    if not operators:
+        return ["quantized: nothing, as no operator computes in float"]
+    if goal.dtype == FLOAT32:
+        if not plan.storage:
+            return ["quantized: nothing, as no weights are large enough to gain from it"]
+        return [f"quantized: {goal.mode}, the weights of {len(plan.storage)} operators"]
+    floats = [op for op in operators if op not in plan.integer]
+    if not floats:
+        return [f"quantized: {goal.mode}, all operators"]
+    line = f"quantized: {goal.mode}, {len(operators) - len(floats)} of {len(operators)} operators"
+    if total := sum(map(costs.multiply_adds, operators)):
+        line += f", with {1 - sum(map(costs.multiply_adds, floats)) / total:.0%} of the multiply-adds"
+    kinds = Counter(getattr(op.kind, "code", "") for op in floats)
+    counts = [f"{count} {code}" for code, count in kinds.most_common(_MOST_LISTED)] + ["..."] * (
+        len(kinds) > _MOST_LISTED
+    )
+    return [line, f"in float:  {', '.join(counts)}"]
+
+
+def errors(planner: Planner, draft: Draft, error: float, plain_error: float, samples: str) -> list[str]:
+    line = f"error:     {error:.3g} (relative RMS, on {samples}"
+    lines = [line + (f"; {plain_error:.3g} with plain ranges and rounding)" if plain_error > error else ")")]
+    by_layer: Counter[str] = Counter()
+    for op, noise in planner.weight_noise(draft.plan).items():
+        by_layer[op.origin] += noise  # type: ignore[assignment]
+    for family, noise in draft.noise:
+        first = family.members[0]
+        by_layer[first.producer.origin if first.producer else first.name] += noise  # type: ignore[assignment]
+    total = by_layer.total()
+    worst = [(name, noise / total) for name, noise in by_layer.most_common(_MOST_LISTED) if noise > total / 100]
+    lines += [f"{_INDENT}the largest shares of it, by estimate:"] * bool(worst)
+    return lines + [f"{_INDENT}{share:4.0%} {name if name.isprintable() else repr(name)}" for name, share in worst]

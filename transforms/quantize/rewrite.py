@@ -1,0 +1,308 @@
+"""Builds the quantized model that a plan describes. The float model stays as it is, for the next plan."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from toco_py import ops
+from toco_py.model import Array, Graph, Model, Operator, Quantization, weights
+from toco_py.schema.dtypes import FLOAT32, INT8, INT16, INT32, INT64, UINT8
+from toco_py.transforms.builder import Builder
+from toco_py.transforms.quantize import storage
+from toco_py.transforms.quantize.grids import Grid, covering
+from toco_py.transforms.quantize.kernels import Use, has_bias
+from toco_py.transforms.quantize.profiles import Profile
+from toco_py.transforms.quantize.rounding import (
+    BLOCK_SIZE,
+    Rounded,
+    as_rows,
+    float_values,
+    peaks_of,
+    round_to_4_bits,
+    round_to_8_bits,
+)
+
+_LEAST_TERM_RATIO = 2.0**-9  # between the scales of a term and of its sum, that XNNPACK takes
+
+
+class Plan(NamedTuple):
+    integer: frozenset[Operator]
+    storage: Mapping[Operator, str]  # for the others' weights: float16, dynamic, int4, or int8 to be widened on loading
+    grids: Mapping[Array, Grid] = {}  # of activations, where integer operators make or read them
+    wanted: Mapping[Use, Grid] = {}  # of operands that must have another's grid
+    inputs: Mapping[Array, Grid] = {}  # of the graphs' inputs that are integers
+    divisors: Mapping[Array, np.ndarray] = {}  # of the channels of an activation's integer form
+    constants: Mapping[Use, np.ndarray] = {}  # what integer operators read in the place of masking constants
+    compensates: bool = True
+    per_tensor: frozenset[Operator] = frozenset()  # layers whose weights must have one scale
+
+
+class LayerWeights(NamedTuple):
+    rounded: Rounded
+    drift: np.ndarray | None  # the mean error that rounding adds to each output channel
+
+
+class WeightStore:
+    """Rounds each layer's weights once for all the plans, and alike wherever they are shared."""
+
+    def __init__(self, model: Model) -> None:
+        self.profiles: Mapping[Array, Profile] = {}
+        self._rounded: dict[Hashable, tuple[Hashable, LayerWeights]] = {}
+        pool, self._firsts, counts = weights.ConstantPool(), {}, dict[Array, int]()
+        for x in (x for graph in model.graphs for op in graph for x in op.inputs):
+            if x.is_constant and x.dtype == FLOAT32 and x.rank > 1:
+                first = self._firsts[x] = pool.first_equal(x)
+                counts[first] = counts.get(first, 0) + 1
+        self.shared = {x for x, first in self._firsts.items() if counts[first] > 1}
+
+    def get(self, op: Operator, x: Array, axis: int, bits: int, plan: Plan) -> LayerWeights:
+        is_own = isinstance(op.kind, ops.Layer) and x not in self.shared
+        data = op.inputs[op.kind.data_input] if isinstance(op.kind, ops.Layer) and is_own else x
+        divisors = plan.divisors.get(data) if op in plan.integer else None
+        key, variant = (
+            (self._firsts.get(x, x), axis, bits, op in plan.per_tensor),
+            (plan.compensates, divisors is not None and divisors.tobytes()),
+        )
+        if self._rounded.get(key, (None,))[0] != variant:
+            profile = self.profiles.get(data) if plan.compensates else None
+            self._rounded[key] = variant, _round(op, x, axis, bits, divisors, profile, plan)
+        return self._rounded[key][1]
+
+
+def _round(
+    op: Operator, x: Array, axis: int, bits: int, divisors: Any, profile: Profile | None, plan: Plan
+) -> LayerWeights:
+    rows, kind = as_rows(float_values(x), axis), op.kind
+    is_depthwise = isinstance(kind, ops.DepthwiseConv2D)
+    inputs = None if profile is None else profile.rows if divisors is None else profile.rows / divisors
+    if divisors is not None:
+        rows = rows * (np.repeat(divisors, len(rows) // len(divisors))[:, None, None] if is_depthwise else divisors)
+    is_dense = isinstance(kind, ops.FullyConnected | ops.Conv2D) and inputs is not None
+    matching = inputs if is_dense and inputs is not None and inputs.shape[1] == rows.shape[2] else None
+    if bits == 4:
+        rounded = round_to_4_bits(rows, op.origin, matching)
+    else:
+        window = x.base.shape[1:3] if isinstance(kind, ops.Conv2D | ops.DepthwiseConv2D) else ()
+        rounded = round_to_8_bits(rows, op.origin, window, matching, plan.compensates, op in plan.per_tensor)
+    drift = None
+    if inputs is not None and (is_depthwise or matching is not None):
+        units = np.repeat(rounded.scales, BLOCK_SIZE, 1) if bits == 4 else rounded.scales[:, None]
+        errors, means = rounded.steps.sum(1, FLOAT32) * units - rows.sum(1), inputs.mean(0)
+        drift = errors[:, 0] * np.repeat(means, len(rows) // len(means)) if is_depthwise else errors @ means
+    weights.release(x.base)
+    return LayerWeights(rounded, drift)
+
+
+def rewritten(model: Model, plan: Plan, store: WeightStore) -> dict[Graph, Graph]:
+    """The quantized form of each graph."""
+    graphs: dict[Graph, Graph] = {}
+    for signature in model.signatures:
+        _rewrite(signature.graph, plan, store, graphs)
+    return graphs
+
+
+def _rewrite(source: Graph, plan: Plan, store: WeightStore, graphs: dict[Graph, Graph]) -> Graph:
+    if source not in graphs:
+        for op in source:
+            for subgraph in op.kind.subgraphs if isinstance(op.kind, ops.Caller) else ():
+                _rewrite(subgraph, plan, store, graphs)
+        graphs[source] = _Rewriter(source, plan, store, graphs).graph
+    return graphs[source]
+
+
+class _Rewriter:
+    def __init__(self, source: Graph, plan: Plan, store: WeightStore, graphs: dict[Graph, Graph]) -> None:
+        self.plan, self.store, self.graphs = plan, store, graphs
+        self.graph = graph = Graph(source.name)
+        self.g = Builder(graph)
+        self.made: dict[Array, tuple[Array, Grid | None]] = {}  # each array as its producer leaves it
+        self.forms: dict[Hashable, Any] = {}  # the other forms that readers asked for
+        for x in source.inputs:
+            self._adopt(x, graph.add_input(x.dtype, x.known_shape, x.name), plan.inputs.get(x))
+        for op in source:
+            graph.anchor = None
+            self._copy(op)
+        graph.outputs = [self._form(x, plan.wanted.get((source.sink, at))) for at, x in enumerate(source.outputs)]
+        graph.sort()
+
+    def _adopt(self, old: Array, new: Array, grid: Grid | None) -> None:
+        new.known_shape, new.is_variable, new.file_fields = old.known_shape, old.is_variable, old.file_fields
+        new.dtype, new.quantization = (grid.dtype, grid.quantization) if grid else (old.dtype, old.quantization)
+        new.elements = None if new.quantization else old.elements
+        self.made[old] = new, grid
+
+    def _form(self, x: Array, grid: Grid | None) -> Array:
+        """An array on a grid, or in its own dtype."""
+        if x.is_constant and grid:
+            return self._constant(x.data, grid, x.name)
+        if x not in self.made:
+            new = self.graph.copy_constant(x) if x.is_constant else self.graph.new_array(x.dtype, x.known_shape)
+            self.graph.rename(new, x.name)
+            self._adopt(x, new, None)
+        array, own = self.made[x]
+        if own == grid:
+            return array
+        if (x, grid) not in self.forms:
+            divisors, g = self.plan.divisors.get(x), self.g
+            if grid is None:
+                array = self._add(ops.Dequantize(), array, x)
+                array = array if divisors is None else self._add(ops.Mul(), array, x, g.constant(divisors))
+            else:
+                if own is None and divisors is not None:
+                    array = self._add(ops.Mul(), array, x, g.constant(1 / divisors))
+                array = self._add(ops.Quantize(to=grid.dtype), array, x)
+                array.quantization, array.elements = grid.quantization, None
+            self.forms[x, grid] = array
+        return self.forms[x, grid]  # type: ignore[no-any-return]
+
+    def _add(self, kind: ops.Builtin, array: Array, source: Array, *others: Array) -> Array:
+        return self.graph.add_operator(
+            kind, [array, *others], source.producer.origin if source.producer else source.name
+        ).output
+
+    def _constant(self, values: np.ndarray, grid: Grid, name: str) -> Array:
+        seed = grid.stored(weights.compact(values))
+        array = self.graph.constant(np.broadcast_to(seed, values.shape), name=name)
+        array.quantization = grid.quantization
+        return array
+
+    def _copy(self, op: Operator) -> None:
+        kind, plan = op.kind, self.plan
+        if isinstance(kind, ops.Caller):
+            kind = kind.but(
+                **{
+                    name: self.graphs[getattr(kind, name)]
+                    for name in kind.fields
+                    if isinstance(getattr(kind, name), Graph)
+                }
+            )
+        grids = [plan.grids[x] if op in plan.integer and x.dtype == FLOAT32 else None for x in op.outputs]
+        if op not in plan.integer:
+            if storage.is_table_lookup(op) and plan.storage.get(op, "float16") != "float16":
+                return self._adopt(op.output, self._lookup(op), None)
+            kind, inputs = self._float_operands(op, kind)
+        elif isinstance(kind, ops.FakeQuant):
+            self.made[op.output] = self._form(op.inputs[0], grids[0]), grids[0]
+            return None
+        elif isinstance(kind, ops.Layer):
+            inputs = self._layer_operands(op, kind)
+        else:
+            inputs = [self._integer_operand(op, position) for position in range(len(op.inputs))]
+            if isinstance(kind, ops.Cast) and grids[0]:
+                kind = kind.but(to=grids[0].dtype)
+            elif isinstance(kind, ops.ReadVariable) and grids[0]:
+                kind = kind.but(dtype=grids[0].dtype)
+            elif isinstance(kind, ops.Additive):
+                kind = kind.but(pot_scale_int16=False)
+        new = self.graph.add_operator(kind, inputs, op.origin, [x.name for x in op.outputs])
+        for old, array, grid in zip(op.outputs, new.outputs, grids, strict=True):
+            self._adopt(old, array, grid)
+        return None
+
+    def _integer_operand(self, op: Operator, position: int) -> Array:
+        x, plan = op.inputs[position], self.plan
+        if x.dtype != FLOAT32:
+            return self._form(x, None)
+        if grid := plan.wanted.get((op, position)):
+            return self._form(x, grid)
+        if not x.is_constant:
+            return self._form(x, plan.grids[x])
+        values, is_term = plan.constants.get((op, position), x.data), isinstance(op.kind, ops.Additive)
+        if is_term and op.output in plan.divisors:
+            values = values / plan.divisors[op.output]
+        sibling = next(plan.grids[each] for each in (*op.inputs, *op.outputs) if each in plan.grids)
+        finite = np.nan_to_num(weights.compact(values), posinf=sibling.bounds[1], neginf=sibling.bounds[0])
+        grid = covering(
+            plan.wanted.get((op, 1 - position), sibling).dtype,
+            finite.min(initial=0),
+            finite.max(initial=0),
+            isinstance(op.kind, ops.BatchMatMul),
+        )
+        if is_term:
+            grid = grid._replace(scale=max(grid.scale, plan.grids[op.output].scale * _LEAST_TERM_RATIO))
+        return self._constant(values, grid, x.name)
+
+    def _layer_operands(self, op: Operator, kind: ops.Layer) -> list[Array]:
+        plan, filters = self.plan, op.inputs[1]
+        data = plan.wanted.get((op, kind.data_input)) or plan.grids.get(op.inputs[kind.data_input])
+        inputs = [
+            self._integer_operand(op, position) if position in (0, kind.data_input) else x
+            for position, x in enumerate(op.inputs)
+        ]
+        data_scale = data.scale if data else inputs[kind.data_input].quantization.scale.item()  # type: ignore[union-attr]
+        result = plan.grids[op.output]
+        bias = op.inputs[-1].data if has_bias(op) else np.zeros(filters.base.shape[kind.channel_axis], FLOAT32)
+        divisors = plan.divisors.get(op.output, np.float32(1))
+        bias_dtype = INT64 if result.dtype == INT16 else INT32
+        # Tiny scales would overflow the bias, or vanish from the kernel's multiplier.
+        least = (
+            np.maximum(np.abs(bias / divisors) / 2.0 ** (30 + 8 * (bias_dtype == INT64)), result.scale * 2.0**-30)
+            / data_scale
+        )
+        if result.dtype == UINT8:
+            grid = _unsigned_grid(filters.data, float(least.max()), op.origin)
+            inputs[1], scales = self._constant(filters.data, grid, filters.name), np.array([grid.scale], FLOAT32)
+        else:
+            (steps, scales), drift = self.store.get(op, filters, kind.channel_axis, 8, plan)
+            bias = bias if drift is None else bias - drift
+            scales = scales / divisors
+            least = least.max() if op in plan.per_tensor else least
+            if (scales < least).any():
+                steps = np.rint(steps * np.minimum(scales / least, 1).astype(FLOAT32)[:, None, None]).astype(INT8)
+                scales = np.maximum(scales, least).astype(FLOAT32)
+            scales = scales[:1] if op in plan.per_tensor else scales
+            inputs[1] = storage.integer_constant(self.g, filters, Rounded(steps, scales), kind.channel_axis)
+        scales = scales * np.float32(data_scale)
+        stored = np.rint(bias.astype(float) / divisors / scales).astype(bias_dtype)
+        if has_bias(op) or (stored.any() and plan.compensates):
+            inputs[-1] = self.graph.constant(stored, name=op.inputs[-1].name)
+            inputs[-1].quantization = Quantization(scales, np.zeros(len(scales), np.int64))
+        else:
+            inputs[-1] = self.graph.absent()
+        return inputs
+
+    def _float_operands(self, op: Operator, kind: Any) -> tuple[Any, list[Array]]:
+        mode = self.plan.storage.get(op)
+        small: dict[int, Array | None] = {}
+        for position, axis in storage.shrinkable(op, mode).items() if mode else ():
+            x = op.inputs[position]
+            bits = 4 if mode == "int4" and storage.takes_4_bits(op, x) else 8
+            is_hybrid = mode in ("dynamic", "int4") and storage.has_hybrid_kernel(op)
+            key = (x, mode, axis, bits, is_hybrid)
+            if mode == "float16":
+                small[position] = self.forms[key] = self.forms.get(key) or storage.half_precision(self.g, x)
+                continue
+            rounded, drift = self.store.get(op, x, axis, bits, self.plan)
+            if key not in self.forms:
+                scales = rounded.scales[:1] if op in self.plan.per_tensor and bits == 8 else rounded.scales
+                stored = storage.integer_constant(self.g, x, Rounded(rounded.steps, scales), axis)
+                self.forms[key] = stored if is_hybrid else self._add(ops.Dequantize(), stored, op.output)
+            small[position] = self.forms[key]
+            if drift is not None:
+                small[len(op.inputs) - 1] = self.g.constant(
+                    (op.inputs[-1].data if has_bias(op) else 0) - drift, FLOAT32
+                )
+            if is_hybrid and isinstance(kind, ops.FullyConnected):
+                kind = kind.but(asymmetric_quantize_inputs=True)
+        return kind, [small.get(position) or self._form(x, None) for position, x in enumerate(op.inputs)]
+
+    def _lookup(self, op: Operator) -> Array:
+        table, indices = op.inputs if isinstance(op.kind, ops.Gather) else op.inputs[::-1]
+        bits = 4 if self.plan.storage[op] == "int4" and storage.takes_4_bits(op, table) else 8
+        if (table, bits) not in self.forms:
+            rounded = self.store.get(op, table, 0, bits, self.plan).rounded
+            self.forms[table, bits] = storage.table_lookup(self.g, table, rounded)
+        result: Array = self.forms[table, bits](self._form(indices, None))
+        self.graph.rename(result, op.output.name)
+        return result
+
+
+def _unsigned_grid(values: np.ndarray, least_scale: float, name: str) -> Grid:
+    """One grid for all of a layer's weights: the one that they were trained on, if they lie on one."""
+    peaks_of(values, name)
+    low, high = min(float(values.min()), 0), max(float(values.max()), 0)
+    scales = (high - low or 1) / np.arange(255, 0, -1)
+    steps = values.reshape(-1)[:: max(values.size // 256, 1)] / scales[:, None]
+    scale = max(float(scales[(np.abs(steps - np.rint(steps)).max(1) < 1e-3).argmax()]), least_scale)
+    return Grid(UINT8, float(np.float32(scale)), round(-low / scale))

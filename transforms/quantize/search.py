@@ -1,0 +1,208 @@
+"""Quantizes a model: calibrates, keeps each technique that measures better on held-out samples, and reports."""
+
+import math
+from tempfile import TemporaryFile
+from typing import NamedTuple
+
+import numpy as np
+
+from toco_py.errors import ConversionError
+from toco_py.exporters.runtime import Runner, real_values, stored_values
+from toco_py.model import Graph, Model, costs
+from toco_py.model.model import with_subgraphs
+from toco_py.schema.dtypes import FLOAT32, INT8, INT16
+from toco_py.transforms.options import Observer, Options
+from toco_py.transforms.quantize import promotion, report
+from toco_py.transforms.quantize.goal import goal_of
+from toco_py.transforms.quantize.planner import Draft, Planner, Recipe
+from toco_py.transforms.quantize.prepare import prepare
+from toco_py.transforms.quantize.profiles import THREADS, Calibrator
+from toco_py.transforms.quantize.rewrite import rewritten
+from toco_py.transforms.quantize.rounding import float_values
+from toco_py.transforms.quantize.samples import Samples
+
+_HELD_OUT_EVERY = 5
+_LEAST_TO_HOLD_OUT = 10  # samples
+_CHECKS = 8, 256  # the least and the most samples that a plan is measured on
+_PROBES = 3, 32  # and that gradients are taken of
+_CHECK_WORK, _PROBE_WORK = 2e10, 4e9  # multiply-adds; between those limits, these decide
+_MOST_STEPS_RETRIED = 8
+_WORTH_FLOAT = 0.85  # of the error, that promotion must get below
+
+
+class Trial(NamedTuple):
+    draft: Draft
+    graphs: dict[Graph, Graph]
+    error: float
+
+
+def quantize_model(model: Model, options: Options, observer: Observer) -> bool:
+    goal = goal_of(model, options)
+    if goal.mode is None and not goal.input_grids:
+        return False
+    observer.progress("quantizing")
+    if goal.mode:
+        prepare(model, goal, observer.log)
+        goal = goal_of(model, options)
+    planner = Planner(model, goal)
+    if options.calibration is None:
+        draft = planner.draft(Recipe(compensates=True))
+        graphs = rewritten(model, draft.plan, planner.store)
+        lines = []
+    else:
+        with TemporaryFile() as file, np.errstate(all="ignore"):
+            search = _Search(planner, Samples(model, options.calibration, file, observer.progress), observer)
+            draft, graphs, error = search.run()
+            lines = report.errors(planner, draft, error, search.plain_error, search.measured_on)
+    model.notes += [*report.coverage(planner, draft.plan), *lines]
+    model.signatures = [each._replace(graph=graphs[each.graph]) for each in model.signatures]
+    model.tensor_names = {graphs[graph]: names for graph, names in model.tensor_names.items() if graph in graphs}
+    return True
+
+
+def _spread(positions: list[int], most: int) -> list[int]:
+    return positions[:: -(-len(positions) // most) or 1]
+
+
+class _Search:
+    def __init__(self, planner: Planner, samples: Samples, observer: Observer) -> None:
+        self.planner, self.samples, self.observer = planner, samples, observer
+        self.plain_error, self.measured_on = math.inf, ""
+        self._seen = 0
+        self._calibrator = Calibrator(len(samples), self._count_sample)
+        self._held_out: dict[Graph, list[int]] = {}
+        # Runs of samples, each from a fresh state, with the float model's outputs.
+        self._checks: list[tuple[Graph, list[int], list[list[np.ndarray]]]] = []
+
+    def _count_sample(self) -> None:
+        self._seen += 1
+        self.observer.progress(f"calibrating: sample {self._seen} of {len(self.samples)}")
+
+    def run(self) -> Trial:
+        planner, goal = self.planner, self.planner.goal
+        self._calibrate()
+        best = self._try(Recipe(compensates=goal.dtype == INT16), "plain ranges")
+        self.plain_error = best.error
+        if goal.dtype.itemsize == 1:
+            best = self._better(best, best.draft.recipe._replace(clips=True), "clipped ranges")
+        if goal.dtype == INT8:
+            best = self._better(best, best.draft.recipe._replace(equalizes=True), "equalized channels")
+            if goal.may_promote and goal.max_error is None and best.error > promotion.GOOD_ENOUGH:
+                best = self._promote_worthwhile(best)
+        if goal.mode in ("int8", "dynamic", "int4"):
+            best = self._better(best, best.draft.recipe._replace(compensates=True), "compensated weights")
+        if goal.max_error is not None:
+            return self._meet_budget(best, goal.max_error)
+        if not self._held_out or not best.draft.plan.integer:
+            return best
+        for graph, positions in self._held_out.items():  # they have served as a test, and now widen the ranges
+            self._calibrator.observe(graph, map(self.samples.__getitem__, positions))
+        planner.learn(self._calibrator.profiles())
+        draft = planner.draft(best.draft.recipe, best.draft.plan.divisors)
+        return Trial(draft, rewritten(planner.model, draft.plan, planner.store), best.error)
+
+    def _calibrate(self) -> None:
+        goal = self.planner.goal
+        for x in (x for op in self.planner.operators for x in op.inputs if x.is_constant and x.dtype == FLOAT32):
+            if all(x.base.strides):  # each plan reads them again
+                x.base, x.factors = float_values(x), ()
+        for graph, positions in self.samples.positions.items():
+            work = 1 + sum(promotion.work(op) for each in with_subgraphs([graph]) for op in each)
+            # 16-bit kernels are slow, and leave little to choose.
+            checks = int(np.clip(_CHECK_WORK / work, *_CHECKS)) // (4 if goal.dtype == INT16 else 1)
+            held_out = positions[_HELD_OUT_EVERY // 2 :: _HELD_OUT_EVERY] * (len(positions) >= _LEAST_TO_HOLD_OUT)
+            held_out = _spread(held_out, checks)
+            fitted = sorted(set(positions).difference(held_out))
+            probe_every = -(-len(fitted) // int(np.clip(_PROBE_WORK / work, *_PROBES)))
+            self._calibrator.observe(graph, map(self.samples.__getitem__, fitted), probe_every)
+            if held_out:
+                self._held_out[graph] = held_out
+            runs = [held_out or _spread(fitted, checks)]
+            runs += [_spread(positions, 2 * checks)] * (goal.max_error is not None and bool(held_out))
+            self._checks += [(graph, run, self._outputs(graph, run)) for run in runs]
+        self.planner.learn(self._calibrator.profiles())
+        count = sum(map(len, self._held_out.values()))
+        self.measured_on = f"{count} held-out samples of {len(self.samples)}" if count else "the calibration samples"
+
+    def _outputs(self, graph: Graph, positions: list[int]) -> list[list[np.ndarray]]:
+        runner, outputs = Runner(graph, threads=THREADS), []
+        for position in positions:
+            sample = zip(graph.inputs, self.samples[position], strict=True)
+            values = runner.run([stored_values(x, value) if value.dtype == FLOAT32 else value for x, value in sample])
+            outputs.append([real_values(x, values[x]) for x in graph.outputs])
+        return outputs
+
+    def _try(self, recipe: Recipe, what: str) -> Trial:
+        self.observer.progress(f"quantizing: trying {what}")
+        draft = self.planner.draft(recipe)
+        graphs = rewritten(self.planner.model, draft.plan, self.planner.store)
+        error = max(
+            _relative_error([each[index] for each in got], [each[index] for each in expected])
+            for graph, positions, expected in self._checks
+            for got in [self._outputs(graphs[graph], positions)]
+            for index in range(len(graph.outputs))
+        )
+        if self.observer.log:
+            self.observer.log(f"Quantize: {what}: error {error:.4g}")
+        return Trial(draft, graphs, error)
+
+    def _better(self, best: Trial, recipe: Recipe, what: str, margin: float = 1.0) -> Trial:
+        trial = self._try(recipe, what)
+        return trial if trial.error < best.error * margin else best
+
+    def _promote_worthwhile(self, best: Trial) -> Trial:
+        steps = promotion.worthwhile_steps(self.planner, best.draft)
+        recipe = promotion.with_steps(best.draft.recipe._replace(equalizes=True), steps)
+        return self._better(best, recipe, f"{len(recipe.floated)} operators in float", _WORTH_FLOAT) if steps else best
+
+    def _meet_budget(self, best: Trial, budget: float) -> Trial:
+        """Finds the shortest run of the best steps that is enough, and then drops those that it can do without."""
+        if best.error <= budget:
+            return best
+        recipe, least = best.draft.recipe, best.error
+        steps = promotion.all_steps(self.planner, best.draft)[:-1] if self.planner.goal.may_promote else []
+        enough: list[promotion.Step] = []
+
+        def meets(chosen: list[promotion.Step]) -> bool:
+            nonlocal best, least, enough
+            trial = self._try(promotion.with_steps(recipe, chosen), f"{len(chosen)} promotions")
+            plan = trial.draft.plan
+            if not plan.storage and not any(map(costs.multiply_adds, plan.integer)):
+                return True  # nothing is left of quantization, so fewer steps will have to do
+            least = min(least, trial.error)
+            if trial.error <= budget:
+                best, enough = trial, chosen
+            return trial.error <= budget
+
+        too_few, count = 0, 1
+        while too_few < len(steps) and not meets(steps[:count]):
+            too_few, count = count, min(2 * count, len(steps))
+        while count - too_few > 1:
+            middle = (too_few + count) // 2
+            too_few, count = (too_few, middle) if meets(steps[:middle]) else (middle, count)
+        if not enough:
+            way_out = "drop --integer-only" if self.planner.goal.is_strict else "choose a mode with more bits"
+            raise ConversionError(
+                f"the error cannot be brought within {budget:g}: the least that a quantized model reached is"
+                f" {least:.3g}. Raise --max-error, or {way_out}"
+            )
+        for step in enough[-2::-1][:_MOST_STEPS_RETRIED]:
+            meets([each for each in enough if each is not step])
+        return best
+
+
+def _relative_error(got: list[np.ndarray], expected: list[np.ndarray]) -> float:
+    """The RMS of the difference over the RMS of the values. For other than numbers, the share that differs."""
+    wrong = total = 0.0
+    for a, b in zip(got, expected, strict=True):
+        if b.dtype.kind not in "fc":
+            wrong, total = wrong + (np.count_nonzero(a != b) if a.shape == b.shape else b.size), total + b.size
+            continue
+        finite = np.isfinite(b)
+        total += float(np.square(np.abs(b[finite]), dtype=float).sum())
+        wrong += float(np.square(np.abs((a - b if a.shape == b.shape else b)[finite]), dtype=float).sum())
+    if not wrong:
+        return 0.0
+    if not total or math.isnan(wrong):
+        return math.inf
+    return math.sqrt(wrong / total) if expected[0].dtype.kind in "fc" else wrong / total
