@@ -1,0 +1,75 @@
+"""Steers around graphs that some release of the XNNPACK delegate accepts and then gets wrong."""
+
+import math
+
+import numpy as np
+
+from toco_py import ops
+from toco_py.model import Graph, dims
+from toco_py.schema.dtypes import FLOAT32
+from toco_py.transforms.builder import Builder, Size
+from toco_py.transforms.driver import transformation
+from toco_py.transforms.match import again, is_near, is_plain, made_by, with_scalar
+
+
+@transformation(ops.Conv2D, ops.DepthwiseConv2D)
+def pad_explicitly(graph: Graph, op_index: int) -> bool:
+    """SAME is computed as a negative border where a window is narrower than its stride."""
+    op = graph[op_index]
+    assert isinstance(op.kind, ops.Convolution)
+    x, filters, bias = op.inputs
+    window, g = dims.static(filters.shape[1:3]), Builder(graph)
+    if op.kind.padding != ops.Border.SAME or not window or window == (1, 1):
+        return False
+    axes = list(zip(x.shape[1:3], op.kind.strides, dims.with_wildcards(op.kind.extents(window)), strict=True))
+    if all(extent >= stride or (isinstance(size, int) and (size - 1) % stride < extent) for size, stride, extent in axes):
+        return False
+    pads = [_same_padding(g, g.dim(x, axis), stride, extent) for axis, (_, stride, extent) in enumerate(axes, 1)]
+    padded = g.pad(x, [(0, 0), *pads, (0, 0)])
+    result = again(graph, op, [padded, filters, bias], op.kind.but(padding=ops.Border.VALID))
+    padded.quantization, result.quantization = x.quantization, op.output.quantization
+    return graph.replace(op_index, result)
+
+
+def _same_padding(g: Builder, size: Size, stride: int, extent: int) -> tuple[Size, Size]:
+    if isinstance(size, int) or extent == 1 or stride == 1:
+        return ops.same_padding(size if isinstance(size, int) else 1, extent, stride)
+    total = g.maximum(g.sub(extent - 1, g.add(ops.FloorMod(), g.sub(size, 1), stride)), 0)
+    before = g.add(ops.FloorDiv(), total, 2)
+    return before, g.sub(total, before)
+
+
+@transformation(ops.Mul, ops.Div)
+def scale_before_summing(graph: Graph, op_index: int) -> bool:
+    """A sum over the count of its terms is taken for a mean, although the count changes when the input is resized."""
+    op = graph[op_index]
+    found = with_scalar(op) if op.output.dtype == FLOAT32 and is_plain(op) else None
+    total = found and made_by(found[0], ops.Sum)
+    if not found or not total or not total.inputs[1].is_constant:
+        return False
+    x, axes = total.inputs
+    sizes = dims.with_wildcards([x.shape[axis] for axis in ops.reduced_axes(axes, x.rank)])
+    count = abs(math.prod(sizes))
+    if -1 not in sizes or not is_near(found[1] * count if isinstance(op.kind, ops.Mul) else found[1] / (count or 1), 1):
+        return False
+    return graph.replace(op_index, again(graph, total, [graph.add(op.kind, x, graph.constant(found[1], FLOAT32)), axes]))
+
+
+@transformation(ops.Extremum)
+def spread_bound(graph: Graph, op_index: int) -> bool:
+    """One number as a bound is fused into a convolution or pool, which then fails to load unless zero is in range."""
+    op = graph[op_index]
+    found = None if op.output.quantization else with_scalar(op)
+    if not found or not found[0].producer or not isinstance(found[0].producer.kind, ops.Windowed):
+        return False
+    x, bound = found
+    channels = x.shape[-1]
+    if (bound <= 0 if isinstance(op.kind, ops.Maximum) else bound >= 0) or not isinstance(channels, int):
+        return False
+    if channels == 1 or any(each.is_constant and each.size != 1 for each in op.inputs):
+        return False
+    graph.set_inputs(op, [x, graph.constant(np.full(channels, bound, x.dtype))])
+    return True
+
+
+RULES = [pad_explicitly, scale_before_summing, spread_bound]
