@@ -2,7 +2,9 @@
 
 import gc
 import io
+import operator
 import os
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
@@ -10,12 +12,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from toco_py import ops
-from toco_py.errors import ConversionError
+from toco_py.errors import ConversionError, suggestion
 from toco_py.exporters.atomic import replacing
 from toco_py.exporters.tflite import write_model
 from toco_py.importers.request import Request, Sizes, Source
 from toco_py.importers.sources import open_source
-from toco_py.model import Array, Model, dims
+from toco_py.model import Array, Kind, Model, dims
 from toco_py.schema.dtypes import dtype_name
 from toco_py.transforms.options import Observer, Options
 from toco_py.transforms.pipeline import convert_source
@@ -63,44 +65,107 @@ def convert(
     shapes: Mapping[str, Sizes] = {},
     bind: Mapping[str, Any] = {},
     tags: Collection[str] | None = None,
+    verify: bool = False,
+    output_format: str = "tflite",
     observer: Observer = Observer(),  # noqa: B008
     **options: Any,
 ) -> Conversion:
     """Converts a model, into the file `output` or else into memory. Raises ConversionError if it cannot.
 
-    `options` are the fields of `Options`.
+    `options` are the fields of `Options`. With `verify`, the result is run beside the source and must agree with it.
+    `output_format` "dot" gives a Graphviz drawing of the result instead.
     """
-    request = Request(
-        inputs=inputs if isinstance(inputs, Mapping) else dict.fromkeys(_names(inputs)),
-        outputs=_names(outputs),
-        signatures=_names(signatures),
-        bindings=bind,
-        shapes=shapes,
-    )
+    request = make_request(inputs, outputs, signatures, shapes, bind)
+    for name in options.keys() - Options._fields:
+        raise ConversionError(f"convert has no argument {name!r}. {suggestion(name, [*Options._fields, *_ARGUMENTS])}")
+    if output_format not in ("tflite", "dot"):
+        raise ConversionError(f"{output_format!r} is not an output format. Choose tflite or dot")
     chosen = Options(**options)
     with reading_files(), _without_cycle_collection(), _destination(model, output) as file:
         observer.progress("opening")
-        source = open_source(Path(model), tags) if isinstance(model, str | os.PathLike) else model
+        source = open_model(model, tags)
         converted = convert_source(source, request, chosen, observer)
+        if verify:
+            from toco_py.deploy.verification import verify_before_writing
+
+            observer.progress("verifying")
+            converted.notes += verify_before_writing(source, converted, request, chosen)
         observer.progress("writing")
-        size = write_model(converted, file)
+        if output_format == "dot":
+            from toco_py.exporters.dot import to_dot
+
+            size = file.write(to_dot(converted).encode())
+        else:
+            size = write_model(converted, file)
         return _describe(converted, file.getvalue() if isinstance(file, io.BytesIO) else b"", size)
 
 
-def _names(names: Names) -> list[str]:
+_ARGUMENTS = tuple(convert.__kwdefaults__ or ())
+
+
+def as_names(names: Names) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
+
+
+def make_request(
+    inputs: Names | Mapping[str, Sizes | None] = (),
+    outputs: Names = (),
+    signatures: Names = (),
+    shapes: Mapping[str, Sizes] = {},
+    bind: Mapping[str, Any] = {},
+) -> Request:
+    named = inputs if isinstance(inputs, Mapping) else dict.fromkeys(as_names(inputs))
+    return Request(
+        inputs={name: None if shape is None else _sizes(name, shape) for name, shape in named.items()},
+        outputs=as_names(outputs),
+        signatures=as_names(signatures),
+        bindings=bind,
+        shapes={name: _sizes(name, shape) for name, shape in shapes.items()},
+    )
+
+
+def _sizes(name: str, shape: Sizes) -> Sizes:
+    try:
+        return [None if size is None else operator.index(size) for size in shape]
+    except TypeError:
+        raise ConversionError(f"{shape!r} is not a shape for {name!r}. Write one like [None, 224, 224, 3]") from None
+
+
+def open_model(model: PathLike | Source, tags: Collection[str] | None = None) -> Source:
+    if isinstance(model, str | os.PathLike):
+        return open_source(Path(model), tags and as_names(tags))
+    if not hasattr(model, "upstream_of_inputs"):
+        raise ConversionError(
+            f"a {type(model).__name__} is not a path. For a live model, use a from_ method of TFLiteConverter"
+        )
+    return model
+
+
+def check_output(output: PathLike, model: PathLike) -> None:
+    """Refuses to write over the model that is being read."""
+    path, source = Path(output), Path(model).resolve()
+    if not path.is_file() or not source.exists():
+        return
+    if source.name.startswith("saved_model.pb"):
+        source = source.parent
+    checkpoint = source.name.rpartition(".")[0] or source.name
+    is_beside = path.resolve().parent == source.parent and path.name.startswith(
+        (f"{checkpoint}.data-", f"{checkpoint}.index", f"{checkpoint}.meta")
+    )
+    parts = (source / name for name in ("saved_model.pb", "saved_model.pbtxt", "variables", "assets"))
+    is_inside = any(path.resolve().is_relative_to(part) for part in parts) or (
+        path.resolve().parent == source and re.search(r"\.(pb|pbtxt|meta|index|data-.*)$", path.name)
+    )
+    if path.samefile(source) or is_beside or is_inside:
+        raise ConversionError(f"{path} is the model itself, or a part of it. Choose another path for the output")
 
 
 def _destination(model: PathLike | Source, output: PathLike | None) -> Any:
     if output is None:
         return nullcontext(io.BytesIO())
-    path = Path(output)
-    if isinstance(model, str | os.PathLike) and path.is_file():
-        source = Path(model).resolve()
-        is_part = source in path.resolve().parents or path.name.startswith(("variables.", f"{source.stem}.data-"))
-        if (source.exists() and path.samefile(source)) or (is_part and path.suffix.lower() != ".tflite"):
-            raise ConversionError(f"{path} is the model itself, or a part of it. Choose another path for the output")
-    return replacing(path)
+    if isinstance(model, str | os.PathLike):
+        check_output(output, model)
+    return replacing(Path(output))
 
 
 @contextmanager
@@ -130,7 +195,7 @@ def _without_cycle_collection() -> Iterator[None]:
             gc.enable()
 
 
-def _describe(model: Model, contents: bytes, size: int) -> Conversion:
+def describe_signatures(model: Model) -> dict[str, SignatureInfo]:
     def infos(names: list[str], arrays: list[Array]) -> list[TensorInfo]:
         return [
             TensorInfo(
@@ -141,15 +206,24 @@ def _describe(model: Model, contents: bytes, size: int) -> Conversion:
             for name, x in zip(names, arrays, strict=True)
         ]
 
+    return {
+        key: SignatureInfo(infos(ins, graph.inputs), infos(outs, graph.outputs))
+        for key, graph, ins, outs in model.signatures
+    }
+
+
+def operator_name(kind: Kind) -> str:
+    """As the file format spells it."""
+    return kind.code if isinstance(kind, ops.Builtin) and kind.code not in ("", "CUSTOM") else kind.name
+
+
+def _describe(model: Model, contents: bytes, size: int) -> Conversion:
     kinds = [op.kind for graph in model.graphs for op in graph if isinstance(op.kind, ops.Builtin)]
     return Conversion(
         contents,
         size,
-        {
-            key: SignatureInfo(infos(ins, graph.inputs), infos(outs, graph.outputs))
-            for key, graph, ins, outs in model.signatures
-        },
-        Counter(kind.name if isinstance(kind, ops.Custom) else kind.code for kind in kinds),
+        describe_signatures(model),
+        Counter(map(operator_name, kinds)),
         sorted({kind.name for kind in kinds if isinstance(kind, ops.Custom)}),
         model.notes,
     )

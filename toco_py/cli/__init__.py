@@ -1,9 +1,11 @@
 """The `toco-py` command. Each subcommand is a module here, with `add_arguments(parser)` and `run(arguments)`."""
 
 import importlib
+import io
 import os
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 import toco_py
 from toco_py.cli.parsing import Parser
@@ -11,32 +13,58 @@ from toco_py.errors import ConversionError
 
 COMMANDS = {
     "convert": "convert a model to a .tflite file",
+    "verify": "run a .tflite file beside its source and compare the outputs",
+    "inspect": "describe a model: its interface, operators, costs, and what would not convert",
+    "dump": "print a model in a stable text form, for golden files and diffs",
 }
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # names may hold what the terminal's encoding lacks
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        return _run(words)
+        status = _run(words)
+        sys.stdout.flush()
+        return status
     except ConversionError as error:
         print(f"toco-py: error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("toco-py: interrupted; no file was changed", file=sys.stderr)
         return 130
-    except BrokenPipeError:  # the reader of a pipe has seen enough
+    except OSError as error:  # files are reported where they are opened, so this is the standard output
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+        if isinstance(error, BrokenPipeError):  # the reader of a pipe has seen enough
+            return 141
+        print(f"toco-py: error: cannot write: {error.strerror}. Free space, or write elsewhere", file=sys.stderr)
+        return 1
 
 
 def _run(words: list[str]) -> int:
-    parser = Parser(prog="toco-py", description=toco_py.__doc__)
-    parser.add_argument("--version", action="version", version=f"toco-py {toco_py.__version__}")
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    parsers = {name: commands.add_parser(name, help=summary, description=summary) for name, summary in COMMANDS.items()}
-    if not words or words[0] not in COMMANDS:
-        parser.parse_args(words or ["--help"])
-    command = importlib.import_module(f"toco_py.cli.{words[0].replace('-', '_')}")
-    command.add_arguments(parsers[words[0]])
-    status: int = command.run(parsers[words[0]].parse_args(words[1:]))
+    if words and words[0] in COMMANDS:
+        name, *words = words
+        parser = Parser(prog=f"toco-py {name}", description=COMMANDS[name])
+    elif words and words[0].startswith("--") and any(word.startswith("--") and "_" in word for word in words):
+        name, parser = "tflite_convert", Parser(prog="toco-py", description="The flags of tflite_convert.")
+    else:
+        _explain(words)
+    command = importlib.import_module(f"toco_py.cli.{name.replace('-', '_')}")
+    parser.renamed = getattr(command, "RENAMED", {})
+    command.add_arguments(parser)
+    status: int = command.run(parser.parse_args(words))
     return status
+
+
+def _explain(words: list[str]) -> NoReturn:
+    """Prints the help or the version, or else says what is wrong."""
+    epilog = "The flags of tflite_convert work too, without a command: see `toco-py --output_file=x --help`."
+    parser = Parser(prog="toco-py", description=toco_py.__doc__, epilog=epilog)
+    parser.add_argument("--version", action="version", version=f"toco-py {toco_py.__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    if words and os.path.exists(words[0]):
+        parser.error(f"a command comes first, as in: toco-py convert {words[0]} -o model.tflite")
+    parser.parse_args(words[:1] or ["--help"])
+    parser.error("a command comes first")

@@ -3,6 +3,8 @@
 import argparse
 import sys
 import time
+from collections.abc import Iterator
+from pathlib import Path
 
 from toco_py import api
 from toco_py.cli import parsing, quantization
@@ -10,12 +12,20 @@ from toco_py.cli.progress import progress_line
 from toco_py.transforms.options import Observer, Options
 
 _MOST_OPERATORS_LISTED = 6
+RENAMED = {
+    "--output_file": "-o",
+    "--input_arrays": "--input",
+    "--input_shapes": "--input",
+    "--output_arrays": "--output",
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a SavedModel folder, a GraphDef, or a .meta file")
+    parser.add_argument("model", metavar="MODEL", help=parsing.MODEL_HELP)
     parser.add_argument("-o", dest="destination", metavar="OUT.tflite", required=True, help="the file to write")
     parser.add_argument("-v", "--verbose", action="store_true", help="say which transformation did what")
+    parser.add_argument("--verify", action="store_true", help="write the file only if it agrees with the source")
+    parser.add_argument("--dump-graphviz", type=Path, metavar="FOLDER", help="draw the graph after each phase")
     parsing.add_selection(parser)
     group = parser.add_argument_group("operators")
     group.add_argument("--narrow-64-bit", action="store_true", help="compute in 32 bits where no 64-bit kernel exists")
@@ -33,27 +43,35 @@ def run(arguments: argparse.Namespace) -> int:
     options = {name: value for name, value in vars(arguments).items() if name in Options._fields and value is not None}
     with progress_line(not arguments.verbose) as progress:
         observer = Observer(log, progress)
+        if arguments.dump_graphviz:
+            from toco_py.deploy.pictures import drawing_phases
+
+            observer = drawing_phases(observer, arguments.dump_graphviz)
+        options |= parsing.selection(arguments)
         result = api.convert(
-            arguments.model, arguments.destination, observer=observer, **parsing.selection(arguments), **options
+            arguments.model, arguments.destination, verify=arguments.verify, observer=observer, **options
         )
     print_summary(result, arguments.destination, time.perf_counter() - start)
     return 0
 
 
 def print_summary(result: api.Conversion, destination: str, seconds: float) -> None:
+    stream = sys.stderr if destination in ("/dev/stdout", "/dev/fd/1") else sys.stdout  # the model went there
+    print(*_summary(result), f"wrote {destination}: {result.size:,} bytes in {seconds:.2f} s", sep="\n", file=stream)
+
+
+def _summary(result: api.Conversion) -> Iterator[str]:
     keys_by_interface: dict[str, list[str]] = {}
     for key, (inputs, outputs) in result.signatures.items():
         interface = f"inputs:    {', '.join(map(str, inputs)) or 'none'}\noutputs:   {', '.join(map(str, outputs))}"
         keys_by_interface.setdefault(interface, []).append(key)
     for interface, keys in keys_by_interface.items():
         if len(result.signatures) > 1:
-            print(f"signature: {', '.join(map(repr, keys))}")
-        print(interface)
+            yield f"signature: {', '.join(map(repr, keys))}"
+        yield interface
     counts = [f"{count} {name}" for name, count in result.operators.most_common(_MOST_OPERATORS_LISTED)]
     counts += ["..."] * (len(result.operators) > _MOST_OPERATORS_LISTED)
-    print(f"operators: {result.operators.total()}" + (f" ({', '.join(counts)})" if counts else ""))
+    yield f"operators: {result.operators.total()}" + (f" ({', '.join(counts)})" if counts else "")
     if result.custom_operators:
-        print(f"custom:    {', '.join(map(repr, result.custom_operators))} (the runtime must have kernels for these)")
-    for note in result.notes:
-        print(note)
-    print(f"wrote {destination}: {result.size:,} bytes in {seconds:.2f} s")
+        yield f"custom:    {', '.join(map(repr, result.custom_operators))} (the runtime must have kernels for these)"
+    yield from result.notes

@@ -2,6 +2,8 @@
 
 import argparse
 import re
+from collections.abc import Mapping
+from itertools import takewhile
 from typing import Any, NoReturn
 
 from toco_py.errors import suggestion
@@ -10,13 +12,23 @@ from toco_py.errors import suggestion
 class Parser(argparse.ArgumentParser):
     """Answers a mistake in two lines, with the nearest flag or command."""
 
+    renamed: Mapping[str, str] = {}  # flags that users may remember, and what they are called here
+
     def __init__(self, **settings: Any) -> None:
         super().__init__(allow_abbrev=False, **settings)
 
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """A misspelt flag is reported first, rather than the required one that it was meant to be."""
+        known = self._option_string_actions
+        for word in takewhile(lambda word: word != "--", args):
+            flag = word.partition("=")[0]
+            if re.fullmatch(r"--[\w-]+|-[a-zA-Z]", flag) and flag not in known:
+                hint = f"Use {self.renamed[flag]}." if flag in self.renamed else suggestion(flag, known)
+                self.error(f"there is no flag {flag}. {hint}")
+        return super().parse_known_args(args, namespace)
+
     def error(self, message: str) -> NoReturn:
-        if flag := re.match(r"unrecognized arguments:.*? (--?[^\s=]+)", message):
-            message = f"there is no flag {flag[1]}. {suggestion(flag[1], self._option_string_actions)}"
-        elif choice := re.match(r"(.*)invalid choice: '(.*)' \(choose from (.*)\)", message):
+        if choice := re.match(r"(.*)invalid choice: '(.*)' \(choose from (.*)\)", message):
             choices = choice[3].replace("'", "").split(", ")
             message = f"{choice[1]}{choice[2]!r} is not a choice. {suggestion(choice[2], choices)}"
         self.exit(2, f"toco-py: error: {message}\nSee `{self.prog} --help`.\n")
@@ -43,7 +55,10 @@ def _binding(text: str) -> tuple[str, str]:
     return name, value
 
 
-def add_selection(parser: argparse.ArgumentParser) -> None:
+MODEL_HELP = "a SavedModel folder, a GraphDef, a .meta, .keras or .h5 file, or a .tflite file"
+
+
+def add_selection(parser: argparse.ArgumentParser, can_cut: bool = True) -> None:
     """The flags that choose a part of a model."""
     group = parser.add_argument_group("which part of the model")
 
@@ -53,7 +68,8 @@ def add_selection(parser: argparse.ArgumentParser) -> None:
     repeatable(
         "--input", type=_input, metavar="NAME[=SHAPE]", help="an input tensor, and its shape, like x=1,224,224,3"
     )
-    repeatable("--output", metavar="NAME", help="an output tensor")
+    if can_cut:
+        repeatable("--output", metavar="NAME", help="an output tensor")
     repeatable("--signature", metavar="KEY", help="a signature of a SavedModel (default: all)")
     repeatable("--bind", type=_binding, metavar="NAME=VALUE", help="fix a placeholder, like is_training=false")
     group.add_argument("--tags", metavar="TAG,...", help="the graph of a SavedModel that has several (default: serve)")
@@ -63,7 +79,7 @@ def selection(arguments: argparse.Namespace) -> dict[str, Any]:
     """The arguments of `toco_py.convert` that `add_selection`'s flags stand for."""
     return {
         "inputs": dict(arguments.input),
-        "outputs": arguments.output,
+        **({"outputs": arguments.output} if "output" in arguments else {}),
         "signatures": arguments.signature,
         "bind": dict(arguments.bind),
         "tags": arguments.tags and arguments.tags.split(","),

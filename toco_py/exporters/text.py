@@ -8,10 +8,13 @@ import numpy as np
 
 from toco_py.model import Array, Graph, Kind, Model, dims, weights
 from toco_py.model.model import with_subgraphs
+from toco_py.ops.custom import Custom
+from toco_py.ops.opaque import Opaque
 from toco_py.ops.source import TensorFlowOp, resource_of
 from toco_py.schema.dtypes import ABSENT, dtype_name
 
 _MOST_ELEMENTS_SHOWN = 12
+_DERIVED = "min_runtime_version"  # it follows from the operators
 
 
 def dump(model: Model | Graph) -> str:
@@ -23,9 +26,18 @@ def dump(model: Model | Graph) -> str:
         f"signature {signature.key!r} = graph {numbers[signature.graph]}: {signature.inputs} -> {signature.outputs}"
         for signature in signatures
     ]
+    if isinstance(model, Model):
+        metadata = {name: data for name, data in (model.metadata | model.stale_metadata).items() if name != _DERIVED}
+        for what, entries in (("metadata", metadata), ("file", model.appended_files)):
+            lines += [f"{what} {name!r} = {_digest(data)}" for name, data in entries.items()]
     for graph in graphs:
         lines += _graph_lines(graph, numbers)
     return "\n".join(lines) + "\n"
+
+
+def printable(name: str) -> str:
+    """A name from a model, safe to show on a terminal."""
+    return name if name.isprintable() else repr(name)
 
 
 def describe(array: Array) -> str:
@@ -48,24 +60,39 @@ def _graph_lines(graph: Graph, numbers: dict[Graph, int]) -> list[str]:
 
     lines = [f"graph {numbers[graph]}({declare(graph.inputs)})"]
     for op in graph:
-        call = f"{op.kind.name}{_options(op.kind, numbers)}({mention(op.inputs)})"
+        call = f"{printable(op.kind.name)}{options_text(op.kind, numbers)}({mention(op.inputs)})"
         lines.append(f"  {declare(op.outputs)} = {call}" if op.outputs else f"  {call}")
     return [*lines, f"  return {mention(graph.outputs)}"]
 
 
-def _options(kind: Kind, numbers: dict[Graph, int]) -> str:
+def options_text(kind: Kind, numbers: dict[Graph, int]) -> str:
     def show(value: Any) -> str:
         if isinstance(value, Graph):
             return f"graph {numbers[value]}"
         if isinstance(value, np.dtype):
             return dtype_name(value)
+        if isinstance(value, bytes) and len(value) > _MOST_ELEMENTS_SHOWN:
+            return _digest(value)
+        if isinstance(value, np.ndarray):
+            return repr(value.tolist())
+        if isinstance(value, tuple) and value and isinstance(value[0], Graph):
+            return f"({', '.join(map(show, value))})"
         return value.name if isinstance(value, Enum) else f"{value:.6g}" if isinstance(value, float) else repr(value)
 
-    fields = () if isinstance(kind, TensorFlowOp) else kind.fields
-    changed = [
-        name for name in fields if not hasattr(type(kind), name) or getattr(type(kind), name) != getattr(kind, name)
-    ]
-    return f"{{{', '.join(f'{name}={show(getattr(kind, name))}' for name in changed)}}}" if changed else ""
+    if isinstance(kind, Custom):
+        changed: dict[str, Any] = {"options": kind.custom_options} if kind.custom_options else {}
+    elif isinstance(kind, Opaque):
+        changed = kind.settings
+    else:
+        values = {} if isinstance(kind, TensorFlowOp) else {name: getattr(kind, name) for name in kind.fields}
+        changed = {
+            name: x for name, x in values.items() if not hasattr(type(kind), name) or getattr(type(kind), name) != x
+        }
+    return f"{{{', '.join(f'{name}={show(value)}' for name, value in changed.items())}}}" if changed else ""
+
+
+def _digest(data: bytes) -> str:
+    return f"{len(data)} bytes #{google_crc32c.value(data):08x}"
 
 
 def _constant(array: Array) -> str:
@@ -78,7 +105,7 @@ def _constant(array: Array) -> str:
             f"{value:.6g}" if isinstance(value, float) else repr(value) for value in array.data.reshape(-1).tolist()
         )
         return f"{describe(array)}{{{' '.join(values)}}}"
-    checksum = 0
+    checksum = google_crc32c.value(array.quantization.scale.astype("<f4").tobytes()) if array.quantization else 0
     for stripe in weights.stripes(array):
         checksum = google_crc32c.extend(checksum, stripe.tobytes())
     return f"{describe(array)}#{checksum:08x}"

@@ -13,7 +13,7 @@ from toco_py.model.dims import Sym
 from toco_py.model.graph import Graph
 from toco_py.model.model import Model
 from toco_py.model.operator import Operator
-from toco_py.schema.dtypes import ABSENT, RESOURCE
+from toco_py.schema.dtypes import ABSENT, PACKED_BITS, RESOURCE
 
 
 def smallest_shape(x: Array) -> tuple[int, ...]:
@@ -25,7 +25,8 @@ def element_count(x: Array) -> int:
 
 
 def array_bytes(x: Array) -> int:
-    return 0 if x.dtype in (ABSENT, RESOURCE) else element_count(x) * x.dtype.itemsize
+    bits = 0 if x.dtype in (ABSENT, RESOURCE) else PACKED_BITS.get(x.dtype, 8 * x.dtype.itemsize)
+    return -(-element_count(x) * bits // 8)
 
 
 def parameters(model: Model) -> dict[Array, Operator]:

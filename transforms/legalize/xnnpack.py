@@ -22,7 +22,9 @@ def pad_explicitly(graph: Graph, op_index: int) -> bool:
     if op.kind.padding != ops.Border.SAME or not window or window == (1, 1):
         return False
     axes = list(zip(x.shape[1:3], op.kind.strides, dims.with_wildcards(op.kind.extents(window)), strict=True))
-    if all(extent >= stride or (isinstance(size, int) and (size - 1) % stride < extent) for size, stride, extent in axes):
+    if all(
+        extent >= stride or (isinstance(size, int) and (size - 1) % stride < extent) for size, stride, extent in axes
+    ):
         return False
     pads = [_same_padding(g, g.dim(x, axis), stride, extent) for axis, (_, stride, extent) in enumerate(axes, 1)]
     padded = g.pad(x, [(0, 0), *pads, (0, 0)])
@@ -52,7 +54,9 @@ def scale_before_summing(graph: Graph, op_index: int) -> bool:
     count = abs(math.prod(sizes))
     if -1 not in sizes or not is_near(found[1] * count if isinstance(op.kind, ops.Mul) else found[1] / (count or 1), 1):
         return False
-    return graph.replace(op_index, again(graph, total, [graph.add(op.kind, x, graph.constant(found[1], FLOAT32)), axes]))
+    return graph.replace(
+        op_index, again(graph, total, [graph.add(op.kind, x, graph.constant(found[1], FLOAT32)), axes])
+    )
 
 
 @transformation(ops.Extremum)

@@ -1,0 +1,32 @@
+"""`toco-py dump`."""
+
+import argparse
+from pathlib import Path
+
+from toco_py import api
+from toco_py.cli import parsing
+from toco_py.exporters.dot import to_dot
+from toco_py.exporters.text import dump
+from toco_py.importers.tflite import TfliteSource
+from toco_py.transforms.options import Observer, Options
+from toco_py.transforms.pipeline import convert_source
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", type=Path, metavar="MODEL", help=parsing.MODEL_HELP)
+    parser.add_argument("--dot", action="store_true", help="print Graphviz text instead")
+    parsing.add_selection(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    """A .tflite file is shown as it is, and anything else as it would be converted."""
+    selection = parsing.selection(arguments)
+    with api.reading_files():
+        source = api.open_model(arguments.model, selection.pop("tags"))
+        request = api.make_request(**selection)
+        if isinstance(source, TfliteSource):
+            model = source.read(request, {})
+        else:
+            model = convert_source(source, request, Options(), Observer())
+    print(to_dot(model) if arguments.dot else dump(model), end="")
+    return 0

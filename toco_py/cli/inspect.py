@@ -1,0 +1,63 @@
+"""`toco-py inspect`."""
+
+import argparse
+import json
+from contextlib import nullcontext
+from pathlib import Path
+
+from toco_py import api
+from toco_py.cli import parsing
+from toco_py.cli.progress import progress_line
+from toco_py.deploy import report_text
+from toco_py.deploy.inspection import Examined, examine
+from toco_py.errors import ConversionError
+from toco_py.exporters.atomic import replacing
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help=parsing.MODEL_HELP)
+    parser.add_argument("--json", action="store_true", help="print the report as JSON")
+    parser.add_argument("--html", type=Path, metavar="FILE", help="also write a page with the graph and its costs")
+    add = parser.add_argument_group("for a .tflite file").add_argument
+    add("--partitions", action="store_true", help="say which operators XNNPACK takes")
+    add("--latency", action="store_true", help="time it in LiteRT, on one thread")
+    add("--source", metavar="MODEL", help="the model that it was made from, to measure each layer's error")
+    add("--samples", metavar="PATH", help="the inputs for that (default: random ones)")
+    parsing.add_selection(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if arguments.samples and not arguments.source:
+        raise ConversionError("--samples has no effect without --source. Add that, or remove it")
+    for path in (arguments.model, arguments.source, arguments.samples):
+        if path and arguments.html:
+            api.check_output(arguments.html, path)
+    with replacing(arguments.html) if arguments.html else nullcontext() as page, progress_line() as progress:
+        progress("inspecting")
+        model, report = _examine(arguments)
+        if page:
+            from toco_py.deploy.page import to_html
+
+            page.write(to_html(model, Path(arguments.model).resolve().name, report).encode())
+    if arguments.json:
+        print(json.dumps(report, indent=2))
+    else:
+        for label, value in report_text.rows(report):
+            print(f"{label and label + ':':18}{value}")
+    return 0
+
+
+def _examine(arguments: argparse.Namespace) -> Examined:
+    selection = parsing.selection(arguments)
+    tags = selection.pop("tags")
+    request = api.make_request(**selection)
+    if not arguments.source:
+        return examine(arguments.model, request, tags, arguments.partitions, arguments.latency)
+    from toco_py.deploy.verification import tensor_errors
+
+    # The bindings are the source's: the file no longer has those inputs.
+    examined = examine(arguments.model, request._replace(bindings={}), None, arguments.partitions, arguments.latency)
+    examined.report["tensor_errors"] = tensor_errors(
+        arguments.source, arguments.model, request, tags, arguments.samples
+    )
+    return examined

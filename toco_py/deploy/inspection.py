@@ -1,0 +1,219 @@
+"""Describes a model of any format: its interface, its operators and what it costs."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from toco_py import api, ops
+from toco_py.errors import ConversionError
+from toco_py.importers.request import Request, Sizes, Source, natural_order
+from toco_py.importers.tensorflow import TensorFlowSource
+from toco_py.importers.tflite import TfliteSource
+from toco_py.importers.tracing import TracedSource
+from toco_py.model import Array, Model, costs
+from toco_py.schema.dtypes import FLOAT16, dtype_name
+from toco_py.schema.runtime_versions import least_runtime_version
+from toco_py.transforms.lower.refusals import NodesRefusedError
+from toco_py.transforms.options import Observer, Options
+from toco_py.transforms.pipeline import convert_source
+
+Report = dict[str, Any]  # holds only what JSON can
+
+_MOST_WEIGHTS_LISTED = 5
+
+
+class Examined(NamedTuple):
+    model: Model | None  # a .tflite as it is, or a source converted as far as it goes
+    report: Report
+
+
+def inspect(
+    model: api.PathLike | Source,
+    *,
+    inputs: api.Names | Mapping[str, Sizes | None] = (),
+    outputs: api.Names = (),
+    signatures: api.Names = (),
+    bind: Mapping[str, Any] = {},
+    tags: Collection[str] | None = None,
+    partitions: bool = False,
+    latency: bool = False,
+) -> Report:
+    """What `toco-py inspect --json` prints. A model that would not convert is described, with the reasons."""
+    return examine(model, api.make_request(inputs, outputs, signatures, bind=bind), tags, partitions, latency).report
+
+
+def examine(
+    model: api.PathLike | Source,
+    request: Request,
+    tags: Collection[str] | None = None,
+    partitions: bool = False,
+    latency: bool = False,
+) -> Examined:
+    with api.reading_files():
+        source = api.open_model(model, tags)
+        if isinstance(source, TfliteSource):
+            return _examine_file(source, request, partitions, latency)
+        if partitions or latency:
+            raise ConversionError("partitions and latency are measured on a .tflite file. Convert the model first")
+        assert isinstance(source, TensorFlowSource)
+        return _examine_source(source, request)
+
+
+def _examine_file(source: TfliteSource, request: Request, partitions: bool, latency: bool) -> Examined:
+    model = source.read(request, {})
+    report = {"format": "TFLite", "file_bytes": source.path.stat().st_size, **report_on(model)}
+    report["least_runtime_version"] = least_runtime_version((code, version) for code, _, version in source.file.codes)
+    report["metadata"] = [*model.metadata, *model.stale_metadata]
+    report["appended_files"] = list(model.appended_files)
+    if partitions or latency:
+        from toco_py.deploy import performance
+
+        if request.outputs or request.bindings:
+            raise ConversionError("partitions and latency are measured on the whole file. Remove --output and --bind")
+        report |= performance.measure(source.path, request, partitions, latency)
+    return Examined(model, report)
+
+
+def _examine_source(source: TensorFlowSource, request: Request) -> Examined:
+    report: Report = {"format": _format(source), "source_operators": dict(_source_operators(source).most_common())}
+    may_be_mistyped = any(request)
+    if not source.signature_keys:
+        nodes = source.scope.nodes
+        report["likely_inputs"] = [name for name, node in nodes.items() if node.op.startswith("Placeholder")]
+        report["likely_outputs"] = sorted(source.interface.likely_outputs(), key=natural_order)
+        request = request._replace(outputs=request.outputs or report["likely_outputs"])
+    seen: list[Model] = []
+    refusals: list[Report] = []
+    try:
+        convert_source(source, request, Options(), Observer(after_phase=lambda _, model: seen.append(model)))
+    except NodesRefusedError as error:
+        refusals = [refusal._asdict() for refusal in error.refusals]
+    except ConversionError as error:
+        if not seen and may_be_mistyped:
+            raise
+        refusals = [{"node": None, "op": None, "reason": str(error)}]
+    report |= {"converts": not refusals, "refusals": refusals}
+    if not seen:
+        return Examined(None, report)
+    for graph in seen[-1].graphs:
+        graph.sort()
+    return Examined(seen[-1], report | (_interface(seen[-1]) | _weights(seen[-1]) if refusals else report_on(seen[-1])))
+
+
+def _format(source: TensorFlowSource) -> str:
+    if isinstance(source, TracedSource):
+        return "Keras"
+    return (
+        "GraphDef"
+        if not source.checkpoint
+        else "MetaGraph"
+        if Path(source.path).suffix.lower() == ".meta"
+        else "SavedModel"
+    )
+
+
+def _source_operators(source: TensorFlowSource) -> Counter[str]:
+    """The nodes that the signatures reach, or all if there are none. A function's nodes count once."""
+    scope = source.scope
+    nodes = list(scope.nodes.values())
+    if source.signature_keys:
+        outputs = [info for key in source.signature_keys for info in source.meta.signature_def[key].outputs.values()]
+        names = list(dict.fromkeys(scope.port(info.name)[0] for info in outputs))
+        reached = set(names)
+        for name in names:
+            operands = (
+                {scope.port(tensor)[0]: None for tensor in scope.nodes[name].input} if name in scope.nodes else {}
+            )
+            names += [each for each in operands if each not in reached]
+            reached.update(operands)
+        nodes = [scope.nodes[name] for name in names if name in scope.nodes]
+    called = set()
+    for node in nodes:
+        for name in scope.library.callees(node):
+            if name not in called and name in scope.library.definitions:
+                called.add(name)
+                nodes += scope.library.definitions[name].node_def
+    return Counter(node.op for node in nodes)
+
+
+def report_on(model: Model) -> Report:
+    """The facts of a model of builtins. Costs are those of one call of its first signature."""
+    operators = [(op, op.kind) for graph in model.graphs for op in graph if isinstance(op.kind, ops.Builtin)]
+    counts = Counter(api.operator_name(kind) for _, kind in operators)
+    first = Model(model.signatures[:1])
+    return {
+        **_interface(model),
+        "operators": dict(counts.most_common()),
+        "custom_operators": sorted({kind.name for _, kind in operators if isinstance(kind, ops.Custom)}),
+        **_weights(model),
+        "multiply_adds": sum(costs.multiply_adds(op) for graph in first.graphs for op in graph),
+        "peak_activation_bytes": costs.peak_bytes(first.signatures[0].graph),
+        "has_loops": "WHILE" in counts,
+        "quantization": _quantization(model),
+        "least_runtime_version": least_runtime_version({(kind.code, kind.version(op)) for op, kind in operators}),
+    }
+
+
+def _interface(model: Model) -> Report:
+    def tensors(infos: list[api.TensorInfo], arrays: list[Array]) -> list[Report]:
+        return [
+            {
+                "name": name,
+                "dtype": dtype if x.is_typed else None,
+                "shape": shape and list(shape) if shape != () else [],
+            }
+            | _scale(x)
+            for (name, dtype, shape), x in zip(infos, arrays, strict=True)
+        ]
+
+    described = api.describe_signatures(Model([each for each in model.signatures if each.key] or model.signatures[:1]))
+    graphs = {each.key: each.graph for each in reversed(model.signatures)}
+    return {
+        "signatures": {
+            key: {"inputs": tensors(inputs, graphs[key].inputs), "outputs": tensors(outputs, graphs[key].outputs)}
+            for key, (inputs, outputs) in described.items()
+        }
+    }
+
+
+def _scale(x: Array) -> Report:
+    if x.quantization is None or x.quantization.scale.size != 1:
+        return {}
+    return {"scale": x.quantization.scale.item(), "zero_point": x.quantization.zero_point.item()}
+
+
+def _weights(model: Model) -> Report:
+    parameters = costs.parameters(model)
+    largest = sorted(parameters, key=costs.array_bytes, reverse=True)[:_MOST_WEIGHTS_LISTED]
+    return {
+        "parameters": sum(map(costs.element_count, parameters)),
+        "parameter_bytes": sum(map(costs.array_bytes, parameters)),
+        "largest_weights": [
+            {
+                "layer": parameters[x].origin,
+                "dtype": dtype_name(x.dtype),
+                "shape": list(costs.smallest_shape(x)),
+                "bytes": costs.array_bytes(x),
+            }
+            for x in largest
+        ],
+    }
+
+
+def _quantization(model: Model) -> Report:
+    """The mode is named as `--quantize` names it."""
+    weights: Counter[str] = Counter()
+    for x in costs.parameters(model):
+        weights[dtype_name(x.dtype)] += costs.element_count(x)
+    computing = [op for graph in model.graphs for op in graph if not isinstance(op.kind, ops.Quantize | ops.Dequantize)]
+    reals = [x for op in computing for x in op.outputs[:1] if x.quantization or x.dtype.kind == "f"]
+    activations = Counter(dtype_name(x.dtype) for x in reals)
+    integers = [name for name, _ in activations.most_common() if "int" in name]
+    if integers:
+        mode = "int16x8" if integers[0] == "int16" else integers[0]
+    elif any("int" in name for name in weights):
+        mode = "int4" if "int4" in weights else "dynamic"
+    else:
+        mode = "float16" if FLOAT16.name in weights else "none"
+    return {"mode": mode, "parameters": dict(weights.most_common()), "operators": dict(activations.most_common())}

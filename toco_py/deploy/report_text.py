@@ -1,0 +1,114 @@
+"""An inspection's report, as labelled lines for people."""
+
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
+from typing import Any
+
+from toco_py.errors import listing
+from toco_py.exporters.text import printable
+
+_MOST_OPERATORS_LISTED = 40
+_MOST_ERRORS_LISTED = 5
+
+
+def byte_size(count: float) -> str:
+    for unit, size in (("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)):
+        if count >= size:
+            return f"{count / size:.1f} {unit}"
+    return f"{count:.0f} bytes"
+
+
+def _counts(counts: Mapping[str, int]) -> str:
+    listed = [f"{count:,} {printable(name)}" for name, count in counts.items()]
+    return ", ".join(listed[:_MOST_OPERATORS_LISTED] + ["..."] * (len(listed) > _MOST_OPERATORS_LISTED))
+
+
+def _total(counts: Mapping[str, int]) -> str:
+    return f"{sum(counts.values()):,} ({_counts(counts)})" if counts else "0"
+
+
+def _tensor(tensor: Mapping[str, Any]) -> str:
+    if tensor["dtype"] is None:
+        return ""
+    shape = (
+        "..." if tensor["shape"] is None else ",".join("?" if size is None else str(size) for size in tensor["shape"])
+    )
+    scale = f" (scale {tensor['scale']:.6g}, zero point {tensor['zero_point']})" if "scale" in tensor else ""
+    return f"{tensor['dtype']}[{shape}]{scale}"
+
+
+def rows(report: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """Pairs of a label and a value. An empty label continues the one before."""
+    if "format" in report:
+        yield "format", report["format"] + (f", {byte_size(report['file_bytes'])}" if "file_bytes" in report else "")
+    yield from _interface(report)
+    if "source_operators" in report:
+        yield "source ops", _total(report["source_operators"])
+    if "converts" in report:
+        yield "converts", "yes" if report["converts"] else "no"
+        yield from (("", line) for line in _refusals(report["refusals"]))
+    if "operators" in report:
+        yield "operators", _total(report["operators"])
+    if report.get("custom_operators"):
+        yield "custom ops", listing(report["custom_operators"])
+    yield from _costs(report)
+    for key in ("metadata", "appended_files"):
+        if report.get(key):
+            yield key.replace("_", " "), listing(report[key])
+    errors = list(report.get("tensor_errors", {}).items())
+    rises = [(error - before, name, error) for (_, before), (name, error) in pairwise([("", 0.0), *errors])]
+    for index, (rise, name, error) in enumerate(sorted(rises, reverse=True)[:_MOST_ERRORS_LISTED]):
+        yield "" if index else "error rises at", f"{rise:+.2g} to {error:.2g}  {printable(name)}"
+    if xnnpack := report.get("xnnpack"):
+        left = _total(xnnpack["left"]) if xnnpack["left"] else "none"
+        yield "XNNPACK", f"partitions: {xnnpack['partitions']}; operators taken: {xnnpack['delegated']:,}; left: {left}"
+    if latency := report.get("latency"):
+        times = f"median {latency['median_ms']:.3g} ms, least {latency['least_ms']:.3g} ms"
+        yield "latency", f"{times} ({latency['runs']} runs, one thread, inputs {latency['input_shapes']})"
+
+
+def _interface(report: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    for side in ("inputs", "outputs"):
+        if f"likely_{side}" in report:
+            yield f"likely {side}", listing(report[f"likely_{side}"], 20)
+    keys_by_interface: dict[tuple[tuple[str, str], ...], list[str]] = {}
+    for key, signature in report.get("signatures", {}).items():
+        interface = tuple(
+            (f"  {side[:-1]}", f"{printable(tensor['name'])} {_tensor(tensor)}".rstrip())
+            for side, tensors in signature.items()
+            for tensor in tensors
+        )
+        keys_by_interface.setdefault(interface, []).append(key)
+    for interface, keys in keys_by_interface.items():
+        yield "signature", listing(filter(None, keys))
+        yield from interface
+
+
+def _refusals(refusals: list[Mapping[str, Any]]) -> Iterator[str]:
+    nodes_by_cause: dict[tuple[str | None, str], list[str]] = {}
+    for each in refusals:
+        nodes_by_cause.setdefault((each["op"], each["reason"]), []).append(each["node"])
+    for (op, reason), nodes in nodes_by_cause.items():
+        yield reason if op is None else f"{printable(op)} ({listing(nodes, 3)}): {reason}"
+
+
+def _costs(report: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    if "parameters" in report:
+        partly = "" if report.get("converts", True) else "at least "
+        yield "parameters", f"{partly}{report['parameters']:,} in {byte_size(report['parameter_bytes'])}"
+        for index, weights in enumerate(report["largest_weights"]):
+            text = f"{byte_size(weights['bytes'])}  {_tensor(weights)}  {printable(weights['layer'])}"
+            yield "" if index else "largest weights", text
+    if "multiply_adds" not in report:
+        return
+    inputs = next(iter(report["signatures"].values()))["inputs"]
+    has_unknowns = any(x["shape"] is None or None in x["shape"] for x in inputs)
+    caveats = ["unknown sizes count as 1"] * has_unknowns + ["loop bodies count once"] * report["has_loops"]
+    yield "multiply-adds", f"{report['multiply_adds']:,}" + (f" ({'; '.join(caveats)})" if caveats else "")
+    yield "peak activations", byte_size(report["peak_activation_bytes"])
+    mode, parameters, operators = report["quantization"].values()
+    yield (
+        "quantization",
+        mode + f" (parameters: {_counts(parameters)}; operators: {_counts(operators)})" * (mode != "none"),
+    )
+    yield "least runtime", f"TensorFlow Lite {report['least_runtime_version']}"

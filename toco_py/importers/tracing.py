@@ -1,0 +1,156 @@
+"""Live TensorFlow objects as sources. TensorFlow only traces them and saves the graph; it converts nothing."""
+
+import importlib
+import os
+import shutil
+import sys
+import tempfile
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from toco_py.errors import ConversionError
+from toco_py.importers.request import Request
+from toco_py.importers.tensorflow import DEFAULT_SIGNATURE, TensorFlowSource
+from toco_py.model import Array, Model, Type
+from toco_py.schema.protos import message
+
+_MOST_CHARACTERS = 300  # of a message that TensorFlow or Keras wrote
+
+
+def import_extra(module: str, purpose: str) -> Any:
+    """Imports a module of the `tensorflow` extra, without the lines that TensorFlow logs as it starts."""
+    if sys.modules.get(module):
+        return sys.modules[module]
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    stderr = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        return importlib.import_module(module)
+    except ImportError:
+        raise ConversionError(f"{purpose} needs TensorFlow. Run: pip install 'toco_py[tensorflow]'") from None
+    finally:
+        os.dup2(stderr, 2)
+        os.close(stderr)
+
+
+@contextmanager
+def explaining(problem: str, way_out: str) -> Iterator[None]:
+    """Turns whatever TensorFlow or Keras raises into a short refusal."""
+    try:
+        yield
+    except (ConversionError, MemoryError):
+        raise
+    except Exception as error:
+        text = str(error)
+        if "Detected at node" in text:  # the cause comes after a stack trace
+            text = text.rpartition("[[{{node")[0].strip().rpartition("\n")[2]
+        cause = " ".join(text.split())[:_MOST_CHARACTERS].rstrip(".") or type(error).__name__
+        raise ConversionError(f"{problem}: {cause}.\n{way_out}") from error
+
+
+class Endpoint(NamedTuple):
+    """What becomes a signature."""
+
+    call: Callable[..., Any]
+    arguments: Any  # (args, kwargs), with a TensorSpec for each input
+    input_names: Sequence[str]  # of those specs, flattened
+    output_names: Sequence[str] = ()
+
+
+class TracedSource(TensorFlowSource):
+    """A SavedModel in a temporary folder, whose inputs and outputs keep the order that they have in Python."""
+
+    def __init__(self, endpoints: Mapping[str, Endpoint], owner: Any = None) -> None:
+        """`owner` holds the lookup tables that the endpoints use."""
+        tf = import_extra("tensorflow", "tracing a model")
+        folder = Path(tempfile.mkdtemp(prefix="toco_py_"))
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        self._orders: dict[str, tuple[list[str], list[str]]] = {}
+        with explaining("TensorFlow cannot trace the model", "Check that it runs inside tf.function"):
+            functions = {key: self._trace(tf, key, endpoint) for key, endpoint in endpoints.items()}
+        holder = tf.Module()  # saving the owner itself would trace each of its layers again
+        holder.weights = [variable for function in functions.values() for variable in function.variables]
+        if isinstance(owner, tf.__internal__.tracking.Trackable):
+            kept = (tf.saved_model.experimental.TrackableResource, tf.saved_model.Asset)
+            holder.tables = [each for each in tf.train.TrackableView(owner).descendants() if isinstance(each, kept)]
+        with explaining("TensorFlow cannot save the traced model", "Pass the object that owns its tables"):
+            options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+            tf.saved_model.save(holder, str(folder), functions, options)
+        path = folder / "saved_model.pb"
+        (meta,) = message("SavedModel").FromString(path.read_bytes()).meta_graphs
+        super().__init__(path, meta.graph_def, meta, folder / "variables" / "variables")
+        self.folder, self.path = folder, Path("the model")
+
+    def _trace(self, tf: Any, key: str, endpoint: Endpoint) -> Any:
+        leaves = tf.nest.flatten(endpoint.arguments)
+        positions = [index for index, leaf in enumerate(leaves) if isinstance(leaf, tf.TypeSpec)]
+        if not all(isinstance(leaves[index], tf.TensorSpec) for index in positions):
+            raise ConversionError("the model has a sparse or ragged input. Wrap it in a function of dense tensors")
+        names = _distinct(endpoint.input_names)
+
+        def call(*inputs: Any) -> dict[str, Any]:
+            given = dict(zip(positions, inputs, strict=True))
+            args, kwargs = tf.nest.pack_sequence_as(
+                endpoint.arguments, [given.get(*each) for each in enumerate(leaves)]
+            )
+            result = endpoint.call(*args, **kwargs)
+            outputs = [each for each in tf.nest.flatten(result) if each is not None]
+            if not isinstance(result, Mapping) or not all(map(tf.is_tensor, result.values())):
+                numbered = [f"output_{index}" for index in range(len(outputs))]
+                keys = _distinct(endpoint.output_names) if len(endpoint.output_names) == len(outputs) else numbered
+                result = dict(zip(keys, outputs, strict=True))
+            self._orders[key] = names, list(result)
+            return dict(result)
+
+        specs = [tf.TensorSpec.from_spec(leaves[index], name) for index, name in zip(positions, names, strict=True)]
+        return tf.function(call, input_signature=specs).get_concrete_function()
+
+    def read(self, request: Request, inferred: Mapping[str, Type]) -> Model:
+        model = super().read(request, inferred)
+        for key, graph, inputs, outputs in model.signatures:
+            if not request.inputs:
+                graph.inputs = _reorder(inputs, graph.inputs, self._orders[key][0])
+            if not request.outputs:
+                graph.outputs = _reorder(outputs, graph.outputs, self._orders[key][1])
+        return model
+
+
+def _distinct(names: Sequence[str]) -> list[str]:
+    return [f"{name}_{index}" if name in names[:index] else name for index, name in enumerate(names)]
+
+
+def _reorder(names: list[str], arrays: list[Array], order: list[str]) -> list[Array]:
+    """Sorts `names` in place, and returns their arrays in the same order."""
+    by_name = dict(zip(names, arrays, strict=True))
+    names.sort(key=order.index)
+    return [by_name[name] for name in names]
+
+
+def trace_functions(functions: Sequence[Any], owner: Any = None) -> TracedSource:
+    """One function becomes the default signature; several become signatures named after them."""
+    tf = import_extra("tensorflow", "converting a concrete function")
+    if not functions or not all(isinstance(each, tf.types.experimental.ConcreteFunction) for each in functions):
+        raise ConversionError("give a list of concrete functions. A tf.function makes one with get_concrete_function()")
+    keys = [DEFAULT_SIGNATURE] if len(functions) == 1 else _distinct([each.graph.name for each in functions])
+    endpoints = {}
+    for key, function in zip(keys, functions, strict=True):
+        inputs = function.inputs[: len(function.inputs) - len(function.captured_inputs)]
+        arguments: Any = function.structured_input_signature or (tuple(map(tf.TensorSpec.from_tensor, inputs)), {})
+        specs = [leaf for leaf in tf.nest.flatten(arguments) if isinstance(leaf, tf.TypeSpec)]
+        names = [getattr(spec, "name", None) or x.op.name for spec, x in zip(specs, inputs, strict=False)]
+        endpoints[key] = Endpoint(function, arguments, names)
+    return TracedSource(endpoints, owner)
+
+
+def freeze_session(session: Any, outputs: Sequence[str]) -> TensorFlowSource:
+    """The part of a session's graph that computes these tensors, with the values that its variables have now."""
+    v1 = import_extra("tensorflow", "converting a session").compat.v1
+    fillers = [each.name for each in session.graph.get_collection(v1.GraphKeys.TABLE_INITIALIZERS)]
+    nodes = [name.partition(":")[0] for name in (*outputs, *fillers)]
+    with explaining("TensorFlow cannot freeze the session", "Initialise its variables, or save it as a SavedModel"):
+        frozen = v1.graph_util.convert_variables_to_constants(session, session.graph.as_graph_def(True), nodes)
+    return TensorFlowSource(Path("the session"), message("GraphDef").FromString(frozen.SerializeToString()))
