@@ -1,7 +1,8 @@
 """Runs transformations on each operator until none applies."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from heapq import heappop, heappush
 
 from toco_py.errors import ConversionError, NodeError, UnknownRankError
@@ -43,20 +44,31 @@ def run(graph: Graph, rules: Sequence[Transformation], log: Log | None = None) -
     return bool(driver.rewrites)
 
 
+class _RulesByKind(dict[type[Kind], list[Transformation]]):
+    def __init__(self, rules: Sequence[Transformation]) -> None:
+        self.rules = rules
+
+    def __missing__(self, kind: type[Kind]) -> list[Transformation]:
+        self[kind] = [rule for rule in self.rules if issubclass(kind, rule.kinds)]
+        return self[kind]
+
+
+_rules_by_kind = lru_cache(maxsize=32)(_RulesByKind)  # a model may have thousands of small subgraphs
+
+
 class _Driver:
     def __init__(self, graph: Graph, rules: Sequence[Transformation], log: Log | None) -> None:
         self.graph = graph
-        self.rules = rules
         self.log = log
-        self.rules_by_kind: dict[type[Kind], list[Transformation]] = {}
+        self.rules_by_kind = _rules_by_kind(tuple(rules))
         self.rewrites = 0
-        self.by_rule: Counter[str] = Counter()
+        self.last_rules: deque[str] = deque(maxlen=50)
         self.source_operators = len(graph.operators) + 50
 
     def sweep(self) -> bool:
         """Visits every operator, and again those that a rewrite touches."""
         graph, before = self.graph, self.rewrites
-        due = sorted((op.order, op.index) for op in graph)
+        due = sorted((op.order, op.index) for op in graph if op.is_stale or self.rules_by_kind[type(op.kind)])
         queued = {index for _, index in due}
         graph.touched.clear()
         while due:
@@ -79,39 +91,34 @@ class _Driver:
             graph.remove_dead([op])
             if op not in graph:
                 return
-        if kind not in self.rules_by_kind:
-            self.rules_by_kind[kind] = [rule for rule in self.rules if issubclass(kind, rule.kinds)]
         graph.anchor = op
         try:
             if op.is_stale:
                 graph.refine(op)
             for rule in self.rules_by_kind[kind]:
-                if self._apply(rule, op):
+                count, touched = len(graph.operators), len(graph.touched)
+                try:
+                    has_applied = rule.run(graph, op.index)
+                except UnknownRankError:
+                    has_applied = False
+                if has_applied:
+                    self._record(rule, op, count)
                     return
+                if len(graph.operators) > count:  # it added some and then declined
+                    graph.remove_dead(filter(None, graph.operators[count:]))
+                    del graph.touched[touched:]
         except NodeError as error:
             raise ConversionError(f"node {op.origin!r} ({op.kind.name}): {error}") from error
 
-    def _apply(self, rule: Transformation, op: Operator) -> bool:
-        graph = self.graph
-        count, touched = len(graph.operators), len(graph.touched)
-        try:
-            has_applied = rule.run(graph, op.index)
-        except UnknownRankError:
-            has_applied = False
-        if not has_applied and len(graph.operators) == count:
-            return False
-        added = [each for each in graph.operators[count:] if each is not None]
-        graph.remove_dead(added)
-        if not has_applied:
-            del graph.touched[touched:]
-            return False
+    def _record(self, rule: Transformation, op: Operator, first_added: int) -> None:
+        added = [each for each in self.graph.operators[first_added:] if each is not None]
+        self.graph.remove_dead(added)
         self.rewrites += 1
-        self.by_rule[rule.name] += 1
+        self.last_rules.append(rule.name)
         # Inlining brings in operators that the budget has yet to allow for; it has a limit of its own.
         self.source_operators += sum(not each.output.is_typed for each in added if each.outputs)
         if self.rewrites > _REWRITES_PER_OPERATOR * self.source_operators:
-            looping = self.by_rule.most_common(1)[0][0]
+            looping = Counter(self.last_rules).most_common(1)[0][0]
             raise ConversionError(f"{looping} keeps rewriting near node {op.origin!r}. Please report this as a bug")
         if self.log:
             self.log(f"{rule.name}: {op.kind.name} {op.origin!r}")
-        return True

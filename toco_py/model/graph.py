@@ -172,8 +172,12 @@ class Graph:
         self._orphans.extend(candidates)
         while self._orphans:
             op = self._orphans.pop()
-            if not any(array.uses for array in op.outputs) and op in self and not op.kind.has_effects:
-                self.remove(op)
+            for array in op.outputs:
+                if array.uses:
+                    break
+            else:
+                if op in self and not op.kind.has_effects:
+                    self.remove(op)
 
     def refine(self, op: Operator) -> None:
         """Infers an operator's types again, and passes on any gain."""
@@ -190,12 +194,8 @@ class Graph:
     def sort(self) -> None:
         """Compacts the live operators into an order in which they can run, and rebuilds the array table."""
         by_time = sorted(self, key=attrgetter("order"))
-        effects = [op for op in by_time if op.kind.has_effects]
-        live = set(dependencies([*effects, self.sink]))
-        for op in by_time:
-            if op not in live:
-                self.remove(op)
-        ordered = dependencies(op for op in by_time if op in live)
+        self.remove_dead(by_time)
+        ordered = dependencies(op for op in by_time if self.operators[op.index])
         self.operators = list(ordered)
         self.arrays = {array.name: array for array in (*self.inputs, *self.outputs)}
         for index, op in enumerate(ordered):
