@@ -3,12 +3,14 @@
 import io
 import struct
 from collections.abc import Hashable, Iterator
+from itertools import chain
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
 from toco_py import ops
 from toco_py.errors import ConversionError
+from toco_py.exporters.streaming import write_pieces
 from toco_py.exporters.tables import TableWriter
 from toco_py.model import Array, Graph, Model, Operator, Signature, dims, weights
 from toco_py.ops.constraints import scale_problem
@@ -29,6 +31,8 @@ class _Buffer(NamedTuple):
     def pieces(self) -> Iterator[Any]:
         if isinstance(self.contents, bytes):
             yield self.contents
+        elif self.size <= _SMALL_BYTES:
+            yield self.contents.data.tobytes()
         else:
             yield from (stripe.reshape(-1).view(np.uint8) for stripe in weights.stripes(self.contents))
 
@@ -144,25 +148,18 @@ class _Writer:
             headers.append(bytes(start - 4 - position) + struct.pack("<I", 0 if outside[index] else size))
             position = start + size
         file.write(tables)
-        for index, header in zip(order, headers, strict=True):
-            file.write(header)
-            for piece in self.buffers[index].pieces():
-                file.write(piece)
+        pairs = zip(order, headers, strict=True)
+        write_pieces(
+            file, chain.from_iterable(chain([header], self.buffers[index].pieces()) for index, header in pairs)
+        )
         if self.model.appended_files:
             position += file.write(_archive(self.model.appended_files, position))
         return position
 
     def _buffer_table(self, buffer: _Buffer, is_outside: bool) -> tuple[int, int]:
         """The table, and the offset of its field that will point at the data once the layout is known."""
-        builder, layout = self.out.builder, litert.TABLES["Buffer"]
-        builder.StartObject(len(layout))
-        if is_outside:
-            builder.PrependUint64Slot(layout["size"][0], buffer.size, 0)
-            builder.PrependUint64Slot(layout["offset"][0], 1, 0)
-        else:
-            builder.PrependUint32Slot(layout["data"][0], 1, 0)
-        field = builder.Offset()
-        return builder.EndObject(), field
+        table = self.out.table("Buffer", **({"offset": 1, "size": buffer.size} if is_outside else {"data": 1}))
+        return table, table - 4
 
     def _add_buffer(self, contents: Array | bytes, size: int) -> int:
         self.buffers.append(_Buffer(contents, size))

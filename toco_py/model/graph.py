@@ -32,6 +32,7 @@ class Graph:
         self.touched: list[Operator] = []  # operators that the driver should look at again
         self._orphans: list[Operator] = []  # operators that may have lost their last use
         self._serial = 0
+        self._has_effects = False
 
     def __getitem__(self, op_index: int) -> Operator:
         op = self.operators[op_index]
@@ -91,7 +92,9 @@ class Graph:
     ) -> Operator:
         types = _as_list(kind.infer(*inputs))
         index, anchor = len(self.operators), self.anchor
-        order = (*anchor.order, index) if anchor else (index,)
+        self._has_effects = self._has_effects or kind.has_effects
+        # Without effects any order is right, and keys need not grow with the depth of inlined calls.
+        order = (*anchor.order[: None if self._has_effects else 4], index) if anchor else (index,)
         op = Operator(kind, list(inputs), index, order, origin or (anchor.origin if anchor else kind.name))
         for position, array in enumerate(inputs):
             array.uses[op, position] = None

@@ -14,6 +14,7 @@ from toco_py.transforms.lower.registry import Lowering, lowers
 from toco_py.transforms.resolve.constants import known_value
 
 _LINE_NUMBER, _WHOLE_LINE = -1, -2
+_FIRST_TABLE_ID = 1 << 20  # the runtime numbers its variables from 0, in the same map
 
 
 def _table(handle: Array) -> Table:
@@ -115,7 +116,7 @@ def _hashed(
 ) -> Array:
     """A look-up in the runtime's table, which pairs strings with int64."""
     keys, values = (part if part.dtype == STRING else part.astype(INT64) for part in (keys, values))
-    table_id = g.resolver.tables.setdefault(identity, (len(g.resolver.tables), keys, values))[0]
+    table_id = g.resolver.tables.setdefault(identity, (_FIRST_TABLE_ID + len(g.resolver.tables), keys, values))[0]
     handle = g.add(ops.Hashtable(table_id=table_id, key_dtype=keys.dtype, value_dtype=values.dtype))
     return g.add(ops.HashtableFind(), handle, g.cast(wanted, keys.dtype), g.cast(default, values.dtype))
 

@@ -164,3 +164,12 @@ def test_a_mutable_table_is_read_from_the_checkpoint(tmp_path):
     table = tf.lookup.experimental.MutableHashTable(tf.string, tf.float32, [0.0, 0.0])
     table.insert(["a", "c"], X[:2])
     check_saved_model(save(tmp_path, table, lambda table, x: table.lookup(x), WORDS_SPEC), [{"x": WORDS.astype("S")}])
+
+
+def test_a_table_beside_a_written_variable(tmp_path):
+    state = [
+        tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(["a"], np.int64([3])), 1),
+        tf.Variable(np.int64(0)),
+    ]
+    step = lambda state, x: state[1].assign_add(tf.reduce_sum(state[0].lookup(x)))
+    check_saved_model(save(tmp_path, state, step, WORDS_SPEC), [{"x": WORDS.astype("S")}] * 2)

@@ -1,0 +1,46 @@
+"""Writes pieces on one core while the other prepares the next ones."""
+
+import queue
+import threading
+from collections.abc import Iterable, Iterator
+from typing import Any, BinaryIO
+
+_BATCH_BYTES = 1 << 20
+_BATCHES_IN_FLIGHT = 4
+
+
+def write_pieces(file: BinaryIO, pieces: Iterable[Any]) -> None:
+    """Each piece is bytes or a vector of them."""
+    pending: queue.Queue[list[Any] | None] = queue.Queue(_BATCHES_IN_FLIGHT)
+    failures: list[Exception] = []
+
+    def drain() -> None:
+        while (batch := pending.get()) is not None:
+            try:
+                file.writelines([] if failures else batch)
+            except Exception as error:  # raised again in the caller's thread
+                failures.append(error)
+
+    writer = threading.Thread(target=drain, daemon=True)
+    writer.start()
+    try:
+        for batch in _batches(pieces):
+            if failures:
+                break
+            pending.put(batch)
+    finally:
+        pending.put(None)
+        writer.join()
+    if failures:
+        raise failures[0]
+
+
+def _batches(pieces: Iterable[Any]) -> Iterator[list[Any]]:
+    batch, size = [], 0
+    for piece in pieces:
+        batch.append(piece)
+        size += len(piece)
+        if size >= _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    yield batch
