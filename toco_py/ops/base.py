@@ -62,6 +62,9 @@ class Builtin(Kind):
     def version(self, op: Operator) -> int:
         return self.versions.get(op.inputs[self.data_input].dtype, 1) if self.versions else 1
 
+    def rank_limit(self, op: Operator) -> int:
+        return self.max_rank
+
 
 class Activated(Builtin):
     """A builtin that can clamp its result."""

@@ -43,13 +43,17 @@ def _check_divisor(b: np.ndarray) -> None:
 
 class Binary(Elementwise):
     function: ClassVar[Callable[..., Any]]
-    commutes = False
+    commutes, max_rank = False, 6
 
     def infer(self, a: Array, b: Array) -> Type:
         return common_dtype(a, b), broadcast_shape(a, b)
 
     def evaluate(self, a: np.ndarray, b: np.ndarray) -> Any:
         return type(self).function(a, b)
+
+    def rank_limit(self, op: Operator) -> int:
+        """Only broadcasting is limited."""
+        return max(self.max_rank, 8) if op.inputs[0].known_shape == op.inputs[1].known_shape else self.max_rank
 
 
 class Arithmetic(Binary, Activated):
@@ -65,7 +69,10 @@ class Additive(Arithmetic):
 
 class Add(Additive):
     code, table, function, commutes = "ADD", "AddOptions", np.add, True
-    versions = {INT64: 4, INT16: 3, INT8: 2}
+    dtypes, versions = NUMBERS | {INT16}, {INT64: 4, INT16: 3, INT8: 2}
+
+    def version(self, op: Operator) -> int:
+        return 5 if op.output.dtype == INT16 and not op.output.quantization else super().version(op)
 
 
 class Sub(Additive):
@@ -179,7 +186,7 @@ class LogicalOr(Binary):
 
 
 class Comparison(Binary):
-    dtypes, max_rank, versions, scaling = NUMBERS, 4, INT8_VERSION, Scaling.FREE
+    dtypes, max_rank, versions, scaling = NUMBERS | {INT16}, 4, INT8_VERSION, Scaling.FREE
 
     def infer(self, a: Array, b: Array) -> Type:
         return BOOL, super().infer(a, b)[1]
@@ -187,7 +194,7 @@ class Comparison(Binary):
 
 class Equal(Comparison):
     code, function, commutes = "EQUAL", np.equal, True
-    dtypes, versions = NUMBERS | {BOOL, STRING}, {INT16: 5, STRING: 3, INT8: 2}
+    dtypes, versions = NUMBERS | {BOOL, STRING, INT16}, {INT16: 5, STRING: 3, INT8: 2}
 
 
 class NotEqual(Comparison):
@@ -225,7 +232,7 @@ class SelectV2(Elementwise):
 class Select(Builtin):
     """The condition is a scalar, one flag for each row, or of the operands' shape."""
 
-    code, data_input, dtypes, max_rank = "SELECT", 1, MOVABLE | {UINT32}, 5
+    code, data_input, dtypes, max_rank = "SELECT", 1, MOVABLE | {UINT32}, 8
     versions, scaling = {UINT32: 4, INT8: 2}, Scaling.SAME
 
     def infer(self, condition: Array, a: Array, b: Array) -> Type:

@@ -60,6 +60,7 @@ class BroadcastArgs(Builtin):
 
 class Fill(Builtin):
     code, data_input, dtypes = "FILL", 1, MOVABLE_AND_STRINGS - {UINT8} | {FLOAT16}
+    max_rank = 8
     versions, scaling, is_symbolic = {FLOAT16: 4, INT8: 3, INT16: 3, BOOL: 2, STRING: 2}, Scaling.SAME, True
 
     def infer(self, shape: Array, value: Array) -> Type:

@@ -115,7 +115,7 @@ def _divided(dim: Dim, divisor: Dim, x: Array) -> Dim:
 
 
 class BlockMover(Mover):
-    dtypes, versions, is_symbolic = NUMBERS | {INT8, UINT8}, INT8_VERSION, False
+    dtypes, versions, max_rank, is_symbolic = NUMBERS | {INT8, UINT8}, INT8_VERSION, 4, False
 
 
 class SpaceToDepth(BlockMover):

@@ -122,7 +122,7 @@ class SparseToDense(Builtin):
 
 class OneHot(Builtin):
     code, table, data_input, dtypes = "ONE_HOT", "OneHotOptions", 2, MOVABLE - {INT16}
-    int32_inputs = frozenset({1})
+    int32_inputs, max_rank = frozenset({1}), 8
     axis: int = -1
 
     def infer(self, indices: Array, depth: Array, on: Array, off: Array) -> Type:
@@ -136,7 +136,7 @@ class OneHot(Builtin):
 class Where(Builtin):
     """The coordinates of the elements that are not zero."""
 
-    code, dtypes = "WHERE", NUMBERS | {BOOL, INT8, UINT8, UINT32}
+    code, dtypes, max_rank = "WHERE", NUMBERS | {BOOL, INT8, UINT8, UINT32}, 8
 
     def infer(self, x: Array) -> Type:
         return INT64, (dims.unknown_size(), dims.unknown_size() if x.known_shape is None else x.rank)

@@ -20,13 +20,13 @@ from toco_py.ops.base import (
     replaced,
     sizes,
 )
-from toco_py.schema.dtypes import BOOL, INT8, INT16, STRING, TO_TFLITE, UINT32, DType
+from toco_py.schema.dtypes import BFLOAT16, BOOL, INT8, INT16, STRING, TO_TFLITE, UINT32, DType
 
 
 class Mover(Builtin):
     """Copies elements without looking at them."""
 
-    dtypes, scaling, is_symbolic = MOVABLE, Scaling.SAME, True
+    dtypes, max_rank, scaling, is_symbolic = MOVABLE, 8, Scaling.SAME, True
 
 
 class Reshaping(Mover):
@@ -36,7 +36,7 @@ class Reshaping(Mover):
 
 
 class Reshape(Reshaping):
-    code, int32_inputs, max_rank = "RESHAPE", frozenset({1}), 8
+    code, int32_inputs = "RESHAPE", frozenset({1})
 
     def infer(self, x: Array, shape: Array) -> Type:
         wanted = shape.as_shape()
@@ -73,7 +73,7 @@ class Reshape(Reshaping):
 
 
 class Squeeze(Reshaping):
-    code, table, versions, max_rank = "SQUEEZE", "SqueezeOptions", {STRING: 2}, 8
+    code, table, versions = "SQUEEZE", "SqueezeOptions", {STRING: 2}
     squeeze_dims: tuple[int, ...] = ()
 
     def infer(self, x: Array) -> Type:
@@ -89,7 +89,7 @@ class Squeeze(Reshaping):
 
 
 class ExpandDims(Reshaping):
-    code, max_rank = "EXPAND_DIMS", 8
+    code = "EXPAND_DIMS"
 
     def infer(self, x: Array, axis: Array) -> Type:
         if x.known_shape is None:
@@ -104,7 +104,7 @@ class ExpandDims(Reshaping):
 
 
 class Transpose(Mover):
-    code, int32_inputs, rearranges = "TRANSPOSE", frozenset({1}), True
+    code, int32_inputs, rearranges, max_rank = "TRANSPOSE", frozenset({1}), True, 6
     versions = {INT16: 5, BOOL: 3, INT8: 2}
 
     def infer(self, x: Array, perm: Array) -> Type:
@@ -133,6 +133,7 @@ class Reverse(Mover, KeepsType):
 
 class ReverseSequence(KeepsType):
     code, table, dtypes = "REVERSE_SEQUENCE", "ReverseSequenceOptions", NUMBERS | SMALL_INTEGERS - {INT8}
+    max_rank = 8
     seq_dim: int
     batch_dim: int = 0
 
@@ -154,7 +155,7 @@ def _common_shape(shapes: list[Shape]) -> Shape:
 
 class Concatenation(Mover):
     code, table, dtypes = "CONCATENATION", "ConcatenationOptions", MOVABLE | {UINT32}
-    versions = {UINT32: 4, **INT8_INT16_VERSIONS}
+    versions, max_rank = {UINT32: 4, **INT8_INT16_VERSIONS}, 6
     axis: int
 
     def infer(self, *parts: Array) -> Type:
@@ -200,7 +201,7 @@ class Tile(Mover):
 
 
 class BroadcastTo(Mover):
-    code, dtypes, max_rank = "BROADCAST_TO", frozenset(TO_TFLITE) - {STRING}, 8
+    code, dtypes = "BROADCAST_TO", frozenset(TO_TFLITE) - {STRING, BFLOAT16}
 
     def infer(self, x: Array, shape: Array) -> Type:
         wanted = sizes(shape)
@@ -241,7 +242,7 @@ class PadV2(Pad):
 
 
 class MirrorPad(Padding):
-    code, table, dtypes, max_rank = "MIRROR_PAD", "MirrorPadOptions", NUMBERS | SMALL_INTEGERS, 6
+    code, table, dtypes, max_rank = "MIRROR_PAD", "MirrorPadOptions", NUMBERS | SMALL_INTEGERS, 8
     mode: int  # 0 reflects about the edge element, 1 repeats it
 
     def evaluate(self, x: np.ndarray, amounts: np.ndarray) -> Any:
@@ -249,7 +250,7 @@ class MirrorPad(Padding):
 
 
 class Bitcast(Builtin):
-    code, dtypes = "BITCAST", frozenset(TO_TFLITE) - {STRING, BOOL}
+    code, dtypes, max_rank = "BITCAST", frozenset(TO_TFLITE) - {STRING, BOOL}, 9
     to: DType
 
     def infer(self, x: Array) -> Type:

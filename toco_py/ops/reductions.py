@@ -111,6 +111,7 @@ class ReduceAll(Reduction):
 
 class ArgExtremum(Builtin):
     dtypes, versions, scaling = FLOATS | {INT32, INT8, UINT8, BOOL}, {BOOL: 3, INT8: 2}, Scaling.FREE
+    max_rank = 8
     output_type: DType = INT64
 
     def infer(self, x: Array, axis: Array) -> Type:
@@ -135,6 +136,7 @@ class ArgMin(ArgExtremum):
 
 class Cumsum(KeepsType):
     code, table, dtypes, int32_inputs = "CUMSUM", "CumsumOptions", NUMBERS, frozenset({1})
+    max_rank = 8
     exclusive: bool = False
     reverse: bool = False
 
@@ -150,7 +152,7 @@ class TopK(Builtin):
     """The k largest along the last axis, in order; the first of equal ones comes first."""
 
     code, dtypes, scaling = "TOPK_V2", NUMBERS | SMALL_INTEGERS, Scaling.SAME
-    versions = INT8_INT16_VERSIONS
+    versions, max_rank = INT8_INT16_VERSIONS, 8
     index_type: DType = INT32
 
     def infer(self, x: Array, k: Array) -> list[Type]:

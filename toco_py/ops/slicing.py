@@ -137,7 +137,7 @@ class Splitter(Cutter):
 
 class Split(Splitter):
     code, table, data_input, int32_inputs = "SPLIT", "SplitOptions", 1, frozenset({0})
-    versions = {INT16: 4, INT32: 3, INT8: 2}
+    versions, max_rank = {INT16: 4, INT32: 3, INT8: 2}, 6
 
     def infer(self, axis: Array, x: Array) -> list[Type]:
         if not axis.is_constant:

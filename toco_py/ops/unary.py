@@ -29,6 +29,8 @@ from toco_py.schema.dtypes import (
 class Elementwise(Builtin):
     """Each result element depends on the operands' elements at the same place, after broadcasting."""
 
+    max_rank = 8
+
 
 class Unary(Elementwise):
     function: ClassVar[Callable[..., Any]]
@@ -45,8 +47,11 @@ class RescalingUnary(Unary):
 
 
 class Abs(RescalingUnary):
-    code, function, dtypes = "ABS", np.abs, FLOATS | {INT32}
+    code, function, dtypes = "ABS", np.abs, FLOATS | {INT32, INT16}
     versions = {INT32: 5, INT16: 3, INT8: 2, UINT8: 2}
+
+    def version(self, op: Operator) -> int:
+        return 4 if op.output.dtype == INT16 and not op.output.quantization else super().version(op)
 
 
 class Neg(Unary):

@@ -3,8 +3,9 @@
 import numpy as np
 
 from toco_py import ops
-from toco_py.model import Array, Graph, weights
-from toco_py.schema.dtypes import ABSENT, INT32
+from toco_py.model import Array, Graph, Operator, weights
+from toco_py.schema.dtypes import ABSENT, INT16, INT32, INT64
+from toco_py.transforms.builder import Builder
 from toco_py.transforms.driver import transformation
 from toco_py.transforms.resolve.constants import FREE_BYTES
 
@@ -38,6 +39,31 @@ def narrow_indices(graph: Graph, op_index: int) -> bool:
         inputs[position] = graph.add(ops.Cast(to=INT32), x)
     graph.set_inputs(op, inputs)
     return True
+
+
+@transformation(ops.Gather, ops.GatherNd, ops.ArgExtremum, ops.Slice, ops.Padding, ops.Tile, ops.BroadcastTo)
+def widen_short_indices(graph: Graph, op_index: int) -> bool:
+    """These kernels take int32 and int64. The gathers also take int16."""
+    op = graph[op_index]
+    x, indices, *rest = op.inputs
+    is_gather = isinstance(op.kind, ops.Gather | ops.GatherNd)
+    if indices.dtype in (INT32, INT64) or (is_gather and indices.dtype == INT16):
+        return False
+    graph.set_inputs(op, [x, Builder(graph).cast(indices, INT32), *rest])
+    return True
+
+
+@transformation(ops.Transpose, ops.Reshape)
+def rearrange_packed_weights(graph: Graph, op_index: int) -> bool:
+    """A delegate takes weights for constant only if they come straight from their DEQUANTIZE."""
+    op = graph[op_index]
+    match op.inputs[0].producer:
+        case Operator(ops.Dequantize() as kind, [packed]) if packed.is_constant and op.inputs[1].is_constant:
+            if not ops.is_per_channel(packed) and packed.dtype.names is None:
+                moved = graph.constant(op.kind.evaluate(packed.data, op.inputs[1].data))
+                moved.quantization = packed.quantization
+                return graph.replace(op_index, graph.add(kind, moved))
+    return False
 
 
 @transformation(ops.FullyConnected)

@@ -1,20 +1,44 @@
 """The legalize phase."""
 
-from toco_py.model import Model
+from toco_py.model import Graph, Model
 from toco_py.transforms import driver
-from toco_py.transforms.legalize import boundaries, operands
-from toco_py.transforms.legalize.check import check_kernels
+from toco_py.transforms.legalize import boundaries, check, operands, quirks
 from toco_py.transforms.options import Options
 
-RULES = [operands.narrow_indices, operands.drop_zero_bias, *boundaries.RULES]
+RULES = [
+    operands.narrow_indices,
+    operands.widen_short_indices,
+    operands.drop_zero_bias,
+    operands.rearrange_packed_weights,
+    quirks.broadcast_by_hand,
+    quirks.reverse_axis_by_axis,
+    quirks.unfuse_volume_activation,
+    boundaries.copy_swapped_variables,
+]
 
 
 def legalize(model: Model, options: Options, log: driver.Log | None = None) -> None:
+    check.check_interface(model)
+    was_legal = True
     for graph in model.graphs:
         operands.keep_broadcasts_small(graph)
         driver.run(graph, RULES, log)
+        if any(map(check.problem, graph)):
+            was_legal = False
+            _fit_kernels(graph, options, log)
     for signature in {signature.graph: signature for signature in model.signatures}.values():
         boundaries.name_interface(signature)
     for graph in model.graphs:
         graph.sort()
-    check_kernels(model)
+    if not was_legal:
+        check.check_kernels(model)
+
+
+def _fit_kernels(graph: Graph, options: Options, log: driver.Log | None) -> None:
+    """Most models need none of these rules, and so never import them."""
+    from toco_py.transforms.legalize import complex_numbers, dtypes, integers, ranks, strings
+
+    rules = [dtypes.narrow_64_bit] if options.narrow_64_bit else []
+    rules += [dtypes.use_wider_kernel, dtypes.move_as_integers, dtypes.cast_unsigned_64_bit, strings.move_positions]
+    rules += [integers.compose_integer_kernel, complex_numbers.compute_on_parts, ranks.merge_axes]
+    driver.run(graph, rules + RULES, log)

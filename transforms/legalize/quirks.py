@@ -1,0 +1,52 @@
+"""Avoids the forms that some kernel accepts and then misreads."""
+
+from toco_py import ops
+from toco_py.model import Graph
+from toco_py.transforms.builder import Builder
+from toco_py.transforms.driver import transformation
+
+_CLAMPS = {ops.Activation.RELU: ops.Relu, ops.Activation.RELU6: ops.Relu6, ops.Activation.RELU_N1_TO_1: ops.ReluN1To1}
+
+
+@transformation(ops.Atan2)
+def broadcast_by_hand(graph: Graph, op_index: int) -> bool:
+    """The kernel reads both operands as if they had one shape."""
+    op, g = graph[op_index], Builder(graph)
+    a, b = op.inputs
+    if a.known_shape == b.known_shape is not None:
+        return False
+    if all(x.producer and isinstance(x.producer.kind, ops.BroadcastTo) for x in (a, b)) and (
+        a.producer and b.producer and a.producer.inputs[1] is b.producer.inputs[1]
+    ):
+        return False
+    whole = op.output.known_shape
+    shape = g.add(ops.BroadcastArgs(), g.shape(a), g.shape(b))
+    a, b = (x if x.known_shape == whole is not None else g.broadcast_to(x, shape) for x in (a, b))
+    a.known_shape = b.known_shape = whole
+    graph.set_inputs(op, [a, b])
+    return True
+
+
+@transformation(ops.Reverse)
+def reverse_axis_by_axis(graph: Graph, op_index: int) -> bool:
+    """The kernel fails on axes that are not neighbours, and aborts on none."""
+    op, g = graph[op_index], Builder(graph)
+    x, axes = op.inputs
+    if axes.size == 1 or (x.quantization and axes.is_constant):
+        return False
+    for axis in g.elements(axes):
+        x = g.add(ops.Reverse(), x, g.vector([axis]))
+        x.quantization = op.output.quantization
+    return graph.replace(op_index, x)
+
+
+@transformation(ops.Conv3D)
+def unfuse_volume_activation(graph: Graph, op_index: int) -> bool:
+    """TensorFlow 2.21's kernel ignores it."""
+    op = graph[op_index]
+    assert isinstance(op.kind, ops.Conv3D)
+    clamp = _CLAMPS.get(op.kind.fused_activation_function)
+    if clamp is None:
+        return False
+    linear = graph.add(op.kind.but(fused_activation_function=ops.Activation.NONE), *op.inputs)
+    return graph.replace(op_index, graph.add(clamp(), linear))
