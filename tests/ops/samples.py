@@ -8,7 +8,7 @@ from tests.support import floats, ints
 from toco_py import ops
 from toco_py.exporters.tflite import write_model
 from toco_py.model import Graph, Model, Signature
-from toco_py.schema.dtypes import BFLOAT16, BOOL, COMPLEX64, FLOAT32, INT16, INT32, STRING, UINT8
+from toco_py.schema.dtypes import BFLOAT16, BOOL, FLOAT32, INT32, STRING, UINT8
 
 SAME = ops.Border.SAME
 
@@ -116,7 +116,7 @@ def sample(cls, dtype, rank=3):
 
 def builtins():
     """The classes that have a kernel of their own. Control flow and state are tested with their lowerings."""
-    families = "binary generators images indexing layout linear reductions slicing unary".split()
+    families = ["binary", "generators", "images", "indexing", "layout", "linear", "reductions", "slicing", "unary"]
     return [
         cls
         for cls in vars(ops).values()

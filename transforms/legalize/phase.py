@@ -1,6 +1,9 @@
 """The legalize phase."""
 
-from toco_py.model import Graph, Model
+from collections.abc import Sequence
+
+from toco_py import ops
+from toco_py.model import Graph, Model, Operator
 from toco_py.transforms import driver
 from toco_py.transforms.legalize import boundaries, check, operands, quirks
 from toco_py.transforms.options import Options
@@ -13,7 +16,7 @@ RULES = [
     quirks.broadcast_by_hand,
     quirks.reverse_axis_by_axis,
     quirks.unfuse_volume_activation,
-    boundaries.copy_swapped_variables,
+    *boundaries.RULES,
 ]
 
 
@@ -32,6 +35,21 @@ def legalize(model: Model, options: Options, log: driver.Log | None = None) -> N
         graph.sort()
     if not was_legal:
         check.check_kernels(model)
+
+
+def can_be_legalized(operators: Sequence[Operator], options: Options) -> bool:
+    """Tries it on a copy of each operator that lacks a kernel."""
+    for op in operators:
+        kind = op.kind
+        if isinstance(kind, ops.Builtin) and check.missing_dtype(op) and not all(x.is_constant for x in op.inputs):
+            trial = Graph()
+            copies = {x: trial.add_input(*x.type) for x in op.inputs if not x.is_constant}
+            trial.copy_operators([op], copies)
+            trial.outputs = [copies[y] for y in op.outputs]
+            _fit_kernels(trial, options, None)
+            if any(isinstance(each.kind, ops.Builtin) and check.missing_dtype(each) for each in trial):
+                return False
+    return True
 
 
 def _fit_kernels(graph: Graph, options: Options, log: driver.Log | None) -> None:

@@ -81,7 +81,7 @@ class _Merger(Builder):
         while x.producer and isinstance(x.producer.kind, ops.Reshaping):
             x = x.producer.inputs[0]
         if x.is_constant and all(isinstance(size, int) for size in sizes):
-            result = self.constant(x.data.reshape(sizes))  # type: ignore[arg-type]
+            result = self.constant(x.data.reshape(sizes))
         else:
             is_simple = sum(isinstance(size, Array) for size in sizes) == 1 and 0 not in sizes
             result = self.reshape(x, [-1 if is_simple and isinstance(size, Array) else size for size in sizes])
@@ -153,7 +153,9 @@ class _Merger(Builder):
         y = self._merged(x, groups)
         y = self._apply(self.kind, y, [position for position, group in enumerate(groups) if group[0] in reduced])
         sizes = [1 if axis in reduced else size for axis, size in enumerate(self.sizes(x))]
-        return [self._shaped(y, [size for axis, size in enumerate(sizes) if self.kind.keep_dims or axis not in reduced])]
+        return [
+            self._shaped(y, [size for axis, size in enumerate(sizes) if self.kind.keep_dims or axis not in reduced])
+        ]
 
     def _transposition(self, x: Array, perm: list[int]) -> Array:
         moving = [axis for axis in perm if x.shape[axis] != 1]

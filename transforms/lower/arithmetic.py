@@ -1,22 +1,24 @@
 """Elementwise arithmetic, activations and reductions."""
 
+import math
 from functools import reduce
 
 from toco_py import ops
 from toco_py.errors import NodeError
-from toco_py.model import Array, Kind, dims
-from toco_py.schema.dtypes import BOOL, INT32, INT64, DType
+from toco_py.model import Array, Kind, Operator, dims
+from toco_py.schema.dtypes import BOOL, FLOAT32, INT16, INT32, INT64, DType
+from toco_py.transforms.lower.common import may_be_empty
 from toco_py.transforms.lower.registry import Lowering, lowers
 
 SAME_AS_BUILTIN: dict[str, type[Kind]] = {
     "Abs": ops.Abs, "Neg": ops.Neg, "Sign": ops.Sign, "Exp": ops.Exp, "Log": ops.Log, "Sqrt": ops.Sqrt,
-    "Rsqrt": ops.Rsqrt, "Square": ops.Square, "Sin": ops.Sin, "Cos": ops.Cos, "Tanh": ops.Tanh, "Sigmoid": ops.Logistic,
+    "Square": ops.Square, "Sin": ops.Sin, "Cos": ops.Cos, "Tanh": ops.Tanh, "Sigmoid": ops.Logistic,
     "Relu": ops.Relu, "Relu6": ops.Relu6, "Elu": ops.Elu, "LogicalNot": ops.LogicalNot,
     "Real": ops.Real, "Imag": ops.Imag, "ComplexAbs": ops.ComplexAbs,
     "Add": ops.Add, "AddV2": ops.Add, "Sub": ops.Sub, "Mul": ops.Mul, "Div": ops.Div, "RealDiv": ops.Div,
-    "FloorDiv": ops.FloorDiv, "FloorMod": ops.FloorMod, "Pow": ops.Pow, "SquaredDifference": ops.SquaredDifference,
+    "FloorMod": ops.FloorMod, "Pow": ops.Pow, "SquaredDifference": ops.SquaredDifference,
     "Maximum": ops.Maximum, "Minimum": ops.Minimum, "Atan2": ops.Atan2, "BitwiseXor": ops.BitwiseXor,
-    "RightShift": ops.RightShift, "LogicalAnd": ops.LogicalAnd, "LogicalOr": ops.LogicalOr, "Less": ops.Less,
+    "LogicalAnd": ops.LogicalAnd, "LogicalOr": ops.LogicalOr, "Less": ops.Less,
     "LessEqual": ops.LessEqual, "Greater": ops.Greater, "GreaterEqual": ops.GreaterEqual, "SelectV2": ops.SelectV2,
     "Softmax": ops.Softmax, "LogSoftmax": ops.LogSoftmax,
 }  # fmt: skip
@@ -25,6 +27,7 @@ _REDUCTIONS = {
     "Sum": ops.Sum, "Mean": ops.Mean, "Prod": ops.ReduceProd, "Max": ops.ReduceMax, "Min": ops.ReduceMin,
     "Any": ops.ReduceAny, "All": ops.ReduceAll,
 }  # fmt: skip
+_NEUTRAL = {ops.Sum: 0.0, ops.Mean: 0.0, ops.ReduceMax: -math.inf, ops.ReduceMin: math.inf}
 
 
 @lowers(*SAME_AS_BUILTIN)
@@ -35,6 +38,28 @@ def same_as_builtin(g: Lowering, *inputs: Array) -> Array:
 @lowers(*_ROUNDINGS)
 def rounding(g: Lowering, x: Array) -> Array:
     return x if x.dtype.kind in "iu" else g.add(_ROUNDINGS[g.op](), x)
+
+
+@lowers("Rsqrt")
+def reciprocal_root(g: Lowering, x: Array) -> Array:
+    """XNNPACK's RSQRT gives NaN for 0, so POW serves unless an epsilon keeps 0 away."""
+    match x.producer:
+        case Operator(ops.Add() | ops.Maximum(), terms) if any((term.scalar() or 0) > 0 for term in terms):
+            return g.add(ops.Rsqrt(), x)
+    return g.add(ops.Pow(), x, -0.5) if _keeps_infinities(g) else g.add(ops.Rsqrt(), x)
+
+
+def _keeps_infinities(g: Lowering) -> bool:
+    """Integer kernels have none, and microcontrollers lack the operators that keep them."""
+    options = g.resolver.options
+    return options.quantize not in ("int8", "int16x8", "uint8") and options.target != "micro"
+
+
+@lowers("FloorDiv")
+def floor_div(g: Lowering, a: Array, b: Array) -> Array:
+    if a.dtype == FLOAT32 and not (b.is_constant and b.data.all()):  # the kernel would fail on a zero divisor
+        return g.add(ops.Floor(), g.div(a, b))
+    return g.add(ops.FloorDiv(), a, b)
 
 
 @lowers("Equal", "NotEqual")
@@ -93,10 +118,27 @@ def error_function(g: Lowering, x: Array) -> Array:
 
 @lowers(*_REDUCTIONS)
 def reduction(g: Lowering, x: Array, axes: Array, *, keep_dims: bool) -> Array:
-    """Constant axes become an int32 vector, in order, without repeats or negatives."""
-    if axes.is_constant and x.known_shape is not None:
-        return g.reduce(_REDUCTIONS[g.op], x, axes.ints(), keep_dims)
-    return g.add(_REDUCTIONS[g.op](keep_dims=keep_dims), x, g.cast(axes, INT32))
+    return reduce_along(g, _REDUCTIONS[g.op], x, axes, keep_dims)
+
+
+def reduce_along(g: Lowering, kind: type[ops.Reduction], x: Array, axes: Array, keep_dims: bool) -> Array:
+    """Constant axes become an int32 vector, in order, without repeats or negatives.
+
+    The float kernels disagree on a reduction of nothing, so where that can happen they get one neutral element more.
+    """
+    neutral = _NEUTRAL.get(kind) if x.dtype.kind == "f" and _keeps_infinities(g) else None
+    if not axes.is_constant or x.known_shape is None:
+        if neutral and 0 in (x.known_shape or ()):
+            return g.fill(g.shape(g.add(ops.Sum(keep_dims=keep_dims), x, axes)), neutral, x.dtype)
+        return g.add(kind(keep_dims=keep_dims), x, g.cast(axes, INT32))
+    along = ops.reduced_axes(axes, x.rank)
+    if neutral is None or not may_be_empty(x, along):
+        return g.reduce(kind, x, along, keep_dims)
+    padded = g.pad(x, [(0, int(axis in along and may_be_empty(x, [axis]))) for axis in range(x.rank)], neutral or None)
+    if kind is not ops.Mean:
+        return g.reduce(kind, padded, along, keep_dims)
+    count = g.array(g.product(g.dim(x, axis) for axis in along))
+    return g.div(g.reduce(ops.Sum, padded, along, keep_dims), g.cast(count, x.dtype))
 
 
 @lowers("ArgMax", "ArgMin")
@@ -114,5 +156,7 @@ def cumsum(g: Lowering, x: Array, axis: Array, *, exclusive: bool, reverse: bool
 
 @lowers("TopKV2")
 def top_k(g: Lowering, x: Array, k: Array, *, index_type: DType = INT32) -> list[Array]:
-    values, indices = g.add_all(ops.TopK(), x, g.cast(k, INT32))
+    g.assume(k)
+    kind = ops.TopK(index_type=INT16 if index_type == INT16 else INT32)
+    values, indices = g.add_all(kind, x, k if k.dtype == INT16 else g.cast(k, INT32))
     return [values, g.cast(indices, index_type)]

@@ -4,20 +4,28 @@ import numpy as np
 
 from toco_py import ops
 from toco_py.model import Array, Kind, dims
-from toco_py.schema.dtypes import INT32, DType
+from toco_py.ops.source import TensorFlowOp
+from toco_py.schema.dtypes import BOOL, INT32, INT64, DType
+from toco_py.transforms.lower.common import may_be_empty
 from toco_py.transforms.lower.registry import Lowering, lowers
 
 SAME_AS_BUILTIN: dict[str, type[Kind]] = {
     "Reshape": ops.Reshape, "ExpandDims": ops.ExpandDims, "Tile": ops.Tile, "BroadcastTo": ops.BroadcastTo,
-    "Slice": ops.Slice, "Pad": ops.Pad, "Fill": ops.Fill, "Range": ops.Range, "Where": ops.Where,
+    "Slice": ops.Slice, "Pad": ops.Pad, "Fill": ops.Fill, "Range": ops.Range,
     "GatherNd": ops.GatherNd, "ResourceGatherNd": ops.GatherNd, "Rank": ops.Rank, "BroadcastArgs": ops.BroadcastArgs,
-    "SpaceToBatchND": ops.SpaceToBatch, "BatchToSpaceND": ops.BatchToSpace,
 }  # fmt: skip
 
 
 @lowers(*SAME_AS_BUILTIN)
 def same_as_builtin(g: Lowering, *inputs: Array) -> Array:
     return g.add(SAME_AS_BUILTIN[g.op](), *inputs)
+
+
+@lowers("Where")
+def where(g: Lowering, x: Array) -> Array:
+    if x.known_shape == ():  # the kernel needs an axis
+        return g.zeros([g.cast(g.cast(x, BOOL), INT32), 0], INT64)
+    return g.add(ops.Where(), x)
 
 
 @lowers("Shape", "ShapeN")
@@ -83,6 +91,8 @@ def pack(g: Lowering, *parts: Array, axis: int) -> Array:
 @lowers("Unpack")
 def unpack(g: Lowering, x: Array, *, num: int, axis: int) -> list[Array]:
     axis = dims.normal_axis(axis, x.rank)
+    if may_be_empty(x, range(x.rank), counts_inputs=False):  # UNPACK would fail
+        return [g.take(x, axis, index) for index in range(num)]
     return [g.squeeze(x, axis)] if num == 1 else g.add_all(ops.Unpack(num=num, axis=axis), x) if num else []
 
 
@@ -98,25 +108,15 @@ def split_v(g: Lowering, x: Array, lengths: Array, axis: Array, *, num_split: in
     return [x] if num_split == 1 else g.add_all(ops.SplitV(num_splits=num_split), x, lengths, axis)
 
 
+def strided_slice_of(g: Lowering) -> ops.StridedSlice:
+    """The builtin with the node's masks."""
+    assert isinstance(g.node.kind, TensorFlowOp)
+    return ops.StridedSlice(**{mask: g.node.kind.attrs[mask] for mask in ops.StridedSlice.fields})
+
+
 @lowers("StridedSlice")
-def strided_slice(
-    g: Lowering,
-    x: Array,
-    *bounds: Array,
-    begin_mask: int,
-    end_mask: int,
-    ellipsis_mask: int,
-    new_axis_mask: int,
-    shrink_axis_mask: int,
-) -> Array:
-    kind = ops.StridedSlice(
-        begin_mask=begin_mask,
-        end_mask=end_mask,
-        ellipsis_mask=ellipsis_mask,
-        new_axis_mask=new_axis_mask,
-        shrink_axis_mask=shrink_axis_mask,
-    )
-    return g.add(kind, x, *bounds)
+def strided_slice(g: Lowering, x: Array, *bounds: Array) -> Array:
+    return g.add(strided_slice_of(g), x, *bounds)
 
 
 @lowers("PadV2")

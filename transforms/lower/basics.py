@@ -7,8 +7,9 @@ from toco_py.errors import NodeError
 from toco_py.model import Array, Shape, dims
 from toco_py.ops.source import Function, Variable, resource_of
 from toco_py.schema.dtypes import DType
+from toco_py.schema.protos import message
 from toco_py.transforms.lower.registry import Lowering, lowers
-from toco_py.transforms.lower.variables import is_reference, read_variable
+from toco_py.transforms.lower.variables import is_reference, read_variable, values_of
 
 
 @lowers("Const", "HostConst")
@@ -55,6 +56,11 @@ def ensure_shape(g: Lowering, x: Array, *, shape: Shape | None) -> Array:
 
 @lowers("PartitionedCall", "StatefulPartitionedCall", takes_handles=True)
 def call(g: Lowering, *arguments: Array, f: Function) -> list[Array]:
+    marks = getattr(getattr(f, "definition", None), "attr", {})
+    if "_implements" in marks and marks["_implements"].func.name == "TFLite_Detection_PostProcess":
+        from toco_py.transforms.lower.custom import detect  # the function's own body is a stand-in that gives zeros
+
+        return detect(g, message("NodeDef")(attr=marks["_implements"].func.attr), values_of(g, *arguments))
     return f.instantiate(g.graph, arguments)
 
 

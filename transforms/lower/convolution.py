@@ -7,6 +7,8 @@ from toco_py import ops
 from toco_py.errors import NodeError
 from toco_py.model import Array
 from toco_py.schema.dtypes import FLOAT32
+from toco_py.transforms.builder import Size
+from toco_py.transforms.lower.common import known, static_size
 from toco_py.transforms.lower.registry import Lowering, lowers
 
 
@@ -50,6 +52,16 @@ class Window:
         self.g.assume(x, None, *([channels, *sizes] if self.is_channels_first else [*sizes, channels]))
         return self.g.pad(self.g.move_axis(x, 1, -1) if self.is_channels_first else x, self.pads, fill)
 
+    def border_of(self, length: Size, size: int, axis: int) -> tuple[Size, Size]:
+        """What SAME adds before and after a spatial axis, for a window of this size."""
+        g, stride = self.g, self.strides[axis]
+        if self.border != ops.Border.SAME:
+            return 0, 0
+        last = g.add(ops.FloorMod(), g.sub(length, 1), stride)  # how far the last window starts from the end
+        total = g.maximum(g.sub((size - 1) * self.dilations[axis], last), 0)
+        before = g.add(ops.FloorDiv(), total, 2)
+        return known(before), known(g.sub(total, before))
+
     def leave(self, y: Array) -> Array:
         return self.g.move_axis(y, -1, 1) if self.is_channels_first else y
 
@@ -77,7 +89,11 @@ def conv_2d(
     dilations: list[int],
     explicit_paddings: list[int],
 ) -> Array:
-    window = Window(g, data_format, strides, padding, dilations, explicit_paddings)
+    return convolve(g, Window(g, data_format, strides, padding, dilations, explicit_paddings), x, filters)
+
+
+def convolve(g: Lowering, window: Window, x: Array, filters: Array) -> Array:
+    g.assume(filters, None, None, None, None)
     x, filters = window.enter(x, filters.shape[2]), g.transpose(filters, (3, 0, 1, 2))
     return window.leave(g.add(ops.Conv2D(**window.options()), x, filters, _no_bias(g, filters, 0)))
 
@@ -120,14 +136,15 @@ def conv_2d_transpose(
     explicit_paddings: list[int],
 ) -> Array:
     window = Window(g, data_format, strides, padding, dilations, explicit_paddings)
+    wanted = g.elements(shape)
+    depth, group_depth = window.channels_last(wanted)[3] if len(wanted) == 4 else None, filters.shape[2]
+    if isinstance(depth, int) and isinstance(group_depth, int) and depth != group_depth:
+        return transpose_in_groups(g, window, window.channels_last(wanted), filters, x, depth // group_depth)
     pads, window.pads = window.pads, [(0, 0)] * 4
     x, filters = window.enter(x), g.transpose(filters, (2, 0, 1, 3))
     for axis, gap in enumerate(window.dilations, 1):
         filters = spread_out(g, filters, axis, gap)
-    wanted = g.elements(shape)
     sizes = [g.dim(x, 0), *wanted, g.dim(filters, 0)] if len(wanted) == 2 else window.channels_last(wanted)
-    if isinstance(sizes[3], int) and sizes[3] != filters.shape[0]:
-        raise NodeError("TFLite has no grouped transposed convolution. Split it into one for each group")
     padded = [g.plus(size, sum(pair)) if any(pair) else size for size, pair in zip(sizes, pads, strict=True)]
     target = shape if padded == wanted else g.vector(padded)
     y = g.add(ops.TransposeConv(**window.options(is_dilated=False)), target, filters, x, _no_bias(g, filters, 0))
@@ -135,6 +152,25 @@ def conv_2d_transpose(
         if before or after:
             y = g.slice(y, axis, before, -after or None)
     return window.leave(y)
+
+
+def transpose_in_groups(g: Lowering, window: Window, sizes: list[Size], filters: Array, x: Array, groups: int) -> Array:
+    """TRANSPOSE_CONV has no groups. This is CONV_2D with flipped filters, on an input with zeros between its pixels."""
+    explicit, window.pads = window.pads, [(0, 0)] * 4
+    x, pads = window.enter(x), []
+    height, width, depth, total = (static_size(dim, "the shape of the filter") for dim in filters.shape)
+    for axis, size in enumerate((height, width)):
+        x, filters = spread_out(g, x, axis + 1, window.strides[axis]), g.add(ops.Reverse(), filters, [axis])
+        reach, length = (size - 1) * window.dilations[axis], sizes[axis + 1]
+        cut = g.plus(window.border_of(length, size, axis)[0], explicit[axis + 1][0])
+        pads.append((reach, known(g.maximum(g.sub(g.plus(length, cut), g.dim(x, axis + 1)), 0)), known(cut)))
+    filters = g.transpose(g.reshape(filters, [height, width, depth, groups, total // groups]), (3, 2, 0, 1, 4))
+    filters = g.reshape(filters, [groups * depth, height, width, total // groups])
+    x = g.pad(x, [(0, 0), *((before, after) for before, after, _ in pads), (0, 0)])
+    kind = ops.Conv2D(dilation_h_factor=window.dilations[0], dilation_w_factor=window.dilations[1])
+    y = g.add(kind, x, filters, _no_bias(g, filters, 0))
+    starts = g.vector([0, *(cut for _, _, cut in pads), 0])
+    return window.leave(g.add(ops.Slice(), y, starts, g.vector([-1, *sizes[1:3], -1])))
 
 
 def spread_out(g: Lowering, x: Array, axis: int, step: int) -> Array:
@@ -158,6 +194,9 @@ def pool(
     data_format: str,
     explicit_paddings: Sequence[int] = (),
 ) -> Array:
+    if data_format == "NHWC" and ksize == strides == [1, 1, 1, ksize[3]] and ksize[3] > 1 and g.op != "AvgPool":
+        *leading, channels = g.sizes(x)
+        return g.reduce(ops.ReduceMax, g.reshape(x, [*leading, known(g.div(channels, ksize[3])), ksize[3]]), [4])
     window = Window(g, data_format, strides, padding, (), explicit_paddings)
     height, width = window.spatial(ksize)
     kind = ops.AveragePool if g.op == "AvgPool" else ops.MaxPool

@@ -3,25 +3,34 @@
 from toco_py import ops
 from toco_py.errors import NodeError
 from toco_py.model import Array
-from toco_py.schema.dtypes import DType
+from toco_py.schema.dtypes import FLOAT32, DType
 from toco_py.transforms.builder import Size
 from toco_py.transforms.lower.registry import Lowering, lowers
+from toco_py.transforms.parts import conjugate
 
 
 @lowers("MatMul", "SparseMatMul")
 def matmul(g: Lowering, a: Array, b: Array, *, transpose_a: bool, transpose_b: bool) -> Array:
     g.assume(b, None, None)
     g.assume(a, None, None if transpose_a else b.shape[transpose_b])
-    return g.add(ops.BatchMatMul(adj_x=transpose_a, adj_y=transpose_b), a, b)
+    if g.op == "SparseMatMul":
+        a, b = g.cast(a, FLOAT32), g.cast(b, FLOAT32)
+    return _product(g, a, b, transpose_a, transpose_b)
+
+
+def _product(g: Lowering, a: Array, b: Array, transpose_a: bool, transpose_b: bool) -> Array:
+    product = g.add(ops.BatchMatMul(adj_x=transpose_a, adj_y=transpose_b), a, b)
+    if a.shape[-1 - transpose_a] == 0:  # XNNPACK rejects a product over nothing
+        return g.zeros(g.sizes(product), a.dtype)
+    return product
 
 
 @lowers("BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")
 def batch_matmul(g: Lowering, a: Array, b: Array, *, adj_x: bool, adj_y: bool, Tout: DType | None = None) -> Array:
-    if a.dtype.kind == "c" and (adj_x or adj_y):
-        raise NodeError("TFLite has no adjoint of complex matrices. Conjugate and transpose them first")
+    a, b = conjugate(g, a) if adj_x else a, conjugate(g, b) if adj_y else b
     if Tout is not None:
         a, b = g.cast(a, Tout), g.cast(b, Tout)
-    return g.add(ops.BatchMatMul(adj_x=adj_x, adj_y=adj_y), a, b)
+    return _product(g, a, b, adj_x, adj_y)
 
 
 class _Term:

@@ -33,6 +33,24 @@ _MODULES = (
     "lower.recurrent",
     "lower.state_updates",
     "lower.fake_quant",
+    "lower.special",
+    "lower.matrices",
+    "lower.rearranging",
+    "lower.volumes",
+    "lower.scatter",
+    "lower.segments",
+    "lower.searching",
+    "lower.statistics",
+    "lower.integers",
+    "lower.random",
+    "lower.packed",
+    "lower.fourier",
+    "lower.patches",
+    "lower.sampling",
+    "lower.colours",
+    "lower.detection",
+    "lower.linear_algebra",
+    "lower.custom",
 )
 
 
@@ -63,17 +81,14 @@ class Entry(NamedTuple):
 _ENTRIES: dict[str, Entry] = {}
 
 
-def lowers(
-    *ops: str, takes_handles: bool = False, attributes_of: Callable[..., Any] | None = None
-) -> Callable[[_Function], _Function]:
+def lowers(*ops: str, takes_handles: bool = False) -> Callable[[_Function], _Function]:
     """Registers `function(g, *inputs, **attributes)`. Its keyword-only parameters name the attributes it gets.
 
     Unless it `takes_handles`, an input that is a TF1 variable is read first.
-    A wrapper can ask for the `attributes_of` the function that it wraps.
     """
 
     def register(function: _Function) -> _Function:
-        code = (attributes_of or function).__code__
+        code = getattr(function, "__wrapped__", function).__code__
         attributes = code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
         is_built_in = function.__module__.startswith("toco_py.")
         for op in ops:

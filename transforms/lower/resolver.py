@@ -6,12 +6,12 @@ import numpy as np
 
 from toco_py.errors import ConversionError, NodeError
 from toco_py.model import Array, Graph, Operator
-from toco_py.ops.source import Enter, Merge, Switch, TensorFlowOp, Variable, operands, resource_of
+from toco_py.ops.source import Enter, Merge, Switch, TensorFlowOp, Variable, operands
 from toco_py.schema.dtypes import BOOL
 from toco_py.transforms import driver
 from toco_py.transforms.lower.refusals import NodesRefusedError, Refusal, remaining_refusals, unsupported
 from toco_py.transforms.lower.registry import Lowering, find_lowering
-from toco_py.transforms.lower.variables import read_variable
+from toco_py.transforms.lower.variables import values_of
 from toco_py.transforms.options import Options
 from toco_py.transforms.resolve.switches import resolve_merge, resolve_switch
 
@@ -87,13 +87,20 @@ class Resolver:
         assert isinstance(kind, TensorFlowOp)
         entry, inputs = find_lowering(kind.op), operands(op)
         if not (entry and entry.takes_handles):
-            inputs = [read_variable(g, x) if isinstance(resource_of(x), Variable) else x for x in inputs]
-        if entry:
+            inputs = values_of(g, *inputs)
+
+        def lower() -> list[Array]:
+            if entry is None:
+                raise NodesRefusedError([unsupported(op)])
             given = {name: value for name in entry.attributes if (value := kind.attrs.get(name, self)) is not self}
             results = entry.function(g, *inputs, **given)
-        else:
-            raise NodesRefusedError([unsupported(op)])
-        return _complete(g, [results] if isinstance(results, Array) else results or [])
+            return _complete(g, [results] if isinstance(results, Array) else results or [])
+
+        if (self.options.flex_ops or self.options.custom_ops) and not (entry and entry.takes_handles):
+            from toco_py.transforms.lower.custom import lower_or_keep
+
+            return _complete(g, lower_or_keep(g, inputs, lower))
+        return lower()
 
 
 def _complete(g: Lowering, results: Sequence[Array | None]) -> list[Array]:

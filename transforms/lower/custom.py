@@ -1,0 +1,157 @@
+"""Ops that stay themselves: those whose custom kernels LiteRT ships, and on request any other."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from flatbuffers import flexbuffers
+
+from toco_py import ops
+from toco_py.errors import NodeError
+from toco_py.importers.attributes import Attributes
+from toco_py.importers.nodes import Library, Scope
+from toco_py.model import Array, Dim, Type, dims
+from toco_py.ops.source import TensorFlowOp
+from toco_py.schema.dtypes import FLOAT32, RESOURCE, TO_TFLITE, VARIANT
+from toco_py.schema.protos import Message, message, op_definitions
+from toco_py.transforms.legalize.phase import can_be_legalized
+from toco_py.transforms.lower.refusals import NodesRefusedError
+from toco_py.transforms.lower.registry import Lowering, lowers
+
+DETECTION = "TFLite_Detection_PostProcess"
+
+
+def _call(
+    g: Lowering, name: str, options: bytes, inputs: Sequence[Array], types: Sequence[Type], is_pure: bool
+) -> list[Array]:
+    kind = ops.Custom(custom_code=name, custom_options=bytes(options), result_types=tuple(types), is_pure=is_pure)
+    return g.graph.add_operator(kind, inputs).outputs
+
+
+def _shipped(
+    g: Lowering, name: str, options: Mapping[str, Any], inputs: Sequence[Array], *shapes: Sequence[Dim]
+) -> list[Array]:
+    return _call(g, name, flexbuffers.Dumps(dict(options)), inputs, [(FLOAT32, tuple(each)) for each in shapes], True)
+
+
+@lowers("AudioSpectrogram")
+def spectrogram(g: Lowering, x: Array, *, window_size: int, stride: int, magnitude_squared: bool) -> list[Array]:
+    g.assume(x, None, None)
+    samples, channels = x.shape
+    frames = max((samples - window_size) // stride + 1, 0) if isinstance(samples, int) else dims.unknown_size()
+    options = {"window_size": window_size, "stride": stride, "magnitude_squared": magnitude_squared}
+    return _shipped(g, g.op, options, [x], (channels, frames, (1 << (window_size - 1).bit_length()) // 2 + 1))
+
+
+@lowers("Mfcc")
+def mfcc(g: Lowering, x: Array, rate: Array, *, dct_coefficient_count: int) -> list[Array]:
+    g.assume(x, None, None, None)
+    options = _plain_attributes(_node(g))
+    if options["lower_frequency_limit"] % 1 or options["upper_frequency_limit"] % 1:
+        raise NodeError("LiteRT's kernel drops the fractions of the frequency limits. Use whole numbers of hertz")
+    return _shipped(g, g.op, options, [x, rate], (*x.shape[:2], dct_coefficient_count))
+
+
+@lowers(DETECTION)
+def detection(g: Lowering, *inputs: Array) -> list[Array]:
+    return detect(g, _node(g), inputs)
+
+
+def detect(g: Lowering, node: Message, inputs: Sequence[Array]) -> list[Array]:
+    """Boxes, classes, scores and their count. `node` is anything that has TensorFlow attributes."""
+    options = _plain_attributes(node)
+    count = options["max_detections"] * options["max_classes_per_detection"]
+    return _shipped(g, DETECTION, options, inputs, (1, count, 4), (1, count), (1, count), (1,))
+
+
+def _attributes(g: Lowering) -> Attributes:
+    kind = g.node.kind
+    if not isinstance(kind, TensorFlowOp) or not isinstance(kind.attrs, Attributes):
+        raise NodeError("it is a part of another op, and so cannot be kept whole. Cut it off with --input or --output")
+    return kind.attrs
+
+
+def _node(g: Lowering) -> Message:
+    """The node, with the defaults that its saver stripped and without its place in the graph."""
+    attrs, node = _attributes(g), message("NodeDef")(name=g.node.origin, op=g.op)
+    for name in attrs:
+        if not name.startswith("_") and attrs.raw(name).WhichOneof("value"):
+            node.attr[name].CopyFrom(attrs.raw(name))
+    return node
+
+
+def _plain_attributes(node: Message) -> dict[str, Any]:
+    """As a flexbuffer holds them: a dtype is TFLite's number for it, a shape a list, and a tensor nested lists."""
+
+    def refuse_function(name: str) -> None:
+        raise NodeError(
+            f"it calls the function {name!r}, which a custom op cannot. Cut it off with --input or --output"
+        )
+
+    def plain(value: Any) -> Any:
+        match value:
+            case list():
+                return list(map(plain, value))
+            case tuple():
+                return dims.with_wildcards(value)
+            case np.dtype():
+                return TO_TFLITE[value]
+            case np.ndarray():
+                return value.tolist()
+        return value
+
+    attrs = Attributes(node, refuse_function)
+    return {name: plain(attrs[name]) for name in sorted(node.attr) if not name.startswith("_")}
+
+
+class _RawString(bytes):
+    """Flex wants a serialized node in a flexbuffer string, whose writer would encode it."""
+
+    def encode(self, encoding: str) -> bytes:
+        return bytes(self)
+
+
+def lower_or_keep(g: Lowering, inputs: Sequence[Array], lower: Callable[[], list[Array]]) -> list[Array]:
+    """Builtins where they can compute the node. Else a Flex op, if that is allowed and TensorFlow knows it."""
+    options, first = g.resolver.options, len(g.graph.operators)
+    if not (options.custom_ops or g.op in op_definitions()) or g.op.startswith("Placeholder"):
+        return lower()
+    try:
+        results = lower()
+    except (NodeError, NodesRefusedError):
+        return _keep(g, inputs, None)
+    if can_be_legalized([op for op in g.graph.operators[first:] if op], options):
+        return results
+    return _keep(g, inputs, [x.type for x in results])
+
+
+def _keep(g: Lowering, inputs: Sequence[Array], types: Sequence[Type] | None) -> list[Array]:
+    node, definition = _node(g), op_definitions().get(g.op)
+    types = types or _result_types(g, inputs)
+    is_opaque = any(dtype in (RESOURCE, VARIANT) for dtype, _ in (*types, *(x.type for x in inputs)))
+    if is_opaque or g.node.kind.has_effects or any(value.func.name or value.list.func for value in node.attr.values()):
+        raise NodeError(
+            "it works on state, lists or functions, and cannot be kept. Cut it off with --input or --output"
+        )
+    is_pure = definition is not None and not definition.is_stateful
+    if not (definition and g.resolver.options.flex_ops):
+        return _call(g, g.op, flexbuffers.Dumps(_plain_attributes(node)), inputs, types, is_pure)
+    node.input.extend([""] * len(inputs))
+    builder = flexbuffers.Builder()
+    with builder.Vector():
+        builder.String(g.op)
+        builder.String(_RawString(node.SerializeToString(deterministic=True)))
+    return _call(g, f"Flex{g.op}", builder.Finish(), inputs, types, is_pure)
+
+
+def _result_types(g: Lowering, inputs: Sequence[Array]) -> list[Type]:
+    """Shapes are those that the exporter recorded, if it did. An unknown op's dtype is declared or its input's."""
+    attrs = _attributes(g)
+    scope, shapes = Scope((), Library(message("FunctionDefLibrary")(), None)), attrs.get("_output_shapes", [])  # type: ignore[arg-type]
+    declared = [value for name in ("Tout", "out_type", "dtype", "T") if isinstance(value := attrs.get(name), np.dtype)]
+    usual = [*declared, *(x.dtype for x in inputs), FLOAT32][0]
+    dtypes = [scope.result_dtype(attrs.node, index) for index in range(len(g.node.outputs))]
+    return [
+        (usual if dtype is None else dtype, shapes[index] if index < len(shapes) else None)
+        for index, dtype in enumerate(dtypes)
+    ]

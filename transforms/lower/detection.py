@@ -1,0 +1,135 @@
+"""Non-max suppression."""
+
+import math
+
+import numpy as np
+
+from toco_py import ops
+from toco_py.model import Array
+from toco_py.schema.dtypes import BOOL, FLOAT32, INT32
+from toco_py.transforms.builder import Builder, Size
+from toco_py.transforms.control_flow.functional import loop
+from toco_py.transforms.lower.common import at_most, both, clip, count_of, in_float32, known, less, repeat
+from toco_py.transforms.lower.registry import Lowering, lowers
+
+
+def _just_above(g: Builder, limit: Array) -> Array:
+    """The kernel suppresses at an overlap equal to the limit, and TensorFlow only above it."""
+    return g.maximum(g.mul(limit, 1 + 2.0**-23), np.finfo(FLOAT32).tiny)
+
+
+def _suppress(g: Builder, boxes: Array, scores: Array, most: Size, overlap: Array, least: Array) -> list[Array]:
+    """`most` indices, of which the first are valid, and how many those are.
+
+    The kernel breaks ties as it likes, so it is given ranks for scores. One more box, which is never chosen, keeps
+    every array from being empty.
+    """
+    boxes, scores = g.pad(boxes, [(0, 1), (0, 0)]), g.pad(scores, [(0, 1)], -math.inf)
+    count = g.dim(scores, 0)
+    values, order = g.add_all(ops.TopK(), g.where(less(g, least, scores), scores, -math.inf), count)
+    ranks = g.where(less(g, least, values), g.cast(g.sub(count, g.range(count)), FLOAT32), 0)
+    operands = g.gather(boxes, order), ranks, most, _just_above(g, overlap), g.constant(0, FLOAT32)
+    chosen, found = g.add_all(ops.NonMaxSuppressionV4(), *operands)
+    return [g.gather(order, chosen), found]
+
+
+def _valid(g: Builder, x: Array, found: Array, size: Size | None) -> Array:
+    """The first `found` elements, padded with zeros if there is a size."""
+    return g.slice(x, 0, None, found) if size is None else g.where(less(g, g.range(size), found), x, 0)
+
+
+@lowers("NonMaxSuppression", *(f"NonMaxSuppressionV{version}" for version in (2, 3, 4, 5)))
+@in_float32
+def non_max_suppression(
+    g: Lowering,
+    boxes: Array,
+    scores: Array,
+    most: Array,
+    *limits: Array,
+    iou_threshold: float = 0.5,
+    pad_to_max_output_size: bool = False,
+) -> list[Array]:
+    g.assume(boxes, None, 4)
+    g.assume(scores, None)
+    defaults = [g.constant(value, FLOAT32) for value in (iou_threshold, -math.inf, 0)]
+    overlap, least, sigma = (*limits, *defaults[len(limits) :])
+    size = count_of(g, most) if pad_to_max_output_size else None
+    room = known(g.minimum(count_of(g, most), g.dim(scores, 0))) if size is None else size
+    if sigma.scalar() == 0:
+        chosen, found = _suppress(g, boxes, scores, room, overlap, least)
+        kept = g.gather(g.pad(scores, [(0, 1)]), chosen)
+    else:  # soft suppression ignores the overlap limit
+        overlap = g.where(less(g, 0, sigma), 2, _just_above(g, overlap))
+        chosen, kept, found = g.add_all(ops.NonMaxSuppressionV5(), boxes, scores, room, overlap, least, sigma)
+    return [_valid(g, chosen, found, size), *([_valid(g, kept, found, size)] if g.op.endswith("5") else []), found]
+
+
+@lowers("NonMaxSuppressionWithOverlaps")
+def suppress_by_overlaps(g: Lowering, overlaps: Array, scores: Array, most: Array, limit: Array, least: Array) -> Array:
+    def goes_on(b: Lowering, values: list[Array]) -> list[Array]:
+        is_open, chosen, most = values[:3]
+        return [both(b, b.reduce(ops.ReduceAny, is_open, [0]), at_most(b, b.dim(chosen, 0), most))]
+
+    def choose(b: Lowering, values: list[Array]) -> list[Array]:
+        is_open, chosen, _, scores, is_apart = values
+        best = b.add(ops.ArgMax(output_type=INT32), b.where(is_open, scores, -math.inf), 0)
+        return [both(b, is_open, b.gather(is_apart, best, 1)), b.concat([chosen, b.expand(best, 0)], 0)]
+
+    is_apart = g.add(ops.MatrixSetDiag(), at_most(g, overlaps, limit), g.zeros(g.shape(scores), BOOL))
+    start = [less(g, least, scores), g.zeros([1], INT32)]  # a WHILE variable cannot start empty
+    return g.slice(loop(g, goes_on, choose, start, [most, scores, is_apart])[1], 0, 1, None)
+
+
+@lowers("CombinedNonMaxSuppression")
+def combined_suppression(
+    g: Lowering,
+    boxes: Array,
+    scores: Array,
+    per_class: Array,
+    most: Array,
+    overlap: Array,
+    least: Array,
+    *,
+    pad_per_class: bool,
+    clip_boxes: bool,
+) -> list[Array]:
+    """Suppresses for each image and class in turn, then keeps each image's best."""
+    g.assume(boxes, None, None, None, 4)
+    g.assume(scores, None, None, None)
+    (batch, count, classes), box_sets = g.sizes(scores), g.dim(boxes, 2)
+    room = known(g.minimum(per_class, count))
+    size = known(g.minimum(most, g.mul(per_class, classes))) if pad_per_class else count_of(g, most)
+    tasks = g.product([batch, classes])
+
+    def step(b: Builder, task: Array, kept_boxes: Array, kept_scores: Array, *fixed: Array) -> list[Array]:
+        all_boxes, all_scores, box_rows, overlap, least = fixed
+        own_boxes, own_scores = b.gather(all_boxes, b.gather(box_rows, task)), b.gather(all_scores, task)
+        room = b.dim(kept_scores, 1)
+        chosen, found = _suppress(b, own_boxes, own_scores, room, overlap, least)
+        is_valid = less(b, b.range(room), found)
+        chosen = b.where(is_valid, chosen, 0)
+        rows = b.gather(own_boxes, chosen), b.where(is_valid, b.gather(own_scores, chosen), -math.inf)
+        return [
+            b.add(ops.DynamicUpdateSlice(), kept, b.expand(row, 0), b.vector([task, *[0] * row.rank]))
+            for kept, row in zip((kept_boxes, kept_scores), rows, strict=True)
+        ]
+
+    by_class = [
+        g.reshape(g.transpose(boxes, [0, 2, 1, 3]), [g.product([batch, box_sets]), count, 4]),
+        g.reshape(g.transpose(scores, [0, 2, 1]), [tasks, count]),
+        g.add(ops.FloorDiv(), g.range(tasks), g.add(ops.FloorDiv(), classes, box_sets)),
+    ]
+    empty = [g.zeros([tasks, room, 4], FLOAT32), g.zeros([tasks, room], FLOAT32)]
+    kept_boxes, kept_scores = repeat(g, tasks, step, empty, [*by_class, overlap, least])
+    candidates = g.product([classes, room])
+    spare = (0, known(g.maximum(g.sub(size, candidates), 0)))
+    kept_scores = g.pad(g.reshape(kept_scores, [batch, candidates]), [(0, 0), spare], -math.inf)
+    kept_boxes = g.pad(g.reshape(kept_boxes, [batch, candidates, 4]), [(0, 0), spare, (0, 0)])
+    best, order = g.add_all(ops.TopK(), kept_scores, size)
+    is_valid, best_boxes = less(g, -math.inf, best), g.add(ops.Gather(axis=1, batch_dims=1), kept_boxes, order)
+    return [
+        g.where(g.expand(is_valid, 2), clip(g, best_boxes, 0, 1) if clip_boxes else best_boxes, 0),
+        g.where(is_valid, best, 0),
+        g.where(is_valid, g.cast(g.add(ops.FloorDiv(), order, g.maximum(room, 1)), FLOAT32), 0),
+        g.reduce(ops.Sum, g.cast(is_valid, INT32), [1]),
+    ]

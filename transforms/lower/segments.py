@@ -1,0 +1,74 @@
+"""Reductions by segment, and counting."""
+
+from toco_py import ops
+from toco_py.model import Array
+from toco_py.schema.dtypes import FLOAT32, INT32, DType
+from toco_py.transforms.builder import Builder, Size
+from toco_py.transforms.lower.common import clip, count_of, flat, in_float32, less, trailing_ones
+from toco_py.transforms.lower.registry import Lowering, lowers
+from toco_py.transforms.lower.scatter import one_past_largest
+
+_KINDS = {
+    "Sum": ops.UnsortedSegmentSum, "Prod": ops.UnsortedSegmentProd, "Max": ops.UnsortedSegmentMax,
+    "Min": ops.UnsortedSegmentMin,
+}  # fmt: skip
+
+
+@lowers(*(f"UnsortedSegment{name}" for name in _KINDS), *(f"Segment{name}V2" for name in _KINDS))
+def unsorted_segment(g: Lowering, x: Array, ids: Array, count: Array) -> Array:
+    x, ids = (x, ids) if ids.rank else (g.expand(x, 0), g.expand(ids, 0))
+    return g.add(_KINDS[g.op.removesuffix("V2").partition("Segment")[2]](), x, ids, count)
+
+
+def lengths_of(g: Builder, ids: Array, count: Size) -> Array:
+    """How often each id occurs."""
+    return g.add(ops.UnsortedSegmentSum(), g.fill(g.shape(ids), 1, INT32), ids, count)
+
+
+def _reduce_sorted(g: Builder, name: str, x: Array, ids: Array, count: Size | None = None) -> Array:
+    """SEGMENT_SUM fails where an id is skipped, so the unsorted kernels serve. An empty segment gives 0, or 1."""
+    ids = g.cast(ids, INT32)
+    count = one_past_largest(g, ids) if count is None else count
+    result = g.add(_KINDS.get(name, ops.UnsortedSegmentSum)(), x, ids, count)
+    if name in ("Sum", "Prod"):
+        return result
+    lengths = trailing_ones(g, lengths_of(g, ids, count), x.rank - 1)
+    if name in ("Max", "Min"):
+        return g.where(less(g, 0, lengths), result, 0)
+    divisor = g.cast(g.maximum(lengths, 1), x.dtype)
+    return g.div(result, divisor if name == "Mean" else g.add(ops.Sqrt(), divisor))
+
+
+@lowers(*(f"Segment{name}" for name in (*_KINDS, "Mean")))
+@in_float32
+def sorted_segment(g: Lowering, x: Array, ids: Array) -> Array:
+    return _reduce_sorted(g, g.op.removeprefix("Segment"), x, ids)
+
+
+@lowers(*(f"SparseSegment{name}{suffix}" for name in ("Sum", "Mean", "SqrtN") for suffix in ("", "WithNumSegments")))
+@in_float32
+def sparse_segment(g: Lowering, x: Array, indices: Array, ids: Array, count: Array | None = None) -> Array:
+    name = g.op.removeprefix("SparseSegment").removesuffix("WithNumSegments")
+    return _reduce_sorted(g, name, g.gather(x, indices), ids, None if count is None else count_of(g, count))
+
+
+@lowers("Bincount", "DenseBincount")
+def bincount(g: Lowering, values: Array, size: Array, weights: Array, *, binary_output: bool = False) -> Array:
+    count, is_batched = count_of(g, size), g.op == "DenseBincount" and values.rank == 2
+    is_counted, bins = less(g, values, size), g.cast(values, INT32)
+    shape = [g.dim(values, 0), count] if is_batched else [count]
+    if is_batched:
+        bins = g.plus(bins, g.expand(g.mul(g.range(shape[0]), count), 1))
+    is_weighted = weights.size != 0 and not binary_output
+    terms = flat(g, weights) if is_weighted else g.fill([g.product(g.sizes(values))], 1, INT32)
+    totals = g.add(ops.UnsortedSegmentSum(), terms, flat(g, g.where(is_counted, bins, -1)), g.product(shape))
+    return g.cast(g.reshape(g.minimum(totals, 1) if binary_output else totals, shape), weights.dtype)
+
+
+@lowers("HistogramFixedWidth")
+def histogram(g: Lowering, values: Array, bounds: Array, nbins: Array, *, dtype: DType) -> Array:
+    count = count_of(g, nbins)
+    low, high = (g.take(g.cast(bounds, FLOAT32), 0, end) for end in (0, 1))
+    bins = g.cast(g.array(count), FLOAT32)
+    places = g.div(g.sub(g.cast(flat(g, values), FLOAT32), low), g.div(g.sub(high, low), bins))
+    return g.cast(lengths_of(g, g.cast(clip(g, places, 0, g.sub(bins, 1)), INT32), count), dtype)

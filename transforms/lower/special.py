@@ -1,0 +1,201 @@
+"""Elementary and special functions that have no builtin. Each keeps its relative accuracy near zero."""
+
+import math
+
+from toco_py import ops
+from toco_py.model import Array
+from toco_py.schema.dtypes import FLOAT32
+from toco_py.transforms.builder import Builder
+from toco_py.transforms.legalize.internal import polynomial
+from toco_py.transforms.lower.common import at_most, both, equal, in_float32, less
+from toco_py.transforms.lower.registry import Lowering, lowers
+
+_SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
+_LARGEST_FLOAT32 = 3.4028234663852886e38
+_SHIFT = 4  # Stirling's series is good to float32 from here on
+# A least-squares fit of t * erfinv(x) / x in 4t - 1.36, where t = 1 / sqrt(3 - log(1 - x^2)). Highest power first.
+_INVERSE_ERF = (
+    0.0414320237, -0.0447952833, -0.168002708, 0.183614129, 0.293485909, -0.328663428, -0.298688871, 0.347015275,
+    0.215571389, -0.252564291, -0.148549979, 0.138529838, 0.158767905, -0.0545534098, -0.330410471, 0.753371522,
+)  # fmt: skip
+
+
+def log1p(g: Builder, x: Array, is_at_most_one: bool = False) -> Array:
+    """Adds back what rounding took from 1 + x."""
+    total = g.plus(x, 1)
+    kept, wanted = (total, x) if is_at_most_one else (g.minimum(total, 2), g.minimum(x, 1))
+    return g.plus(g.add(ops.Log(), total), g.sub(wanted, g.sub(kept, 1)))
+
+
+def expm1(g: Builder, x: Array) -> Array:
+    return g.mul(g.add(ops.Tanh(), g.mul(x, 0.5)), g.plus(g.add(ops.Exp(), x), 1))
+
+
+def log_add_exp(g: Builder, a: Array, b: Array) -> Array:
+    high = g.maximum(a, b)
+    gap = g.where(equal(g, a, b), 0, g.sub(g.minimum(a, b), high))  # equal infinities have no difference
+    return g.where(equal(g, high, -math.inf), high, g.plus(high, log1p(g, g.add(ops.Exp(), gap), True)))
+
+
+@lowers("Log1p", "Expm1")
+@in_float32
+def near_zero(g: Lowering, x: Array) -> Array:
+    return log1p(g, x) if g.op == "Log1p" else expm1(g, x)
+
+
+@lowers("Softplus")
+@in_float32
+def softplus(g: Lowering, x: Array) -> Array:
+    tail = g.add(ops.Exp(), g.add(ops.Neg(), g.add(ops.Abs(), x)))
+    return g.plus(g.add(ops.Relu(), x), log1p(g, tail, is_at_most_one=True))
+
+
+@lowers("Softsign")
+@in_float32
+def softsign(g: Lowering, x: Array) -> Array:
+    return g.div(x, g.plus(g.add(ops.Abs(), x), 1))
+
+
+@lowers("Selu")
+@in_float32
+def selu(g: Lowering, x: Array) -> Array:
+    return g.mul(g.add(ops.LeakyRelu(alpha=_SELU_ALPHA), g.add(ops.Elu(), x)), _SELU_SCALE)
+
+
+@lowers("Tan")
+@in_float32
+def tangent(g: Lowering, x: Array) -> Array:
+    return g.div(g.add(ops.Sin(), x), g.add(ops.Cos(), x))
+
+
+@lowers("Atan", "Asin", "Acos")
+@in_float32
+def inverse_trigonometric(g: Lowering, x: Array) -> Array:
+    if g.op == "Atan":
+        return g.add(ops.Atan2(), x, 1)
+    other = g.add(ops.Sqrt(), g.mul(g.sub(1, x), g.plus(x, 1)))
+    return g.add(ops.Atan2(), *((x, other) if g.op == "Asin" else (other, x)))
+
+
+@lowers("Cosh", "Sinh")
+@in_float32
+def hyperbolic(g: Lowering, x: Array) -> Array:
+    root = g.add(ops.Exp(), g.mul(g.add(ops.Abs(), x), 0.5))  # exp(|x|) overflows before its half does
+    cosh = g.plus(g.mul(g.mul(root, 0.5), root), g.div(0.5, g.add(ops.Square(), root)))
+    return cosh if g.op == "Cosh" else g.mul(cosh, g.add(ops.Tanh(), x))
+
+
+@lowers("Asinh")
+@in_float32
+def inverse_sinh(g: Lowering, x: Array) -> Array:
+    size = g.add(ops.Abs(), x)
+    safe = g.minimum(size, 1e9)
+    ratio = g.div(safe, g.plus(g.add(ops.Sqrt(), g.plus(g.add(ops.Square(), safe), 1)), 1))
+    return g.mul(g.add(ops.Sign(), x), log1p(g, g.plus(size, g.mul(size, ratio))))
+
+
+@lowers("Acosh")
+@in_float32
+def inverse_cosh(g: Lowering, x: Array) -> Array:
+    excess = g.sub(x, 1)
+    return log1p(g, g.plus(excess, g.mul(g.add(ops.Sqrt(), excess), g.add(ops.Sqrt(), g.plus(x, 1)))))
+
+
+@lowers("Atanh")
+@in_float32
+def inverse_tanh(g: Lowering, x: Array) -> Array:
+    inside = g.mul(g.sub(log1p(g, x, True), log1p(g, g.add(ops.Neg(), x), True)), 0.5)
+    return _infinite_at_ends(g, x, inside)
+
+
+def _infinite_at_ends(g: Builder, x: Array, inside: Array) -> Array:
+    """Plain arithmetic kernels clamp infinities, so they are selected."""
+    return g.where(equal(g, x, 1), math.inf, g.where(equal(g, x, -1), -math.inf, inside))
+
+
+@lowers("IsNan")
+def is_nan(g: Lowering, x: Array) -> Array:
+    return g.add(ops.NotEqual(), x, x)
+
+
+@lowers("IsInf", "IsFinite")
+@in_float32
+def is_finite(g: Lowering, x: Array) -> Array:
+    """Without the delegate, an arithmetic kernel gives the largest float32 for an infinity."""
+    is_clamped = x.dtype == FLOAT32 and x.producer and isinstance(x.producer.kind, ops.Activated)
+    size, limit = g.add(ops.Abs(), x), _LARGEST_FLOAT32 if is_clamped else math.inf
+    return less(g, size, limit) if g.op == "IsFinite" else at_most(g, limit, size)
+
+
+@lowers("Xlogy", "Xlog1py", "Xdivy")
+@in_float32
+def zero_where_first_is(g: Lowering, x: Array, y: Array) -> Array:
+    if g.op == "Xdivy":
+        return g.where(equal(g, x, 0), 0, g.div(x, y))
+    return g.where(equal(g, x, 0), 0, g.mul(x, g.add(ops.Log(), y) if g.op == "Xlogy" else log1p(g, y)))
+
+
+@lowers("MulNoNan")
+def mul_no_nan(g: Lowering, x: Array, y: Array) -> Array:
+    return g.where(equal(g, y, 0), 0, g.mul(x, y))
+
+
+@lowers("ApproximateEqual")
+def approximate_equal(g: Lowering, x: Array, y: Array, *, tolerance: float) -> Array:
+    return less(g, g.add(ops.Abs(), g.sub(x, y)), tolerance)
+
+
+@lowers("Lgamma", "Digamma")
+@in_float32
+def gamma(g: Lowering, x: Array) -> Array:
+    """Stirling's series at a shifted argument, reflected for negative ones."""
+    is_reflected = at_most(g, x, 0)
+    positive = g.where(is_reflected, g.sub(1, x), x)
+    steps, z = [positive, *(g.plus(positive, step) for step in range(1, _SHIFT))], g.plus(positive, _SHIFT)
+    inverse, log = g.div(1, z), g.add(ops.Log(), z)
+    square, angle = g.add(ops.Square(), inverse), g.mul(g.sub(x, g.add(ops.Round(), x)), math.pi)
+    sine = g.add(ops.Sin(), angle)
+    if g.op == "Lgamma":
+        series = g.mul(inverse, polynomial(g, square, (1 / 1260, -1 / 360, 1 / 12)))
+        result = g.plus(g.mul(g.sub(z, 0.5), g.sub(log, 1)), g.plus(series, (math.log(2 * math.pi) - 1) / 2))
+        for step in steps:
+            result = g.sub(result, g.add(ops.Log(), step))
+        reflected = g.sub(g.sub(math.log(math.pi), g.add(ops.Log(), g.add(ops.Abs(), sine))), result)
+    else:
+        series = g.mul(square, polynomial(g, square, (1 / 252, -1 / 120, 1 / 12)))
+        result = g.sub(g.sub(log, g.mul(inverse, 0.5)), series)
+        for step in steps:
+            result = g.sub(result, g.div(1, step))
+        reflected = g.sub(result, g.div(g.mul(g.add(ops.Cos(), angle), math.pi), sine))
+    is_pole = both(g, is_reflected, equal(g, angle, 0))
+    return g.where(is_pole, math.inf if g.op == "Lgamma" else math.nan, g.where(is_reflected, reflected, result))
+
+
+def inverse_erf(g: Builder, x: Array, complement: Array | None = None) -> Array:
+    """`complement` is 1 - x^2, where the caller knows it to more digits."""
+    complement = complement or g.mul(g.sub(1, x), g.plus(x, 1))
+    root = g.add(ops.Sqrt(), g.sub(3, g.add(ops.Log(), complement)))
+    return g.mul(g.mul(x, root), polynomial(g, g.sub(g.div(4, root), 1.36), _INVERSE_ERF))
+
+
+@lowers("Erfinv")
+def erfinv(g: Lowering, x: Array) -> Array:
+    return _infinite_at_ends(g, x, inverse_erf(g, x))
+
+
+@lowers("Ndtri")
+def normal_quantile(g: Lowering, p: Array) -> Array:
+    inside = g.mul(inverse_erf(g, g.sub(g.mul(p, 2), 1), g.mul(g.mul(p, 4), g.sub(1, p))), math.sqrt(2))
+    return g.where(equal(g, p, 1), math.inf, g.where(equal(g, p, 0), -math.inf, inside))
+
+
+@lowers("SigmoidGrad", "TanhGrad")
+@in_float32
+def saturating_gradient(g: Lowering, y: Array, gradient: Array) -> Array:
+    return g.mul(gradient, g.mul(y, g.sub(1, y)) if g.op == "SigmoidGrad" else g.sub(1, g.add(ops.Square(), y)))
+
+
+@lowers("ReluGrad", "Relu6Grad", "LeakyReluGrad")
+def clamp_gradient(g: Lowering, gradient: Array, x: Array, *, alpha: float = 0) -> Array:
+    passes = both(g, less(g, 0, x), less(g, x, 6)) if g.op == "Relu6Grad" else less(g, 0, x)
+    return g.where(passes, gradient, g.mul(gradient, alpha) if alpha else 0)

@@ -1,0 +1,69 @@
+"""Norms, losses and scans."""
+
+import math
+
+from toco_py import ops
+from toco_py.model import Array
+from toco_py.schema.dtypes import FLOAT32, INT32
+from toco_py.transforms.builder import Builder
+from toco_py.transforms.lower.arithmetic import reduce_along
+from toco_py.transforms.lower.common import count_of, equal, in_float32, known, less, repeat, trailing_ones
+from toco_py.transforms.lower.registry import Lowering, lowers
+from toco_py.transforms.lower.special import log_add_exp
+
+
+@lowers("L2Loss")
+@in_float32
+def l2_loss(g: Lowering, x: Array) -> Array:
+    return g.mul(g.reduce(ops.Sum, g.add(ops.Square(), x), range(x.rank)), 0.5)
+
+
+@lowers("EuclideanNorm")
+@in_float32
+def euclidean_norm(g: Lowering, x: Array, axes: Array, *, keep_dims: bool) -> Array:
+    real = g.add(ops.ComplexAbs(), x) if x.dtype.kind == "c" else x if x.dtype.kind == "f" else g.cast(x, FLOAT32)
+    return g.cast(g.add(ops.Sqrt(), reduce_along(g, ops.Sum, g.add(ops.Square(), real), axes, keep_dims)), x.dtype)
+
+
+@lowers("SoftmaxCrossEntropyWithLogits", "SparseSoftmaxCrossEntropyWithLogits")
+@in_float32
+def cross_entropy(g: Lowering, logits: Array, labels: Array) -> list[Array]:
+    g.assume(logits, None, None)
+    surprise = g.add(ops.Neg(), g.add(ops.LogSoftmax(), logits))
+    if g.op.startswith("Sparse"):
+        is_label = equal(g, g.expand(g.cast(labels, INT32), 1), g.range(g.dim(logits, 1)))
+        losses, labels = g.where(is_label, surprise, 0), g.cast(is_label, logits.dtype)
+    else:
+        losses = g.mul(labels, surprise)
+    return [g.reduce(ops.Sum, losses, [1]), g.sub(g.add(ops.Softmax(), logits), labels)]
+
+
+@lowers("LinSpace")
+def evenly_spaced(g: Lowering, start: Array, stop: Array, num: Array) -> Array:
+    count = count_of(g, num)
+    steps, last = g.range(count), g.maximum(g.sub(count, 1), 1)
+    step = g.div(g.sub(stop, start), g.cast(last, start.dtype))
+    return g.where(equal(g, steps, last), stop, g.plus(start, g.mul(g.cast(steps, start.dtype), step)))
+
+
+@lowers("Cumprod", "CumulativeLogsumexp")
+@in_float32
+def scan(g: Lowering, x: Array, axis: Array, *, exclusive: bool, reverse: bool) -> Array:
+    """Each round combines elements twice as far apart as the round before."""
+    along, is_product = axis.ints()[0] % x.rank, g.op == "Cumprod"
+    neutral = 1 if is_product else -math.inf
+
+    def earlier(b: Builder, y: Array, gap: Array) -> Array:
+        size = b.dim(y, along)
+        source = b.plus(b.range(size), gap) if reverse else b.sub(b.range(size), gap)
+        exists = less(b, source, size) if reverse else less(b, -1, source)
+        moved = b.gather(y, b.where(exists, source, 0), along)
+        return b.where(trailing_ones(b, exists, x.rank - along - 1), moved, neutral)
+
+    def step(b: Builder, _: Array, y: Array, gap: Array) -> list[Array]:
+        other = earlier(b, y, gap)
+        return [b.mul(y, other) if is_product else log_add_exp(b, y, other), b.mul(gap, 2)]
+
+    powers = [1 << power for power in range(31)]
+    rounds = known(g.reduce(ops.Sum, g.cast(less(g, powers, g.dim(x, along)), INT32), [0]))
+    return repeat(g, rounds, step, [earlier(g, x, g.array(1)) if exclusive else x, g.array(1)])[0]
