@@ -159,6 +159,8 @@ class Concatenation(Mover):
     axis: int
 
     def infer(self, *parts: Array) -> Type:
+        if any(x.known_shape is None for x in parts):
+            return common_dtype(*parts), None
         axis = dims.normal_axis(self.axis, parts[0].rank)
         try:
             shape = _common_shape([(*x.shape[:axis], 1, *x.shape[axis + 1 :]) for x in parts])
@@ -179,6 +181,8 @@ class Pack(Mover):
     axis: int = 0
 
     def infer(self, *parts: Array) -> Type:
+        if any(x.known_shape is None for x in parts):
+            return common_dtype(*parts), None
         shape = _common_shape([x.shape for x in parts])
         axis = dims.normal_axis(self.axis, len(shape) + 1)
         return common_dtype(*parts), (*shape[:axis], len(parts), *shape[axis:])

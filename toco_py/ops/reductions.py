@@ -156,7 +156,7 @@ class TopK(Builtin):
     index_type: DType = INT32
 
     def infer(self, x: Array, k: Array) -> list[Type]:
-        (count,) = k.values()
+        (count,) = k.values() if k.is_constant or k.dtype != INT16 else [dims.unknown_size()]
         if not x.rank or (isinstance(count, int) and isinstance(x.shape[-1], int) and not 0 <= count <= x.shape[-1]):
             raise NodeError(f"shape {dims.show(x.shape)} has no {count} largest elements on its last axis")
         shape = (*x.shape[:-1], count)

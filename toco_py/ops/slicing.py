@@ -123,6 +123,10 @@ class StridedSlice(Cutter):
         index: list[Any] = [slice(*item) if isinstance(item, Span) else item for item in items]
         return x[(*index, ...)]
 
+    def rank_limit(self, op: Operator) -> int:
+        """New axes count as the operand's."""
+        return self.max_rank if op.inputs[0].rank + self.new_axis_mask.bit_count() <= self.max_rank else 0
+
     def version(self, op: Operator) -> int:
         return max(super().version(op), 6 if self.ellipsis_mask or self.new_axis_mask else 4 * exceeds_rank(op, 4))
 

@@ -45,7 +45,7 @@ def excess_rank(op: Operator) -> int | None:
     kind = op.kind
     assert isinstance(kind, ops.Builtin)
     rank = max([len(x.known_shape or ()) for x in op.inputs + op.outputs], default=0)
-    return rank if rank > kind.max_rank and rank > kind.rank_limit(op) else None
+    return rank if rank > kind.rank_limit(op) else None
 
 
 def problem(op: Operator) -> str | None:

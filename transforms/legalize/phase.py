@@ -14,6 +14,7 @@ RULES = [
     operands.drop_zero_bias,
     operands.rearrange_packed_weights,
     quirks.broadcast_by_hand,
+    quirks.spell_out_ellipsis,
     quirks.reverse_axis_by_axis,
     quirks.unfuse_volume_activation,
     *boundaries.RULES,

@@ -27,6 +27,26 @@ def broadcast_by_hand(graph: Graph, op_index: int) -> bool:
     return True
 
 
+@transformation(ops.StridedSlice)
+def spell_out_ellipsis(graph: Graph, op_index: int) -> bool:
+    """The kernel misreads an ellipsis that stands for no axes."""
+    op, g = graph[op_index], Builder(graph)
+    kind, (x, *bounds) = op.kind, op.inputs
+    assert isinstance(kind, ops.StridedSlice)
+    at, length = kind.ellipsis_mask.bit_length() - 1, len(bounds[0].values()) if kind.ellipsis_mask else 0
+    if not 0 <= at < length:
+        return False
+    others = [position for position in range(length) if position != at]
+    if sum(not kind.new_axis_mask >> position & 1 for position in others) < x.rank:
+        return False
+    if not others:
+        return graph.replace(op_index, x)
+    masks = {name: mask & (1 << at) - 1 | mask >> at + 1 << at for name, mask in kind.options().items()}
+    result = graph.add(ops.StridedSlice(**masks), x, *(g.gather(bound, others) for bound in bounds))
+    result.quantization = op.output.quantization
+    return graph.replace(op_index, result)
+
+
 @transformation(ops.Reverse)
 def reverse_axis_by_axis(graph: Graph, op_index: int) -> bool:
     """The kernel fails on axes that are not neighbours, and aborts on none."""

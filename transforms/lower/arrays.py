@@ -73,8 +73,10 @@ def invert_permutation(g: Lowering, perm: Array) -> Array:
 def concat(g: Lowering, *inputs: Array) -> Array:
     *parts, axis = inputs
     rank = next((x.rank for x in parts if x.known_shape is not None), None)
-    for x in parts if rank is not None else ():
-        g.assume(x, *[None] * (rank or 0))
+    if rank is None:
+        return g.add(ops.Concatenation(axis=axis.ints()[0]), *parts)
+    for x in parts:
+        g.assume(x, *[None] * rank)
     return g.concat([x if x.rank else g.expand(x, 0) for x in parts], axis.ints()[0])
 
 
@@ -85,6 +87,11 @@ def concat_v1(g: Lowering, axis: Array, *parts: Array) -> Array:
 
 @lowers("Pack")
 def pack(g: Lowering, *parts: Array, axis: int) -> Array:
+    shape = next((x.shape for x in parts if x.known_shape is not None), None)
+    if shape is None:
+        return g.add(ops.Pack(values_count=len(parts), axis=axis), *parts)
+    for x in parts:
+        g.assume(x, *shape)
     return g.expand(parts[0], axis) if len(parts) == 1 else g.stack(parts, axis)
 
 

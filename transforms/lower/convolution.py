@@ -212,6 +212,7 @@ def max_pool_v2(g: Lowering, x: Array, ksize: Array, strides: Array, *, padding:
 @lowers("ResizeBilinear", "ResizeNearestNeighbor")
 def resize(g: Lowering, x: Array, size: Array, *, align_corners: bool, half_pixel_centers: bool) -> Array:
     g.assume(x, None, None, None, None)
+    g.assume(size, 2)
     kind = ops.ResizeBilinear if g.op == "ResizeBilinear" else ops.ResizeNearestNeighbor
     x = g.cast(x, FLOAT32) if kind is ops.ResizeBilinear else x
     return g.add(kind(align_corners=align_corners, half_pixel_centers=half_pixel_centers), x, size)
