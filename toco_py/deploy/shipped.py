@@ -5,13 +5,17 @@ from pathlib import Path
 
 import numpy as np
 
-from toco_py.errors import ConversionError
+from toco_py import ops
+from toco_py.errors import ConversionError, listing
 from toco_py.exporters import runtime
 from toco_py.importers.request import Request
 from toco_py.importers.tflite import open_tflite
 from toco_py.model import Model, Signature
 from toco_py.schema.dtypes import STRING
 from toco_py.schema.litert import FILE_IDENTIFIER
+
+# The custom operators that LiteRT's own resolver registers.
+_CUSTOM_KERNELS = {"AudioSpectrogram", "Mfcc", "NumericVerify", "TFLite_Detection_PostProcess"}
 
 
 def is_tflite(path: Path) -> bool:
@@ -31,6 +35,12 @@ class ShippedFile:
     """Takes and gives real values, whatever the file stores. State carries over from one run to the next."""
 
     def __init__(self, path: Path, model: Model, delegate: bool = True, threads: int = 1) -> None:
+        kinds = [op.kind for graph in model.graphs for op in graph if isinstance(op.kind, ops.Custom)]
+        if missing := sorted({kind.name for kind in kinds} - _CUSTOM_KERNELS):
+            raise ConversionError(
+                f"the file cannot run here, as LiteRT has no kernels for {listing(missing)}."
+                " Convert a part without them, using --input and --output"
+            )
         self.interpreter = runtime.load_interpreter(path.read_bytes(), delegate, threads)
         self._first = model.signatures[0].graph
         self._shapes: list[tuple[int, ...]] | None = None

@@ -21,6 +21,7 @@ from toco_py.exporters import runtime
 from toco_py.exporters.tflite import write_model
 from toco_py.importers.request import Request, Sizes, Source
 from toco_py.importers.tensorflow import TensorFlowSource
+from toco_py.importers.tflite import TfliteSource
 from toco_py.model import Model, Signature, dims
 from toco_py.model.array import ANONYMOUS
 from toco_py.transforms.options import Options
@@ -141,16 +142,7 @@ class Pair:
             raise ConversionError(
                 f"node {op.origin!r} draws random numbers, so no two runs agree. Verify a part without it"
             )
-        keys = [each.key for each in self._part.signatures]
-        if len(keys) > 1:
-            self._request = chosen._replace(signatures=keys)
-        else:
-            (signature,) = self._part.signatures
-            shapes = [None if x.known_shape is None else dims.with_wildcards(x.shape) for x in signature.graph.inputs]
-            inputs = {**dict(zip(signature.inputs, shapes, strict=True)), **chosen.shapes}
-            known = {*getattr(source, "signature_keys", keys)}
-            wanted = [key for key in keys if key and key in known]
-            self._request = Request(inputs, signature.outputs, wanted, chosen.bindings)
+        self._request = _request_for(self._part.signatures, source, chosen)
         read = source.read(self._request, {}).signatures
         self._counterparts = {each.key: _counterpart(each, read) for each in self._part.signatures}
 
@@ -283,6 +275,21 @@ def _callable_signatures(model: Model, chosen: Request) -> list[Signature]:
         if name not in inputs:
             raise ConversionError(f"the converted file has no input {name!r}. {suggestion(name, inputs)}")
     return list({each.graph: each for each in reversed(wanted)}.values())[::-1]
+
+
+def _request_for(signatures: list[Signature], source: Source, chosen: Request) -> Request:
+    """The part of the source that a file's signatures stand for."""
+    keys = [each.key for each in signatures if each.key]
+    if len(signatures) > 1:
+        return chosen._replace(signatures=keys)
+    _, graph, inputs, outputs = signatures[0]
+    if isinstance(source, TfliteSource):
+        whole = source.read(Request(), {}).signatures
+        if any((each.inputs, each.outputs) == (inputs, outputs) for each in whole):  # its tensors may have no names
+            return Request(signatures=[key for key in keys if key in (each.key for each in whole)])
+    shapes = [None if x.known_shape is None else dims.with_wildcards(x.shape) for x in graph.inputs]
+    known = [key for key in keys if key in getattr(source, "signature_keys", keys)]
+    return Request({**dict(zip(inputs, shapes, strict=True)), **chosen.shapes}, outputs, known, chosen.bindings)
 
 
 def _counterpart(signature: Signature, read: list[Signature]) -> Signature:

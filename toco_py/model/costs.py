@@ -30,15 +30,22 @@ def array_bytes(x: Array) -> int:
 
 
 def parameters(model: Model) -> dict[Array, Operator]:
-    """The constants that stand for real numbers, each with its first user. Equal ones are stored, and listed, once."""
+    """The constants that stand for real numbers, each with its first layer. Equal ones are stored, and listed, once."""
     pool = weights.ConstantPool()
     found: dict[Array, Operator] = {}
     for graph in model.graphs:
         for op in graph:
             for x in op.inputs:
                 if x.is_constant and (x.quantization or x.dtype.kind in "fc"):
-                    found.setdefault(pool.first_equal(x), op)
+                    found.setdefault(pool.first_equal(x), _layer(op))
     return found
+
+
+def _layer(op: Operator) -> Operator:
+    """Looks past the operators that only unpack weights."""
+    while getattr(op.kind, "code", "") in ("DEQUANTIZE", "DENSIFY") and op.output.uses and op.output.users[0].outputs:
+        op = op.output.users[0]
+    return op
 
 
 def multiply_adds(op: Operator) -> int:
