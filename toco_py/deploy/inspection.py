@@ -201,13 +201,19 @@ def _weights(model: Model) -> Report:
     }
 
 
+def _is_real(x: Array) -> bool:
+    return bool(x.quantization) or x.dtype.kind == "f"
+
+
 def _quantization(model: Model) -> Report:
     """The mode is named as `--quantize` names it."""
     weights: Counter[str] = Counter()
     for x in costs.parameters(model):
         weights[dtype_name(x.dtype)] += costs.element_count(x)
     computing = [op for graph in model.graphs for op in graph if not isinstance(op.kind, ops.Quantize | ops.Dequantize)]
-    reals = [x for op in computing for x in op.outputs[:1] if x.quantization or x.dtype.kind == "f"]
+    # Unpacking or looking up integer weights is not computing in integers.
+    computing = [op for op in computing if any(_is_real(x) and not x.is_constant for x in op.inputs)]
+    reals = [x for op in computing for x in op.outputs[:1] if _is_real(x)]
     activations = Counter(dtype_name(x.dtype) for x in reals)
     integers = [name for name, _ in activations.most_common() if "int" in name]
     if integers:

@@ -79,16 +79,19 @@ def run_watching(runner: runtime.Runner, signature: Signature, inputs: Sequence[
 
 
 class TensorFlowReference:
-    """Calls a SavedModel's signatures where they are all that is needed. Anything else runs in a session."""
+    """Calls a SavedModel's signatures where they are all that is needed. Anything else runs in a session.
+
+    Graph rewrites are off, because some change results: TensorFlow's kernels are the reference, not its optimizer.
+    """
 
     def __init__(self, source: TensorFlowSource, request: Request) -> None:
         self._tf = import_extra("tensorflow", "--reference tensorflow")
-        self._tf.get_logger().setLevel("ERROR")
         self.name = f"TensorFlow {self._tf.__version__}"
         self._source, self._bindings, self._model = source, request.bindings, source.read(request, {})
         self._folder = source.folder if isinstance(source, TracedSource) else source.path.parent
         self._tags = list(source.meta.meta_info_def.tags)
-        self._loaded = self._session = None
+        self._loaded: Any = None
+        self._session: Any = None
         with explaining(f"TensorFlow cannot load {source.path}", "Use --reference numpy"):
             if source.meta.object_graph_def.nodes and all(map(self._is_whole, self._model.signatures)):
                 self._loaded = self._tf.saved_model.load(str(self._folder), self._tags)
@@ -107,7 +110,9 @@ class TensorFlowReference:
 
     def _start_session(self) -> Any:
         v1, source = self._tf.compat.v1, self._source
-        session = v1.Session(graph=v1.Graph())
+        config = v1.ConfigProto()
+        config.graph_options.rewrite_options.disable_meta_optimizer = True
+        session = v1.Session(graph=v1.Graph(), config=config)
         with session.graph.as_default():
             if source.checkpoint == self._folder / "variables" / "variables":
                 v1.saved_model.load(session, self._tags, str(self._folder), clear_devices=True)
@@ -139,14 +144,22 @@ class TensorFlowReference:
         way_out = "Give valid ones with --samples, and each --bind that the conversion had"
         with explaining("TensorFlow cannot run the source on the inputs", way_out):
             if self._loaded is not None:
-                results = self._loaded.signatures[key](**{name: self._tf.constant(x) for name, x in inputs.items()})
-                results = {name: value.numpy() for name, value in results.items()}
+                results = self._call(key, inputs)
             else:
                 results = self._run_session(key, inputs, watched)
         return {name: np.asarray(x, STRING if isinstance(x, bytes) else None) for name, x in results.items()}
 
+    def _call(self, key: str, inputs: Values) -> Any:
+        optimizer, switch = self._tf.config.optimizer, "disable_meta_optimizer"
+        before = optimizer.get_experimental_options().get(switch, False)
+        optimizer.set_experimental_options({switch: True})
+        try:
+            results = self._loaded.signatures[key](**{name: self._tf.constant(x) for name, x in inputs.items()})
+        finally:
+            optimizer.set_experimental_options({switch: before})
+        return {name: value.numpy() for name, value in results.items()}
+
     def _run_session(self, key: str, inputs: Values, watched: Collection[str]) -> Any:
-        assert self._session is not None
         graph, (input_keys, output_keys) = self._session.graph, self._keys(key)
 
         def tensor(name: str, keys: Mapping[str, Any]) -> Any:

@@ -1,7 +1,7 @@
 """An inspection's report, as labelled lines for people."""
 
 from collections.abc import Iterator, Mapping
-from itertools import pairwise
+from itertools import accumulate
 from typing import Any
 
 from toco_py.errors import listing
@@ -55,8 +55,9 @@ def rows(report: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     for key in ("metadata", "appended_files"):
         if report.get(key):
             yield key.replace("_", " "), listing(report[key])
-    errors = list(report.get("tensor_errors", {}).items())
-    rises = [(error - before, name, error) for (_, before), (name, error) in pairwise([("", 0.0), *errors])]
+    errors = report.get("tensor_errors", {})
+    highs = accumulate(errors.values(), max, initial=0.0)  # of the tensors before each
+    rises = [(error - high, name, error) for (name, error), high in zip(errors.items(), highs, strict=False) if error > high]
     for index, (rise, name, error) in enumerate(sorted(rises, reverse=True)[:_MOST_ERRORS_LISTED]):
         yield "" if index else "error rises at", f"{rise:+.2g} to {error:.2g}  {printable(name)}"
     if xnnpack := report.get("xnnpack"):

@@ -285,7 +285,8 @@ def _request_for(signatures: list[Signature], source: Source, chosen: Request) -
     _, graph, inputs, outputs = signatures[0]
     if isinstance(source, TfliteSource):
         whole = source.read(Request(), {}).signatures
-        if any((each.inputs, each.outputs) == (inputs, outputs) for each in whole):  # its tensors may have no names
+        is_nameless = not keys and all(x.is_anonymous for x in (*graph.inputs, *graph.outputs))
+        if is_nameless or any((each.inputs, each.outputs) == (inputs, outputs) for each in whole):
             return Request(signatures=[key for key in keys if key in (each.key for each in whole)])
     shapes = [None if x.known_shape is None else dims.with_wildcards(x.shape) for x in graph.inputs]
     known = [key for key in keys if key in getattr(source, "signature_keys", keys)]

@@ -1,6 +1,7 @@
 """Live TensorFlow objects as sources. TensorFlow only traces them and saves the graph; it converts nothing."""
 
 import importlib
+import logging
 import os
 import shutil
 import sys
@@ -29,7 +30,9 @@ def import_extra(module: str, purpose: str) -> Any:
     try:
         with open(os.devnull, "wb") as nowhere:
             os.dup2(nowhere.fileno(), 2)
-        return importlib.import_module(module)
+        imported = importlib.import_module(module)
+        logging.getLogger("tensorflow").setLevel(logging.ERROR)
+        return imported
     except ImportError:
         raise ConversionError(f"{purpose} needs TensorFlow. Run: pip install 'toco_py[tensorflow]'") from None
     finally:
