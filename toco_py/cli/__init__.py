@@ -1,5 +1,6 @@
 """The `toco-py` command. Each subcommand is a module here, with `add_arguments(parser)` and `run(arguments)`."""
 
+import gc
 import importlib
 import io
 import os
@@ -20,7 +21,18 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    words = list(sys.argv[1:] if argv is None else argv)
+    """Runs a command and returns its exit status. Without `argv` it takes the process to be its own."""
+    if argv is not None:
+        return _run_reporting(list(argv))
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # idle threads would spin while NumPy loads
+    gc.disable()
+    try:
+        return _run_reporting(sys.argv[1:])
+    finally:
+        gc.freeze()  # or the interpreter would collect the whole graph as it exits
+
+
+def _run_reporting(words: list[str]) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # names may hold what the terminal's encoding lacks
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
