@@ -25,6 +25,8 @@ from toco_py.transforms.pipeline import convert_source
 PathLike = str | os.PathLike[str]
 Names = str | Iterable[str]
 
+_CHECKPOINT_SUFFIX = r"\.(meta|index|data-\d+-of-\d+)"
+
 
 class TensorInfo(NamedTuple):
     name: str
@@ -81,7 +83,7 @@ def convert(
     if output_format not in ("tflite", "dot"):
         raise ConversionError(f"{output_format!r} is not an output format. Choose tflite or dot")
     chosen = Options(**options)
-    with reading_files(), _without_cycle_collection(), _destination(model, output) as file:
+    with reading_files(), _without_cycle_collection(), _destination(output, model, chosen.calibration) as file:
         observer.progress("opening")
         source = open_model(model, tags)
         converted = convert_source(source, request, chosen, observer)
@@ -142,29 +144,27 @@ def open_model(model: PathLike | Source, tags: Collection[str] | None = None) ->
 
 
 def check_output(output: PathLike, model: PathLike) -> None:
-    """Refuses to write over the model that is being read."""
+    """Refuses to write over what is being read."""
     path, source = Path(output), Path(model).resolve()
-    if not path.is_file() or not source.exists():
+    if not path.is_file():
         return
-    if source.name.startswith("saved_model.pb"):
-        source = source.parent
-    checkpoint = source.name.rpartition(".")[0] or source.name
-    is_beside = path.resolve().parent == source.parent and path.name.startswith(
-        (f"{checkpoint}.data-", f"{checkpoint}.index", f"{checkpoint}.meta")
+    target = path.resolve()
+    folder = source.parent if source.name.startswith("saved_model.pb") else source
+    is_in_folder = target.parent in (folder / "variables", folder / "assets") or (
+        target.parent == folder and re.search(rf"(\.pb|\.pbtxt|{_CHECKPOINT_SUFFIX})$", target.name)
     )
-    parts = (source / name for name in ("saved_model.pb", "saved_model.pbtxt", "variables", "assets"))
-    is_inside = any(path.resolve().is_relative_to(part) for part in parts) or (
-        path.resolve().parent == source and re.search(r"\.(pb|pbtxt|meta|index|data-.*)$", path.name)
-    )
-    if path.samefile(source) or is_beside or is_inside:
-        raise ConversionError(f"{path} is the model itself, or a part of it. Choose another path for the output")
+    prefix = re.sub(f"{_CHECKPOINT_SUFFIX}$", "", str(source))
+    is_in_checkpoint = re.fullmatch(re.escape(prefix) + _CHECKPOINT_SUFFIX, str(target))
+    if is_in_folder or is_in_checkpoint or (source.exists() and path.samefile(source)):
+        raise ConversionError(f"{path} is an input itself, or a part of one. Choose another path for the output")
 
 
-def _destination(model: PathLike | Source, output: PathLike | None) -> Any:
+def _destination(output: PathLike | None, *inputs: object) -> Any:
     if output is None:
         return nullcontext(io.BytesIO())
-    if isinstance(model, str | os.PathLike):
-        check_output(output, model)
+    for each in inputs:
+        if isinstance(each, str | os.PathLike):
+            check_output(output, each)
     return replacing(Path(output))
 
 

@@ -62,6 +62,7 @@ def test_a_mistake_gets_its_cause_and_the_way_out(toco, words, expected):
     [
         ("m.pb", "./m.pb"),
         ("m.pb", "link"),
+        ("digits/variables/variables", "digits/variables/variables.index"),
         ("digits", "digits/saved_model.pb"),
         ("digits", "digits/variables/variables.index"),
         ("digits/saved_model.pb", "digits/variables/variables.data-00000-of-00001"),
@@ -70,9 +71,15 @@ def test_a_mistake_gets_its_cause_and_the_way_out(toco, words, expected):
 def test_the_output_is_never_the_input(toco, model, output):
     Path("link").symlink_to(dense_graph())
     shutil.copytree(DIGITS, "digits")
-    assert "is the model itself" in toco.refuses("convert", model, "-o", output)
-    assert "is the model itself" in toco.refuses("inspect", model, "--html", output)
-    assert "is the model itself" in toco.refuses(f"--saved_model_dir={model}", f"--output_file={output}")
+    assert "is an input itself" in toco.refuses("convert", model, "-o", output)
+    assert "is an input itself" in toco.refuses("inspect", model, "--html", output)
+    assert "is an input itself" in toco.refuses(f"--saved_model_dir={model}", f"--output_file={output}")
+
+
+def test_the_output_is_never_the_calibration_data(toco):
+    np.save("samples.npy", floats(4, 8, 8, 1))
+    flags = "--quantize", "int8", "--calibration", "samples.npy"
+    assert "is an input itself" in toco.refuses("convert", DIGITS, "-o", "samples.npy", *flags)
 
 
 def test_an_earlier_output_inside_the_model_folder_is_replaced(toco):

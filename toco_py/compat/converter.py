@@ -145,11 +145,11 @@ class TFLiteConverter(Settings):
 
     @classmethod
     def from_session(cls, sess: Any, input_tensors: Sequence[Any], output_tensors: Sequence[Any]) -> TFLiteConverter:
-        from toco_py.importers.tracing import freeze_session
+        from toco_py.importers.tracing import SessionSource
 
         inputs, outputs = ([x.name.removesuffix(":0") for x in side] for side in (input_tensors, output_tensors))
         shapes = {name: x.shape for name, x in zip(inputs, input_tensors, strict=True)}
-        source = freeze_session(sess, [*outputs, *inputs])  # at once, as the session may be closed before `convert`
+        source = SessionSource(sess, outputs)  # at once, as the session may be closed before `convert`
         return cls(_Selection(lambda: source, _part(inputs, outputs, shapes)))
 
     @property

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from toco_py import api, ops
 from toco_py.errors import ConversionError
 from toco_py.importers.request import Request, Sizes, Source, natural_order
+from toco_py.importers.resources import _upstream as upstream
 from toco_py.importers.tensorflow import TensorFlowSource
 from toco_py.importers.tflite import TfliteSource
 from toco_py.importers.tracing import TracedSource
@@ -119,15 +120,8 @@ def _source_operators(source: TensorFlowSource) -> Counter[str]:
     nodes = list(scope.nodes.values())
     if source.signature_keys:
         outputs = [info for key in source.signature_keys for info in source.meta.signature_def[key].outputs.values()]
-        names = list(dict.fromkeys(scope.port(info.name)[0] for info in outputs))
-        reached = set(names)
-        for name in names:
-            operands = (
-                {scope.port(tensor)[0]: None for tensor in scope.nodes[name].input} if name in scope.nodes else {}
-            )
-            names += [each for each in operands if each not in reached]
-            reached.update(operands)
-        nodes = [scope.nodes[name] for name in names if name in scope.nodes]
+        roots = dict.fromkeys(scope.port(info.name)[0] for info in outputs)
+        nodes = list({node.name: node for root in roots for node in upstream(scope, root)}.values())
     called = set()
     for node in nodes:
         for name in scope.library.callees(node):

@@ -13,7 +13,7 @@ from toco_py.importers.interface import bound_value
 from toco_py.importers.request import Request, Source
 from toco_py.importers.tensorflow import TensorFlowSource
 from toco_py.importers.tflite import TfliteSource
-from toco_py.importers.tracing import TracedSource, explaining, import_extra
+from toco_py.importers.tracing import SessionSource, TracedSource, explaining, import_extra
 from toco_py.model import Graph, Model, Signature
 from toco_py.schema.dtypes import STRING
 from toco_py.transforms.options import Observer, Options
@@ -126,6 +126,12 @@ class TensorFlowReference:
                 for node in graph_def.node:
                     node.device = ""
                 v1.import_graph_def(graph_def, name="")
+                for name, value in source.values.items() if isinstance(source, SessionSource) else ():
+                    variable = session.graph.get_tensor_by_name(f"{name}:0")
+                    if variable.dtype == v1.resource:
+                        session.run(v1.raw_ops.AssignVariableOp(resource=variable, value=value))
+                    else:
+                        session.run(v1.assign(variable, value))
                 fillers = ("InitializeTable", "LookupTableImport")
                 session.run([node.name for node in graph_def.node if node.op.startswith(fillers)])
         return session

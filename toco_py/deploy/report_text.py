@@ -57,7 +57,9 @@ def rows(report: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
             yield key.replace("_", " "), listing(report[key])
     errors = report.get("tensor_errors", {})
     highs = accumulate(errors.values(), max, initial=0.0)  # of the tensors before each
-    rises = [(error - high, name, error) for (name, error), high in zip(errors.items(), highs, strict=False) if error > high]
+    rises = [
+        (error - high, name, error) for (name, error), high in zip(errors.items(), highs, strict=False) if error > high
+    ]
     for index, (rise, name, error) in enumerate(sorted(rises, reverse=True)[:_MOST_ERRORS_LISTED]):
         yield "" if index else "error rises at", f"{rise:+.2g} to {error:.2g}  {printable(name)}"
     if xnnpack := report.get("xnnpack"):

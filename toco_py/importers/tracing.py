@@ -9,13 +9,19 @@ import tempfile
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from toco_py.errors import ConversionError
+from toco_py.importers.nodes import VARIABLE_OPS, port
 from toco_py.importers.request import Request
+from toco_py.importers.resources import _upstream as upstream
 from toco_py.importers.tensorflow import DEFAULT_SIGNATURE, TensorFlowSource
 from toco_py.model import Array, Model, Type
+from toco_py.ops.source import Variable
 from toco_py.schema.protos import message
 
 _MOST_CHARACTERS = 300  # of a message that TensorFlow or Keras wrote
@@ -149,11 +155,22 @@ def trace_functions(functions: Sequence[Any], owner: Any = None) -> TracedSource
     return TracedSource(endpoints, owner)
 
 
-def freeze_session(session: Any, outputs: Sequence[str]) -> TensorFlowSource:
-    """The part of a session's graph that computes these tensors, with the values that its variables have now."""
-    v1 = import_extra("tensorflow", "converting a session").compat.v1
-    fillers = [each.name for each in session.graph.get_collection(v1.GraphKeys.TABLE_INITIALIZERS)]
-    nodes = [name.partition(":")[0] for name in (*outputs, *fillers)]
-    with explaining("TensorFlow cannot freeze the session", "Initialise its variables, or save it as a SavedModel"):
-        frozen = v1.graph_util.convert_variables_to_constants(session, session.graph.as_graph_def(True), nodes)
-    return TensorFlowSource(Path("the session"), message("GraphDef").FromString(frozen.SerializeToString()))
+class SessionSource(TensorFlowSource):
+    """A session's graph, with the values that the variables behind `outputs` have now.
+
+    TensorFlow's own freezing is not used, since it drops the assignments of a model with state.
+    """
+
+    def __init__(self, session: Any, outputs: Sequence[str]) -> None:
+        graph_def = session.graph.as_graph_def(add_shapes=True).SerializeToString()
+        super().__init__(Path("the session"), message("GraphDef").FromString(graph_def))
+        nodes = self.scope.nodes
+        readers = {node.input[0]: name for name, node in reversed(nodes.items()) if node.op == "ReadVariableOp"}
+        needed = {node.name for name in outputs for node in upstream(self.scope, port(name)[0])}
+        tensors = {name: f"{readers.get(name, name)}:0" for name in needed if nodes[name].op in VARIABLE_OPS}
+        with explaining("TensorFlow cannot read the session's variables", "Initialise or restore them first"):
+            self.values = {name: np.asarray(value) for name, value in session.run(tensors).items()}
+        for name, value in self.values.items():
+            variable = self.scope.library.find_resource(nodes[name])
+            assert isinstance(variable, Variable)
+            variable.load = partial(np.asarray, value, variable.dtype)
