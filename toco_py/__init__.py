@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from toco_py.compat.settings import OpsSet, Optimize, RepresentativeDataset, TargetSpec, constants
     from toco_py.deploy.inspection import inspect
     from toco_py.deploy.verification import verify
+    from toco_py.transforms.extensions import rewrites
     from toco_py.transforms.lower.registry import lowers
 
 __version__ = "0.1.0"
@@ -29,6 +30,7 @@ __all__ = [
     "convert",
     "inspect",
     "lowers",
+    "rewrites",
     "verify",
 ]
 
@@ -41,6 +43,7 @@ _HOMES = {
     "deploy.inspection": ("inspect",),
     "deploy.verification": ("verify",),
     "transforms.lower.registry": ("lowers",),
+    "transforms.extensions": ("rewrites",),
 }
 
 

@@ -149,10 +149,7 @@ class TensorFlowReference:
                 )
         way_out = "Give valid ones with --samples, and each --bind that the conversion had"
         with explaining("TensorFlow cannot run the source on the inputs", way_out):
-            if self._loaded is not None:
-                results = self._call(key, inputs)
-            else:
-                results = self._run_session(key, inputs, watched)
+            results = self._run_session(key, inputs, watched) if self._session else self._call(key, inputs)
         return {name: np.asarray(x, STRING if isinstance(x, bytes) else None) for name, x in results.items()}
 
     def _call(self, key: str, inputs: Values) -> Any:

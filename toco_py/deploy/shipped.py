@@ -48,6 +48,8 @@ class ShippedFile:
     def run(self, signature: Signature, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         graph = signature.graph
         stored = [runtime.stored_values(x, value) for x, value in zip(graph.inputs, inputs, strict=True)]
+        # LiteRT would read a scalar object as its address.
+        stored = [value.astype("S") if value.dtype == STRING and not value.ndim else value for value in stored]
         with runtime.refusing_failures(), runtime._without_banner():
             if graph is self._first:
                 results = self._run_first(stored)
