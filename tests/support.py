@@ -100,11 +100,10 @@ class Converted(NamedTuple):
 
 
 def convert(model, **arguments):
-    """Converts a path or a tf.Graph, and keeps a record of what happened."""
-    if isinstance(model, tf.Graph):
-        model = TensorFlowSource(
-            Path("test.pb"), message("GraphDef").FromString(model.as_graph_def().SerializeToString())
-        )
+    """Converts a path, a tf.Graph or a GraphDef, and keeps a record of what happened."""
+    model = model.as_graph_def() if isinstance(model, tf.Graph) else model
+    if isinstance(model, v1.GraphDef):
+        model = TensorFlowSource(Path("test.pb"), message("GraphDef").FromString(model.SerializeToString()))
     dumps, applied = {}, Counter()
     observer = Observer(
         log=lambda line: applied.update([line.partition(":")[0]]),

@@ -8,7 +8,7 @@ import numpy as np
 from toco_py import ops
 from toco_py.model import Array, Dim, Graph, Kind, Sym, dims
 from toco_py.schema.dtypes import INT32, DType
-from toco_py.transforms.resolve.constants import known_results
+from toco_py.transforms.resolve.constants import folded
 
 # A number takes the dtype of an elementwise operator's other operands. Otherwise numbers and lists are int32 indices.
 Operand: TypeAlias = Array | np.ndarray | np.generic | complex | Sequence[Any]
@@ -27,11 +27,11 @@ class Builder:
 
     def add_all(self, kind: Kind, *inputs: Operand) -> list[Array]:
         op = self.graph.add_operator(kind, [self._array(x, kind, inputs) for x in inputs])
-        results = known_results(op) if isinstance(kind, ops.Builtin) else None
+        results = folded(self.graph, op) if isinstance(kind, ops.Builtin) else None
         if results is None:
             return op.outputs
         self.graph.remove(op)
-        return [self.graph.constant(value) for value in results]
+        return results
 
     def _array(self, value: Operand, kind: Kind, others: Sequence[Operand]) -> Array:
         if isinstance(value, Array):

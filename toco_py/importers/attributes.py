@@ -98,6 +98,16 @@ class Attributes(Mapping[str, Any]):
             return [] if field is None else self._decode(field, getattr(value, field))
         return [self._decode(field.name, item) for field, items in value.list.ListFields() for item in items]
 
+    def dtype(self, name: str) -> DType | None:
+        value = self.get(name)
+        return value if isinstance(value, np.dtype) else None
+
+    def shapes(self, name: str) -> list[Shape | None]:
+        """An attribute that holds one shape or a list of them."""
+        value = self.raw(name) if name in self.node.attr else None
+        listed = () if value is None else [value.shape] if value.HasField("shape") else value.list.shape
+        return list(map(decode_shape, listed))
+
     def raw(self, name: str) -> Message:
         """The attribute's AttrValue message."""
         given = self.node.attr

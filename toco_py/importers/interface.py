@@ -93,14 +93,11 @@ class Interface:
             raise ConversionError(
                 f"input {tensor.name!r} has no known dtype. Choose a tensor that a TensorFlow op makes"
             )
-        shape = None
-        if node.op in PLACEHOLDER_OPS:
-            shape = attrs.get("shape")
-            if shape == () and node.op == "Placeholder" and self._producer <= _LAST_PRODUCER_WITHOUT_UNKNOWN_RANK:
-                shape = None
-        elif index < len(shapes := attrs.get("_output_shapes", ())):
-            shape = shapes[index]
-        return dtype, shape if isinstance(shape, tuple) and tensor.shape is None else tensor.shape
+        shapes = attrs.shapes("shape" if node.op in PLACEHOLDER_OPS else "_output_shapes")
+        shape = shapes[index] if index < len(shapes) else None
+        if shape == () and node.op == "Placeholder" and self._producer <= _LAST_PRODUCER_WITHOUT_UNKNOWN_RANK:
+            shape = None
+        return dtype, shape if tensor.shape is None else tensor.shape
 
     def build(
         self,

@@ -13,6 +13,7 @@ from toco_py.schema.dtypes import DType
 from toco_py.schema.protos import Message, op_definitions
 
 MAX_CALL_DEPTH = 20_000
+MAX_INLINED_NODES = 2_000_000
 
 Port = tuple[str, int]  # a node's name, and which of its outputs; -1 is its control output
 
@@ -59,6 +60,7 @@ class Library:
         self.find_resource = find_resource
         self._functions: dict[str, LibraryFunction] = {}
         self._has_effects: dict[str, bool] = {}
+        self._sizes: dict[str, int] = {}  # once inlined
 
     def function(self, name: str) -> LibraryFunction:
         if name not in self._functions:
@@ -74,10 +76,11 @@ class Library:
         return sorted(func.name for value in values for func in (value.func, *value.list.func) if func.name)
 
     def has_effects(self, node: Message) -> bool:
-        return writes_state(node.op) or any(map(self.function_has_effects, self.callees(node)))
+        effects = [self.function_has_effects(name) for name in self.callees(node)]
+        return writes_state(node.op) or any(effects)
 
     def function_has_effects(self, name: str) -> bool:
-        """Also refuses recursion, which inlining would never finish."""
+        """Also refuses recursion and runaway calls, which inlining would never finish."""
         known = self._has_effects
         path = {} if name in known else {name: iter(self.function(name).callees)}
         while path:
@@ -86,6 +89,14 @@ class Library:
             if callee is None:
                 function = self.function(current)
                 known[current] = function.writes_itself or any(known[callee] for callee in function.callees)
+                size = self._sizes[current] = len(function.scope.nodes) + sum(
+                    self._sizes[each] for each in function.callees
+                )
+                if size > MAX_INLINED_NODES:
+                    raise ConversionError(
+                        f"function {current!r} has over {MAX_INLINED_NODES:,} nodes once its calls are inlined."
+                        " Use a tf.while_loop for what repeats"
+                    )
                 del path[current]
             elif callee in path:
                 raise ConversionError(f"function {callee!r} calls itself. Rewrite the recursion as a tf.while_loop")
@@ -125,7 +136,7 @@ class Scope:
         return name, position
 
     def result_count(self, node: Message) -> int:
-        count = _fixed_result_count(node.op)
+        count = _fixed_count(node.op, "output_arg")
         if count is not None:
             return count
         arguments = self._output_arguments(node)
@@ -139,10 +150,15 @@ class Scope:
             if index < self._width(node, argument):
                 if argument.type_list_attr:
                     return decode_dtype(attrs.raw(argument.type_list_attr).list.type[index])
-                return attrs.get(argument.type_attr) if argument.type_attr else decode_dtype(argument.type)
+                return attrs.dtype(argument.type_attr) if argument.type_attr else decode_dtype(argument.type)
             index -= self._width(node, argument)
-        declared = attrs.get("_output_types", ())
-        return declared[index] if index < len(declared) else None
+        declared = self._declared_dtypes(node)
+        return decode_dtype(declared[index]) if index < len(declared) else None
+
+    @staticmethod
+    def _declared_dtypes(node: Message) -> Sequence[int]:
+        """Of the outputs of an op that has no definition."""
+        return list(node.attr["_output_types"].list.type) if "_output_types" in node.attr else []
 
     def _output_arguments(self, node: Message) -> Sequence[Message] | None:
         function = self.library.definitions.get(node.op)
@@ -163,18 +179,19 @@ class Scope:
         """For ops without a definition, the only evidence of how many outputs they have."""
         counts: dict[str, int] = {}
         for node in self.nodes.values():
-            counts[node.name] = max(counts.get(node.name, 1), len(self.attributes(node).get("_output_types", ())))
+            counts[node.name] = max(counts.get(node.name, 1), len(self._declared_dtypes(node)))
             for name, index in map(self.port, node.input):
                 counts[name] = max(counts.get(name, 1), min(index, 1024) + 1)
         return counts
 
 
 @cache
-def _fixed_result_count(op: str) -> int | None:
-    definition = op_definitions().get(op)
-    if definition is None or any(argument.number_attr or argument.type_list_attr for argument in definition.output_arg):
+def _fixed_count(op: str, side: str) -> int | None:
+    """How many inputs or outputs every node of an op has."""
+    arguments = getattr(op_definitions().get(op), side, None)
+    if arguments is None or any(argument.number_attr or argument.type_list_attr for argument in arguments):
         return None
-    return len(definition.output_arg)
+    return len(arguments)
 
 
 class NodeImporter:
@@ -196,6 +213,8 @@ class NodeImporter:
             ports = [self.scope.port(tensor) for tensor in node.input]
             for name, _ in filter(self._is_missing, ports):
                 self._import_with_dependencies(name, node.name)
+            if not ports:
+                raise ConversionError(f"node {node.name!r} ({node.op}) has no input. Export the graph again")
             value, *controls = (self._array(each, node.name) for each in ports)
             kind = NextIteration(op="NextIteration", attrs={}, result_count=0, controls=len(controls))
             self.graph.add_operator(kind, [value, merged, *controls], node.name)
@@ -262,6 +281,8 @@ class NodeImporter:
         scope, name, op = self.scope, node.name, node.op
         data_count = _DIAGNOSTICS[op] if op in _DIAGNOSTICS else sum(index >= 0 for _, index in ports)
         inputs = [self._array(each, name) for each in (ports if scope.keeps_controls else ports[:data_count])]
+        if (wanted := _fixed_count(op, "input_arg")) not in (None, data_count) or (op.endswith("Merge") and not data_count):
+            raise ConversionError(f"node {name!r} ({op}) has {data_count} inputs, not {wanted or 2}. Export it again")
         attrs = scope.attributes(node)
         if op in VARIABLE_OPS or op in TABLE_OPS:
             return [scope.library.find_resource(node).handle(self.graph)]

@@ -46,7 +46,7 @@ class Resources:
 
     def _variable(self, name: str, node: Message) -> Variable:
         attrs = self.scope.attributes(node)
-        dtype, shape = attrs.get("dtype"), attrs.get("shape")
+        dtype, shape = attrs.dtype("dtype"), next(iter(attrs.shapes("shape")), None)
         if dtype is None:
             raise ConversionError(f"variable {name!r} in {self._path} has no dtype. Export the model again")
 
@@ -72,8 +72,8 @@ class Resources:
         attrs = self.scope.attributes(node)
         return Table(
             name,
-            attrs.get("key_dtype", STRING),
-            attrs.get("value_dtype", STRING),
+            attrs.dtype("key_dtype") or STRING,
+            attrs.dtype("value_dtype") or STRING,
             "Mutable" in node.op,
             load,
             self._read_asset,

@@ -19,6 +19,7 @@ Type: TypeAlias = tuple[DType, Shape | None]
 
 ANONYMOUS = "#"  # starts the name of an array that the source model does not have
 MAX_SYMBOLIC_ELEMENTS = 64
+_MAX_INDICES = 1 << 24
 
 
 class Quantization(NamedTuple):
@@ -36,6 +37,13 @@ class Table(NamedTuple):
 
     name: str
     fields: dict[str, Any]  # numbers, bytes for strings, NumPy vectors, tables and lists of tables
+
+
+def compact(data: np.ndarray) -> np.ndarray:
+    """The view with size 1 on each axis along which `data` is a broadcast."""
+    if all(data.strides):
+        return data
+    return data[tuple(slice(None) if stride else slice(0, 1) for stride in data.strides)]
 
 
 class Array:
@@ -121,6 +129,8 @@ class Array:
 
     def ints(self) -> list[int]:
         """A constant's elements, flattened."""
+        if self.data.size > _MAX_INDICES:
+            raise NodeError(f"an operand of shape {dims.show(self.shape)} is too large for a list of sizes or axes")
         return [int(value) for value in self.data.reshape(-1).tolist()]
 
     def scalar(self) -> float | None:
@@ -130,8 +140,8 @@ class Array:
         first = self.base.flat[0]
         if self.base.flat[-1] != first:
             return None
-        data = self.data
-        return data.flat[0].item() if not any(data.strides) or (data == data.flat[0]).all() else None
+        data = compact(self.data)
+        return data.flat[0].item() if (data == data.flat[0]).all() else None
 
     def symbolic(self) -> np.ndarray | None:
         """The elements of a small integer array as Dims, with new symbols where nothing is known."""

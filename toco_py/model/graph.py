@@ -31,6 +31,7 @@ class Graph:
         self.anchor: Operator | None = None  # new operators take its place in time, and its origin
         self.touched: list[Operator] = []  # operators that the driver should look at again
         self._orphans: list[Operator] = []  # operators that may have lost their last use
+        self.generated_bytes = 0  # by folding, beyond what the operands took
         self._serial = 0
         self._has_effects = False
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from toco_py.model.array import Array
+from toco_py.model.array import compact as compact
 
 _STRIPE_BYTES = 1 << 20
 _STRIPE_ROWS = 64  # a transposed stripe reads at least this many adjacent elements of the source
@@ -32,13 +33,6 @@ def release(data: np.ndarray) -> None:
     mapping = owner.base.obj if isinstance(owner.base, memoryview) else None
     if isinstance(mapping, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
         mapping.madvise(mmap.MADV_DONTNEED)
-
-
-def compact(data: np.ndarray) -> np.ndarray:
-    """The view with size 1 on each axis along which `data` is a broadcast."""
-    if all(data.strides):
-        return data
-    return data[tuple(slice(None) if stride else slice(0, 1) for stride in data.strides)]
 
 
 def stored_bytes(array: Array) -> int:

@@ -55,6 +55,8 @@ def float_layer(op: Operator | None) -> ops.Layer | None:
     """The kind of a layer on floats whose bias is constant."""
     if op is None or not isinstance(op.kind, ops.Layer) or op.output.dtype != FLOAT32:
         return None
+    if op.inputs[1].is_constant and op.inputs[1].base.nbytes > max(weights.stored_bytes(op.inputs[1]), 1 << 20):
+        return None  # a large broadcast is never spelt out
     return op.kind if op.inputs[-1].is_constant and isinstance(op.output.shape[-1], int) else None
 
 

@@ -7,6 +7,7 @@ from typing import cast
 import numpy as np
 
 from toco_py import ops
+from toco_py.errors import ConversionError
 from toco_py.model import Array, Graph, Operator, Sym, weights
 from toco_py.model.graph import dependencies
 from toco_py.schema.dtypes import RESOURCE, STRING
@@ -14,19 +15,35 @@ from toco_py.transforms.driver import transformation
 
 FREE_BYTES = 4096  # a result this small is always folded
 GENERATED_BYTES = 1 << 17  # the same for a table, such as a mask or a window, computed from far smaller operands
+MAX_GENERATED_BYTES = 1 << 28  # of all such tables in a graph
 MAX_VISITED_ELEMENTS = 1 << 26  # of a broadcast operand, which costs nothing to declare
 
 
 @transformation(ops.Builtin)
 def resolve_constant(graph: Graph, op_index: int) -> bool:
     """Needs equal constants to be one array, so that an operand with no other user really leaves the file."""
-    op = graph[op_index]
-    results = known_results(op, counts_freed_operands=True)
-    return results is not None and graph.replace(op_index, *map(graph.constant, results))
+    results = folded(graph, graph[op_index], counts_freed_operands=True)
+    return results is not None and graph.replace(op_index, *results)
 
 
-def known_results(op: Operator, counts_freed_operands: bool = False) -> list[np.ndarray] | None:
-    """The values of an operator's results, if they are known and worth storing."""
+def folded(graph: Graph, op: Operator, counts_freed_operands: bool = False) -> list[Array] | None:
+    """Constants to take the place of an operator's results, if those are known and worth storing."""
+    results = _known_results(op, counts_freed_operands)
+    if results is None:
+        return None
+    if results[0].nbytes > FREE_BYTES and results[0].flags.owndata:
+        graph.generated_bytes += max(
+            0, results[0].nbytes - sum(weights.stored_bytes(x) for x in op.inputs if x.is_constant)
+        )
+        if graph.generated_bytes > MAX_GENERATED_BYTES:
+            raise ConversionError(
+                f"by node {op.origin!r}, constant expressions have grown by over {MAX_GENERATED_BYTES >> 20} MiB."
+                " Store those tables as variables, or compute them from an input"
+            )
+    return [graph.constant(value) for value in results]
+
+
+def _known_results(op: Operator, counts_freed_operands: bool) -> list[np.ndarray] | None:
     if not op.outputs:
         return None
     first = op.outputs[0]

@@ -1,0 +1,143 @@
+"""Fuzzes the readers with mutations of our own files. A conversion may only succeed or raise ConversionError.
+
+For a long run: `python -m tests.mutations graph|checkpoint|tflite SECONDS`. It prints each kind of failure once.
+"""
+
+import contextlib
+import itertools
+import random
+import shutil
+import sys
+import tempfile
+import time
+import traceback
+from pathlib import Path
+
+import google_crc32c
+import tensorflow as tf
+
+import toco_py
+from tests.random_graphs import Builder, Value
+from tests.support import DIGITS, floats, trace
+from toco_py.importers import checkpoint
+
+ODD_NUMBERS = [0, 1, -1, 2, 3, 7, -7, 127, 255, 2**31 - 1, -(2**31)]
+
+
+def seed_graphs():
+    graphs = []
+    for seed in range(40):
+        model = lambda x, seed=seed: Builder(random.Random(seed), [Value(x, True)]).grow(12)
+        graphs.append(trace(model, [floats(2, 4, 4, 2)], [[None, 4, 4, 2]], v1_control_flow=seed % 2)[0].as_graph_def())
+    return graphs
+
+
+def flip_bytes(rng, data):
+    data = bytearray(data)
+    for _ in range(rng.choice([1, 1, 2, 8])):
+        at = rng.randrange(len(data))
+        data[at] = rng.choice([rng.randrange(256), data[at] ^ 1 << rng.randrange(8), 0, 1, 255])
+    return bytes(data[: rng.randrange(len(data))] if rng.random() < 0.03 else data)
+
+
+def mutate_node(rng, graph_def):
+    """Changes that keep the file well-formed, so that they reach deeper than the parser."""
+    nodes = rng.choice(
+        [graph_def.node, graph_def.node, *(f.node_def for f in graph_def.library.function if f.node_def)]
+    )
+    node, other = rng.choice(nodes), rng.choice(nodes)
+    key = rng.choice([*sorted(node.attr), "T"])
+    match rng.randrange(8):
+        case 0:
+            node.op = other.op
+        case 1:
+            node.input.append(rng.choice(["", "^", ":"]) + other.name + rng.choice(["", ":1", ":x:9"]))
+        case 2 if node.input:
+            del node.input[rng.randrange(len(node.input))]
+        case 3 if node.input and other.input:
+            node.input[rng.randrange(len(node.input))] = rng.choice(other.input)
+        case 4:
+            node.attr.pop(key, None)
+        case 5 if other.attr and other is not node:
+            node.attr[key].CopyFrom(other.attr[rng.choice(sorted(other.attr))])
+        case 6 if node.op == "Const":
+            node.attr["value"].tensor.CopyFrom(
+                tf.make_tensor_proto(rng.choices(ODD_NUMBERS, k=rng.randrange(5)), tf.int32)
+            )
+        case _ if node.attr[key].list.i:
+            node.attr[key].list.i[rng.randrange(len(node.attr[key].list.i))] = rng.choice(ODD_NUMBERS)
+        case _:
+            node.attr[key].i = rng.choice(ODD_NUMBERS)
+
+
+def graph_mutants(folder):
+    seeds = [graph_def.SerializeToString() for graph_def in seed_graphs()]
+    model = shutil.copytree(DIGITS, folder / "model")
+
+    def mutant(rng):
+        graph_def, choice = tf.compat.v1.GraphDef.FromString(rng.choice(seeds)), rng.random()
+        if choice < 0.15:
+            (model / "saved_model.pb").write_bytes(flip_bytes(rng, (DIGITS / "saved_model.pb").read_bytes()))
+            return model, {}
+        for _ in range(rng.choice([1, 1, 2]) * (choice > 0.4)):
+            mutate_node(rng, graph_def)
+        data = str(graph_def).encode() if choice < 0.18 else graph_def.SerializeToString()
+        (folder / "graph.pb").write_bytes(data if choice > 0.4 else flip_bytes(rng, data))
+        return folder / "graph.pb", {"outputs": rng.choice(["out0", ()])}
+
+    return mutant
+
+
+def checkpoint_mutants(folder):
+    model = shutil.copytree(DIGITS, folder / "model")
+    index = (DIGITS / "variables" / "variables.index").read_bytes()
+    (size,), _ = checkpoint._varints(index[-48:], 0, 1)
+    size -= 5  # the one data block comes first, and its trailer ends where the next block starts
+
+    def mutant(rng):
+        block = flip_bytes(rng, index[: size + 1]).ljust(size + 1)
+        checksum = checkpoint._masked(google_crc32c.value(block)).to_bytes(4, "little")  # so that the change is read
+        data = block + checksum + index[size + 5 :] if rng.random() < 0.9 else flip_bytes(rng, index)
+        (model / "variables" / "variables.index").write_bytes(data)
+        return model, {}
+
+    return mutant
+
+
+def tflite_mutants(folder):
+    seeds = [toco_py.convert(DIGITS, quantize=mode).contents for mode in (None, "dynamic", "float16")]
+    for graph_def in seed_graphs():
+        (folder / "graph.pb").write_bytes(graph_def.SerializeToString())
+        seeds.append(toco_py.convert(folder / "graph.pb", outputs="out0").contents)
+
+    def mutant(rng):
+        data = rng.choice(seeds)
+        (folder / "model.tflite").write_bytes(flip_bytes(rng, data[:3000]) + data[3000:])
+        return folder / "model.tflite", {}
+
+    return mutant
+
+
+READERS = {"graph": graph_mutants, "checkpoint": checkpoint_mutants, "tflite": tflite_mutants}
+
+
+def try_mutant(mutant, seed):
+    """Says whether it converted."""
+    path, arguments = mutant(random.Random(seed))
+    with contextlib.suppress(toco_py.ConversionError):
+        return bool(toco_py.convert(path, **arguments).size)
+    return False
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        make, end, places, converted = READERS[sys.argv[1]](Path(scratch)), time.time() + float(sys.argv[2]), set(), 0
+        for number in itertools.takewhile(lambda _: time.time() < end, itertools.count()):
+            try:
+                converted += try_mutant(make, number)
+            except Exception as error:
+                frames = traceback.extract_tb(error.__traceback__)
+                if (place := f"{Path(frames[-1].filename).name}:{frames[-1].lineno} {frames[-1].name}") not in places:
+                    places.add(place)
+                    print(f"seed {number}: {place}: {error!r:.150}", flush=True)
+        print(f"{number + 1} mutants, {converted} converted, {len(places)} kinds of failure")
