@@ -18,7 +18,11 @@ def test_an_outside_reader_finds_signatures_shapes_and_aligned_weights():
     model = tflite.Model.GetRootAs(contents)
     graph, signature = model.Subgraphs(0), model.SignatureDefs(0)
     image = graph.Tensors(graph.Inputs(0))
-    assert (signature.SignatureKey(), signature.Inputs(0).Name(), image.Name()) == (b"serving_default", b"image", b"image")
+    assert (signature.SignatureKey(), signature.Inputs(0).Name(), image.Name()) == (
+        b"serving_default",
+        b"image",
+        b"image",
+    )
     assert (image.ShapeAsNumpy().tolist(), image.ShapeSignatureAsNumpy().tolist()) == ([1, 8, 8, 1], [-1, 8, 8, 1])
     start = np.frombuffer(contents, np.uint8).ctypes.data
     places = [model.Buffers(index).DataAsNumpy().ctypes.data - start for index in range(1, model.BuffersLength())]

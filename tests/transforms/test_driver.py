@@ -90,6 +90,11 @@ SHAPES = {
 def test_rule_calls_grow_linearly(shape, monkeypatch):
     visits, visit = Counter(), driver._Driver._visit
     for count in (20, 200):
-        monkeypatch.setattr(driver._Driver, "_visit", lambda self, op, count=count: (visits.update([count]), visit(self, op)))
-        convert(trace(lambda x, count=count: SHAPES[shape](x, count), [floats(2, 2)], v1_control_flow=True)[0], outputs="out0")
+        monkeypatch.setattr(
+            driver._Driver, "_visit", lambda self, op, count=count: (visits.update([count]), visit(self, op))
+        )
+        convert(
+            trace(lambda x, count=count: SHAPES[shape](x, count), [floats(2, 2)], v1_control_flow=True)[0],
+            outputs="out0",
+        )
     assert visits[200] <= 11 * visits[20]
