@@ -12,6 +12,12 @@ from toco_py.transforms.quantize.phase import quantize
 
 def convert_source(source: Source, request: Request, options: Options, observer: Observer) -> Model:
     """The requested part of a source, ready to be written."""
+    target = options.target
+    if target != "litert" or options.activation_limit is not None:
+        from toco_py.transforms.micro import phase as micro
+
+        micro.check_options(options)
+        options = options._replace(target="micro")  # Vela wants the same shapes and forms of operators
     model = resolve(source, request, options, observer)
     observer.after_phase("resolve", model)
     observer.progress("simplifying")
@@ -19,9 +25,15 @@ def convert_source(source: Source, request: Request, options: Options, observer:
     observer.after_phase("simplify", model)
     observer.progress("legalizing")
     legalize(model, options, observer.log)
+    if target == "micro":  # Vela has kernels of its own, and would keep our memory plan in the place of its own
+        micro.use_micro_kernels(model, options, observer.log)
     if quantize(model, options, observer):  # it runs the model, so it needs a legal one
         observer.after_phase("quantize", model)
         legalize(model, options, observer.log)
+        if target == "micro":
+            micro.use_micro_kernels(model, options, observer.log)
+    if target == "micro":
+        micro.fit(model, options, observer)
     observer.after_phase("legalize", model)
     return model
 
@@ -36,6 +48,11 @@ def resolve(source: Source, request: Request, options: Options, observer: Observ
         (probe,) = upstream.signatures
         resolver.resolve_what_can_be(probe.graph)
         inferred = {name: x.type for name, x in zip(probe.outputs, probe.graph.outputs, strict=True)}
+    notes: list[str] = []
+    if options.target == "micro":
+        from toco_py.transforms.micro.shapes import with_static_inputs
+
+        request, notes = with_static_inputs(source.read(request, inferred), request)
     while True:  # variables are taken for constants until a write to them survives
         observer.progress("reading")
         model = source.read(request, inferred)
@@ -47,6 +64,7 @@ def resolve(source: Source, request: Request, options: Options, observer: Observ
         if not resolver.variables or not state.mark_written_variables(model, resolver):
             break
     resolver.refuse_leftovers(graphs)
+    model.notes += notes
     if resolver.variables or resolver.tables:
         state.remove_unread_writes(model)
         state.add_initializer(model, resolver)

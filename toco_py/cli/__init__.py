@@ -17,6 +17,7 @@ COMMANDS = {
     "verify": "run a .tflite file beside its source and compare the outputs",
     "inspect": "describe a model: its interface, operators, costs, and what would not convert",
     "dump": "print a model in a stable text form, for golden files and diffs",
+    "export-c": "write a .tflite file as C++ sources for TFLite Micro, with its op resolver and arena size",
 }
 
 

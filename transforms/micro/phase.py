@@ -1,0 +1,109 @@
+"""The steps that `--target micro` adds to a conversion."""
+
+from toco_py import ops
+from toco_py.errors import ConversionError
+from toco_py.model import Model, costs
+from toco_py.transforms import driver
+from toco_py.transforms.legalize.phase import legalize
+from toco_py.transforms.lower.refusals import NodesRefusedError, Refusal
+from toco_py.transforms.micro import kernels, rewrites, shapes
+from toco_py.transforms.micro.plan import Plan, embed_plan, plan_memory, unplanned_bytes
+from toco_py.transforms.micro.schedule import apply_order, schedule
+from toco_py.transforms.micro.sharing import arena_bytes
+from toco_py.transforms.options import Observer, Options
+
+_LARGEST_ARENA = 2**31 - 1
+
+
+def check_options(options: Options) -> None:
+    limit = options.activation_limit
+    if options.target not in ("litert", "micro", "vela"):
+        raise ConversionError(f"there is no target {options.target!r}. Choose litert, micro or vela")
+    if options.target != "micro" and limit is not None:
+        raise ConversionError("--activation-limit needs the memory plan that TFLite Micro follows. Use --target micro")
+    if limit is not None and (not isinstance(limit, int) or limit <= 0):
+        raise ConversionError(f"--activation-limit is a number of bytes, and cannot be {limit!r}. Give one like 122880")
+    if options.quantize in ("float16", "dynamic", "int4", "uint8"):
+        raise ConversionError(f"TFLite Micro has no kernels for --quantize {options.quantize}. Choose int8 or int16x8")
+    if options.flex_ops:
+        raise ConversionError("TFLite Micro has no Flex delegate. Leave out --flex-ops")
+
+
+def use_micro_kernels(model: Model, options: Options, log: driver.Log | None) -> None:
+    """Rewrites what it can. Before quantization, the new operators get measured scales like any other."""
+    rules = rewrites.RULES + ([] if options.integer_only else [rewrites.compute_in_float])
+    applied: list[str] = []
+    for graph in model.graphs:
+        shapes.trust_declared_shapes(graph)
+        if options.narrow_64_bit:
+            rewrites.narrow_integers(graph)
+        driver.run(graph, rules, applied.append)
+    for line in applied if log else ():
+        log(line)  # type: ignore[misc]
+    if any(line.startswith(rewrites.widen_weights.name) for line in applied):
+        model.notes.append("weights:   widened to float32, as TFLite Micro has no float16 or hybrid kernels")
+    if floats := [line.split()[1] for line in applied if line.startswith(rewrites.compute_in_float.name)]:
+        model.notes.append(
+            f"float:     {', '.join(dict.fromkeys(floats))}, for lack of integer kernels in TFLite Micro"
+        )
+    if applied:
+        legalize(model, options, log)
+
+
+def fit(model: Model, options: Options, observer: Observer) -> None:
+    """Checks the kernels, then schedules, splits and plans."""
+    refusals = [
+        Refusal(op.origin, op.kind.name, problem)
+        for graph in model.graphs
+        for op in graph
+        if (problem := kernels.problem(op, options.custom_ops))
+    ]
+    if refusals:
+        raise NodesRefusedError(refusals)
+    observer.progress("planning memory")
+    main, *others = model.graphs
+    limit = options.activation_limit
+    # Some releases of Micro apply the first graph's offsets to every graph.
+    if any(arena_bytes(x) for graph in others for x in graph.arrays.values()):
+        _leave_to_the_runtime(model, limit)
+        return
+    orders = dict.fromkeys((tuple(main), tuple(schedule(main))))
+    plan = min((plan_memory(main, order) for order in orders), key=lambda plan: plan.size)
+    if limit is not None and plan.size > limit:
+        plan = _split(model, plan, limit)
+    if plan.size > _LARGEST_ARENA:
+        raise ConversionError(
+            f"the activations take {plan.size:,} bytes, more than an arena holds. Use a smaller input"
+        )
+    apply_order(main, plan.order)
+    embed_plan(model, plan.offsets)
+    has_custom = any(isinstance(op.kind, ops.Custom) for op in main)
+    model.notes.append(f"memory:    {plan.size:,} bytes of activations" + ", and the custom ops' scratch" * has_custom)
+
+
+def _split(model: Model, whole: Plan, limit: int) -> Plan:
+    from toco_py.transforms.micro.splits import split_to_fit
+
+    plan, splits = split_to_fit(model.graphs[0], list(whole.order), limit)
+    before, after = (sum(map(costs.multiply_adds, each.order)) for each in (whole, plan))
+    parts = ", ".join(f"{split.stop - split.start} operators in {len(split.marks) - 1} stripes" for split in splits)
+    model.notes.append(f"split:     {parts}, as the whole needs {whole.size:,} bytes")
+    model.notes.append(
+        f"cost:      {after - before:+,} multiply-adds ({after / before - 1 if before else 0:+.1%})"
+        f" and {len(plan.order) - len(whole.order):+,} operators"
+    )
+    return plan
+
+
+def _leave_to_the_runtime(model: Model, limit: int | None) -> None:
+    if limit is not None:
+        raise ConversionError(
+            "--activation-limit needs a memory plan, which a model with loops or branches cannot have."
+            " Leave the limit out, or export the model without control flow"
+        )
+    for graph in model.graphs:
+        order = schedule(graph)
+        if max(costs.live_bytes(graph, order), default=0) < max(costs.live_bytes(graph), default=0):
+            apply_order(graph, order)
+    size = unplanned_bytes(model.graphs[0])
+    model.notes.append(f"memory:    about {size:,} bytes of activations; the runtime plans models with control flow")
