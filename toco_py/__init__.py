@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from toco_py.compat.interpreter import Interpreter as Interpreter
     from toco_py.compat.interpreter import experimental as experimental
     from toco_py.compat.settings import OpsSet, Optimize, RepresentativeDataset, TargetSpec, constants
+    from toco_py.deploy.c_sources import export_c
     from toco_py.deploy.inspection import inspect
     from toco_py.deploy.verification import verify
     from toco_py.transforms.extensions import rewrites
@@ -28,6 +29,7 @@ __all__ = [
     "TocoConverter",
     "constants",
     "convert",
+    "export_c",
     "inspect",
     "lowers",
     "rewrites",
@@ -40,6 +42,7 @@ _HOMES = {
     "compat.converter": ("TFLiteConverter", "TocoConverter"),
     "compat.settings": ("OpsSet", "Optimize", "RepresentativeDataset", "TargetSpec", "constants"),
     "compat.interpreter": ("Interpreter", "experimental"),
+    "deploy.c_sources": ("export_c",),
     "deploy.inspection": ("inspect",),
     "deploy.verification": ("verify",),
     "transforms.lower.registry": ("lowers",),

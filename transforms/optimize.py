@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from toco_py.model import Graph, Model
-from toco_py.transforms import driver
+from toco_py.transforms import driver, extensions
 from toco_py.transforms.driver import Transformation
 from toco_py.transforms.fuse import activations, affine, convolutions, normalization, siblings
 from toco_py.transforms.legalize import internal
@@ -67,6 +67,7 @@ FOR_DELEGATES = [
     delegates.double_through_depth,
     delegates.convolve_then_spread,
 ]
+_MOST_ROUNDS = 16  # of merging and rewriting in turn; the graph is right after each
 
 
 def optimize(model: Model, options: Options, log: driver.Log | None = None) -> None:
@@ -92,7 +93,7 @@ def optimize(model: Model, options: Options, log: driver.Log | None = None) -> N
 
 def _simplify(graph: Graph, log: driver.Log | None) -> None:
     merge_duplicates(graph)
-    _run(graph, SIMPLIFY + RECOGNIZE, log)
+    _run(graph, extensions.USER_RULES + SIMPLIFY + RECOGNIZE, log)
     for step in (shapes.learn_sizes, layout.move_transposes, layout.move_reshapes):
         if step(graph):
             if log:
@@ -106,10 +107,12 @@ def _run(graph: Graph, rules: Sequence[Transformation], log: driver.Log | None) 
     """Needs a graph without duplicates and leaves one, so that a constant with one use really has one."""
     if any(x.quantization for x in graph.arrays.values()):
         rules = list(map(_avoiding_quantized, rules))
-    has_changed = driver.run(graph, rules, log)
-    while has_changed and merge_duplicates(graph) and driver.run(graph, rules, log):
-        pass
-    return has_changed
+    for rounds in range(_MOST_ROUNDS):
+        if not driver.run(graph, rules, log):
+            return rounds > 0
+        if not merge_duplicates(graph):
+            break
+    return True
 
 
 def _avoiding_quantized(rule: Transformation) -> Transformation:

@@ -27,7 +27,7 @@ class Options(NamedTuple):
     default_range: tuple[float, float] | None = None  # for activations that have no trained or measured range
 
     # Microcontrollers
-    target: str = "litert"  # or micro
+    target: str = "litert"  # or micro, or vela
     activation_limit: int | None = None  # bytes
 
 

@@ -33,7 +33,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--custom-ops", action="store_true", help="keep ops without builtins as custom ops")
     quantization.add_arguments(parser)
     group = parser.add_argument_group("microcontrollers")
-    group.add_argument("--target", choices=("litert", "micro"), help="the runtime to write for (default: litert)")
+    group.add_argument(
+        "--target", choices=("litert", "micro", "vela"), help="the runtime to write for (default: litert)"
+    )
     group.add_argument("--activation-limit", type=int, metavar="BYTES", help="split layers until activations fit")
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from toco_py import api, ops
 from toco_py.errors import ConversionError
 from toco_py.importers.request import Request, Sizes, Source, natural_order
-from toco_py.importers.resources import _upstream as upstream
+from toco_py.importers.resources import upstream
 from toco_py.importers.tensorflow import TensorFlowSource
 from toco_py.importers.tflite import TfliteSource
 from toco_py.importers.tracing import TracedSource

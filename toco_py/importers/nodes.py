@@ -281,9 +281,8 @@ class NodeImporter:
         scope, name, op = self.scope, node.name, node.op
         data_count = _DIAGNOSTICS[op] if op in _DIAGNOSTICS else sum(index >= 0 for _, index in ports)
         inputs = [self._array(each, name) for each in (ports if scope.keeps_controls else ports[:data_count])]
-        if (wanted := _fixed_count(op, "input_arg")) not in (None, data_count) or (
-            op.endswith("Merge") and not data_count
-        ):
+        wanted = None if op in _DIAGNOSTICS else _fixed_count(op, "input_arg")
+        if wanted not in (None, data_count) or (op.endswith("Merge") and not data_count):
             raise ConversionError(f"node {name!r} ({op}) has {data_count} inputs, not {wanted or 2}. Export it again")
         attrs = scope.attributes(node)
         if op in VARIABLE_OPS or op in TABLE_OPS:

@@ -118,7 +118,7 @@ class Resources:
             return bindings
         library = self.scope.library
         pending: list[tuple[Scope, Iterable[Message], dict[str, str]]] = [
-            (self.scope, _upstream(self.scope, port(self._restore_op)[0]), {})
+            (self.scope, upstream(self.scope, port(self._restore_op)[0]), {})
         ]
         while pending:
             scope, nodes, arguments = pending.pop()
@@ -153,7 +153,7 @@ class Resources:
         return found
 
 
-def _upstream(scope: Scope, root: str) -> list[Message]:
+def upstream(scope: Scope, root: str) -> list[Message]:
     names, seen = [root], {root}
     for name in names:
         for source, _ in map(port, scope.nodes[name].input if name in scope.nodes else ()):

@@ -18,7 +18,7 @@ import numpy as np
 from toco_py.errors import ConversionError
 from toco_py.importers.nodes import VARIABLE_OPS, port
 from toco_py.importers.request import Request
-from toco_py.importers.resources import _upstream as upstream
+from toco_py.importers.resources import upstream
 from toco_py.importers.tensorflow import DEFAULT_SIGNATURE, TensorFlowSource
 from toco_py.model import Array, Model, Type
 from toco_py.ops.source import Variable

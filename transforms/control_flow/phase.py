@@ -19,6 +19,7 @@ RULES = [
     hoisting.separate_input_weights,
     hoisting.hoist_input_projection,
 ]
+_MOST_ROUNDS = 16  # the graph is right after each
 
 
 def optimize_with_subgraphs(
@@ -30,7 +31,7 @@ def optimize_with_subgraphs(
     settled: set[Operator] = set()  # a rule that edits a subgraph replaces its caller
 
     def optimize(graph: Graph) -> None:
-        while True:
+        for _ in range(_MOST_ROUNDS):
             for op in graph:
                 if op.kind.subgraphs and op not in settled:
                     settled.add(op)

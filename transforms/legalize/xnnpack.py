@@ -63,14 +63,11 @@ def scale_before_summing(graph: Graph, op_index: int) -> bool:
 def spread_bound(graph: Graph, op_index: int) -> bool:
     """One number as a bound is fused into a convolution or pool, which then fails to load unless zero is in range."""
     op = graph[op_index]
-    found = None if op.output.quantization else with_scalar(op)
-    if not found or not found[0].producer or not isinstance(found[0].producer.kind, ops.Windowed):
+    x, limit = sorted(op.inputs, key=lambda each: each.is_constant)
+    if not x.producer or not isinstance(x.producer.kind, ops.Windowed) or (bound := limit.scalar()) is None:
         return False
-    x, bound = found
-    channels = x.shape[-1]
-    if (bound <= 0 if isinstance(op.kind, ops.Maximum) else bound >= 0) or not isinstance(channels, int):
-        return False
-    if channels == 1 or any(each.is_constant and each.size != 1 for each in op.inputs):
+    channels, is_harmless = x.shape[-1], bound <= 0 if isinstance(op.kind, ops.Maximum) else bound >= 0
+    if is_harmless or limit.size != 1 or limit.rank > x.rank or not isinstance(channels, int) or channels == 1:
         return False
     graph.set_inputs(op, [x, graph.constant(np.full(channels, bound, x.dtype))])
     return True

@@ -37,6 +37,7 @@ def measure_earlier(graph: Graph, op_index: int) -> bool:
             break
         x = same[0]
         best = x if not x.producer or not x.has_one_use else best
+    best = next((each for each in graph.inputs if each.known_shape == x.shape), best)
     return best is not op.inputs[0] and graph.replace(op_index, graph.add(op.kind, best))
 
 
