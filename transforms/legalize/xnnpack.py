@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from toco_py import ops
 from toco_py.model import Graph, dims
 from toco_py.schema.dtypes import FLOAT32
@@ -60,17 +58,17 @@ def scale_before_summing(graph: Graph, op_index: int) -> bool:
 
 
 @transformation(ops.Extremum)
-def spread_bound(graph: Graph, op_index: int) -> bool:
+def bound_the_negative(graph: Graph, op_index: int) -> bool:
     """One number as a bound is fused into a convolution or pool, which then fails to load unless zero is in range."""
-    op = graph[op_index]
+    op, g = graph[op_index], Builder(graph)
     x, limit = sorted(op.inputs, key=lambda each: each.is_constant)
-    if not x.producer or not isinstance(x.producer.kind, ops.Windowed) or (bound := limit.scalar()) is None:
+    is_maximum = isinstance(op.kind, ops.Maximum)
+    if not x.producer or not isinstance(x.producer.kind, ops.Windowed) or x.dtype != FLOAT32 or limit.size != 1:
         return False
-    channels, is_harmless = x.shape[-1], bound <= 0 if isinstance(op.kind, ops.Maximum) else bound >= 0
-    if is_harmless or limit.size != 1 or limit.rank > x.rank or not isinstance(channels, int) or channels == 1:
+    if (bound := limit.scalar()) is None or (bound <= 0 if is_maximum else bound >= 0):
         return False
-    graph.set_inputs(op, [x, graph.constant(np.full(channels, bound, x.dtype))])
-    return True
+    mirrored = g.add(ops.Minimum() if is_maximum else ops.Maximum(), g.add(ops.Neg(), x), -limit.data)
+    return graph.replace(op_index, g.add(ops.Neg(), mirrored))
 
 
-RULES = [pad_explicitly, scale_before_summing, spread_bound]
+RULES = [pad_explicitly, scale_before_summing, bound_the_negative]
