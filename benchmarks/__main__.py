@@ -10,7 +10,7 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from benchmarks.cache import ensure_built
+from benchmarks.cache import DEFAULT_CACHE, ensure_built
 from benchmarks.process import ProcessError
 from benchmarks.race import Race, precompile
 from benchmarks.registry import Model, select
@@ -24,7 +24,7 @@ def _parser() -> argparse.ArgumentParser:
     add("names", nargs="*", metavar="MODEL_OR_GROUP", help="what to race (default: everything)")
     add("--list", action="store_true", help="list the models and their groups")
     add("--build-only", action="store_true", help="build the models and stop")
-    add("--cache", type=Path, default="~/.cache/toco_py/benchmarks", help="models and logs (default: %(default)s)")
+    add("--cache", type=Path, default=DEFAULT_CACHE, help="models and logs (default: %(default)s)")
     add("--reuse-peer", action="store_true", help="reuse the peer's last file and figures; not for published figures")
     add("--repeats", type=int, default=1, help="convert this often and keep the fastest run (default: %(default)s)")
     add("--timeout", type=float, default=300, help="seconds allowed to each process (default: %(default)s)")

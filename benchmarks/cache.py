@@ -7,6 +7,7 @@ from benchmarks.process import run_python
 from benchmarks.registry import Model
 from benchmarks.source import DESCRIPTION_FILE
 
+DEFAULT_CACHE = Path("~/.cache/toco_py/benchmarks")
 BUILD_TIMEOUT_SECONDS = 3600  # Includes downloading weights.
 
 

@@ -43,6 +43,7 @@ MODELS = (
         for size in ("small", "medium", "large")
     ),
     Model("lstm_medium_keras2", "rnn", "recurrent.keras2_stack", ("LSTM", "medium")),
+    Model("dense_3gb", SCALE_GROUP, "huge.dense_stack", races_peer=False),
     *(
         Model(scale_model_name(shape, ops), SCALE_GROUP, "scale.build", (shape, ops), races_peer=ops == FEW_OPS)
         for shape in SCALE_SHAPES

@@ -42,7 +42,7 @@ class Figures:
     converters: tuple[str, ...] = (COMMAND_LINE, PEER)
 
     def cell(self, result: Result) -> str:
-        return " / ".join(_number(self.figure(result.entry(converter))) for converter in self.converters)
+        return " / ".join(number(self.figure(result.entry(converter))) for converter in self.converters)
 
     def summary(self, results: Sequence[Result]) -> str:
         return ""
@@ -61,14 +61,14 @@ class Ratio:
         return _ratio(self.figure(result.entry(self.numerator)), self.figure(result.entry(self.denominator)))
 
     def cell(self, result: Result) -> str:
-        return _number(self.value(result), "x")
+        return number(self.value(result), "x")
 
     def summary(self, results: Sequence[Result]) -> str:
         values = [value for result in results if (value := self.value(result))]
         if not values:
             return MISSING
         coverage = "" if len(values) == len(results) else f" ({len(values)} of {len(results)})"
-        return _number(geometric_mean(values), "x") + coverage
+        return number(geometric_mean(values), "x") + coverage
 
 
 CONVERSION_COLUMNS: tuple[Figures | Ratio, ...] = (
@@ -119,7 +119,7 @@ def _comparison(results: Sequence[Result], columns: Sequence[Figures | Ratio]) -
     for title, members in groups.items():
         if len(members) > 1:
             rows.append([f"**Geometric mean, {title}**", *(column.summary(members) for column in columns)])
-    return _table(["Model", *(column.title for column in columns)], rows)
+    return table(["Model", *(column.title for column in columns)], rows)
 
 
 def _growth(results: Sequence[Result]) -> list[str]:
@@ -129,9 +129,9 @@ def _growth(results: Sequence[Result]) -> list[str]:
         few, many = (by_name.get(scale_model_name(shape, ops)) for ops in (FEW_OPS, MANY_OPS))
         if few and many:
             ratios = (_ratio(_seconds(many.entry(way)), _seconds(few.entry(way))) for way in (COMMAND_LINE, API))
-            rows.append([shape, *(_number(ratio, "x") for ratio in ratios)])
+            rows.append([shape, *(number(ratio, "x") for ratio in ratios)])
     caption = f"Our time for {MANY_OPS:,} ops over our time for {FEW_OPS:,}."
-    return ["## Growth", caption, _table(["Graph", "CLI", "API"], rows)] if rows else []
+    return ["## Growth", caption, table(["Graph", "CLI", "API"], rows)] if rows else []
 
 
 def _notes(results: Sequence[Result], reused_peer: bool) -> list[str]:
@@ -148,7 +148,7 @@ def _notes(results: Sequence[Result], reused_peer: bool) -> list[str]:
     return ["## Notes", "\n".join(notes)] if notes else []
 
 
-def _number(value: float | None, suffix: str = "") -> str:
+def number(value: float | None, suffix: str = "") -> str:
     if value is None:
         return MISSING
     if 0 < value < 1e-3:
@@ -156,7 +156,7 @@ def _number(value: float | None, suffix: str = "") -> str:
     return f"{value:,.0f}{suffix}" if value >= 100 else f"{value:.3g}{suffix}"
 
 
-def _table(header: list[str], rows: list[list[str]]) -> str:
+def table(header: list[str], rows: list[list[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
     rule = ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])]
     lines = []
