@@ -93,7 +93,7 @@ def learn_sizes(graph: Graph) -> bool:
     """An unknown size that cannot be 1 and is broadcast with a known one must equal it. Says whether any was learnt."""
     learnt: dict[Dim, Dim] = {}
     for op in graph:
-        if isinstance(op.kind, ops.Binary) and op.output.known_shape and op.inputs[0].shape != op.inputs[1].shape:
+        if isinstance(op.kind, ops.Binary) and all(x.known_shape for x in op.inputs):
             for p, q in zip(*(reversed(x.shape) for x in op.inputs), strict=False):
                 for unknown, size in ((p, q), (q, p)):
                     if isinstance(unknown, Sym) and isinstance(size, int) and size > 1 and unknown.cannot_be_one:
