@@ -54,7 +54,7 @@ def ensure_shape(g: Lowering, x: Array, *, shape: Shape | None) -> Array:
     return x
 
 
-@lowers("PartitionedCall", "StatefulPartitionedCall", takes_handles=True)
+@lowers("PartitionedCall", "StatefulPartitionedCall", "BatchFunction", takes_handles=True)
 def call(g: Lowering, *arguments: Array, f: Function) -> list[Array]:
     marks = getattr(getattr(f, "definition", None), "attr", {})
     if "_implements" in marks and marks["_implements"].func.name == "TFLite_Detection_PostProcess":
@@ -62,6 +62,11 @@ def call(g: Lowering, *arguments: Array, f: Function) -> list[Array]:
 
         return detect(g, message("NodeDef")(attr=marks["_implements"].func.attr), values_of(g, *arguments))
     return f.instantiate(g.graph, arguments)
+
+
+@lowers("DeviceIndex")
+def device_index(g: Lowering, *, device_names: list[str]) -> Array:
+    return g.array([*device_names, "CPU"].index("CPU"))
 
 
 @lowers("Cast")

@@ -86,6 +86,11 @@ def clip(g: Builder, x: Array, low: Operand, high: Operand) -> Array:
     return g.maximum(g.minimum(x, high), low)
 
 
+def round_away(g: Builder, x: Array) -> Array:
+    """Halves go away from zero."""
+    return g.mul(g.add(ops.Sign(), x), g.add(ops.Floor(), g.plus(g.add(ops.Abs(), x), 0.5)))
+
+
 def positions_of(g: Builder, flags: Array) -> Array:
     """Where a vector is true, as int32."""
     return g.cast(g.squeeze(g.add(ops.Where(), flags), 1), INT32)
@@ -117,16 +122,19 @@ def may_be_empty(x: Array, axes: Sequence[int], counts_inputs: bool = True) -> b
     """
     if not any(isinstance(size := x.shape[axis], Sym) and size.offset <= 0 for axis in axes):
         return False
-    has_passed_layer = False
-    for _ in range(_MOST_STEPS_UPSTREAM):
-        op = x.producer
-        if op is None:
-            break
-        if isinstance(op.kind, ops.Where | ops.Unique):
+    pending, seen = [(x, counts_inputs)], {x}
+    for y, is_from_input in pending:
+        op = y.producer
+        if op is None or len(pending) > _MOST_STEPS_UPSTREAM:
+            if is_from_input:
+                return True
+            continue
+        sources = [source for source in op.inputs if source.static_shape is None]
+        if isinstance(op.kind, ops.Where | ops.Unique) or (isinstance(op.kind, ops.Cutter) and not sources):
             return True
-        has_passed_layer |= isinstance(op.kind, ops.Windowed | ops.Layer | ops.BatchMatMul)
-        source = next((y for y in op.inputs if y.static_shape is None), None)
-        if source is None:
-            return not has_passed_layer or isinstance(op.kind, ops.Cutter)
-        x = source
-    return counts_inputs and not has_passed_layer
+        is_from_input &= not isinstance(op.kind, ops.Windowed | ops.Layer | ops.BatchMatMul)
+        if is_from_input and not sources:
+            return True
+        pending += [(source, is_from_input) for source in sources if source not in seen]
+        seen.update(sources)
+    return False

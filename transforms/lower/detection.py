@@ -1,21 +1,32 @@
 """Non-max suppression."""
 
 import math
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from toco_py import ops
 from toco_py.model import Array
-from toco_py.schema.dtypes import BOOL, FLOAT32, INT32
+from toco_py.schema.dtypes import FLOAT32, INT32
 from toco_py.transforms.builder import Builder, Size
 from toco_py.transforms.control_flow.functional import loop
-from toco_py.transforms.lower.common import at_most, both, clip, count_of, in_float32, known, less, repeat
+from toco_py.transforms.lower.common import at_most, both, clip, count_of, equal, in_float32, known, less, repeat
 from toco_py.transforms.lower.registry import Lowering, lowers
 
 
-def _just_above(g: Builder, limit: Array) -> Array:
-    """The kernel suppresses at an overlap equal to the limit, and TensorFlow only above it."""
-    return g.maximum(g.mul(limit, 1 + 2.0**-23), np.finfo(FLOAT32).tiny)
+def _set_apart(g: Builder, boxes: Array, overlap: Array) -> Array:
+    """The kernel chooses a box again and again unless it suppresses itself. So each box that can suppress nothing,
+    for its lack of area or a limit of 1, gives way to one with an area that is clear of all others."""
+    first, second = g.split(boxes, 2, 1)
+    area = g.reduce(ops.ReduceProd, g.sub(second, first), [1], keep_dims=True)
+    below = g.plus(g.mul(g.reduce(ops.ReduceMin, boxes, [0, 1]), _floats(2, 0, 1, 0)), _floats(-2, 0, -1, 1))
+    columns = g.mul(g.expand(g.cast(g.range(g.dim(boxes, 0)), FLOAT32), 1), _floats(0, 1, 0, 1))
+    is_harmless = g.add(ops.LogicalOr(), equal(g, area, 0), at_most(g, 1, overlap))
+    return g.where(is_harmless, g.plus(below, columns), boxes)
+
+
+def _floats(*values: float) -> np.ndarray:
+    return np.array(values, FLOAT32)
 
 
 def _suppress(g: Builder, boxes: Array, scores: Array, most: Size, overlap: Array, least: Array) -> list[Array]:
@@ -28,7 +39,9 @@ def _suppress(g: Builder, boxes: Array, scores: Array, most: Size, overlap: Arra
     count = g.dim(scores, 0)
     values, order = g.add_all(ops.TopK(), g.where(less(g, least, scores), scores, -math.inf), count)
     ranks = g.where(less(g, least, values), g.cast(g.sub(count, g.range(count)), FLOAT32), 0)
-    operands = g.gather(boxes, order), ranks, most, _just_above(g, overlap), g.constant(0, FLOAT32)
+    # The kernel suppresses at an overlap equal to the limit, and TensorFlow only above it.
+    limit = clip(g, g.mul(overlap, 1 + 2.0**-23), np.finfo(FLOAT32).tiny, 1)
+    operands = _set_apart(g, g.gather(boxes, order), overlap), ranks, most, limit, g.constant(0, FLOAT32)
     chosen, found = g.add_all(ops.NonMaxSuppressionV4(), *operands)
     return [g.gather(order, chosen), found]
 
@@ -57,27 +70,55 @@ def non_max_suppression(
     room = known(g.minimum(count_of(g, most), g.dim(scores, 0))) if size is None else size
     if sigma.scalar() == 0:
         chosen, found = _suppress(g, boxes, scores, room, overlap, least)
-        kept = g.gather(g.pad(scores, [(0, 1)]), chosen)
-    else:  # soft suppression ignores the overlap limit
-        overlap = g.where(less(g, 0, sigma), 2, _just_above(g, overlap))
-        chosen, kept, found = g.add_all(ops.NonMaxSuppressionV5(), boxes, scores, room, overlap, least, sigma)
-    return [_valid(g, chosen, found, size), *([_valid(g, kept, found, size)] if g.op.endswith("5") else []), found]
+        results = [_valid(g, x, found, size) for x in (chosen, g.gather(g.pad(scores, [(0, 1)]), chosen))]
+    else:
+        results = _choose_in_turn(g, scores, g.array(room), least, _decay, [boxes, overlap, sigma])
+        found = g.array(g.dim(results[0], 0))
+        results = results if size is None else [g.pad(x, [(0, g.sub(size, found))]) for x in results]
+    return [*results[: 1 + g.op.endswith("5")], found]
+
+
+def _choose_in_turn(
+    g: Lowering, scores: Array, most: Array, least: Array, update: Callable[..., Array], operands: Sequence[Array]
+) -> list[Array]:
+    """Indices and scores, where each choice leaves the scores `update(g, scores, index, *operands)`."""
+
+    def goes_on(b: Lowering, values: list[Array]) -> list[Array]:
+        scores, chosen, _, most, least = values[:5]
+        return [both(b, b.reduce(ops.ReduceAny, less(b, least, scores), [0]), at_most(b, b.dim(chosen, 0), most))]
+
+    def choose(b: Lowering, values: list[Array]) -> list[Array]:
+        scores, chosen, kept, _, least, *operands = values
+        is_open = less(b, least, scores)
+        best = b.add(ops.ArgMax(output_type=INT32), b.where(is_open, scores, -math.inf), 0)
+        stays = both(b, is_open, b.add(ops.NotEqual(), b.range(b.dim(scores, 0)), best))
+        return [
+            b.where(stays, update(b, scores, best, *operands), -math.inf),
+            b.concat([chosen, b.expand(best, 0)], 0),
+            b.concat([kept, b.gather(scores, b.expand(best, 0))], 0),
+        ]
+
+    start = [scores, g.zeros([1], INT32), g.zeros([1], FLOAT32)]  # a WHILE variable cannot start empty
+    return [g.slice(x, 0, 1, None) for x in loop(g, goes_on, choose, start, [most, least, *operands])[1:]]
+
+
+def _decay(g: Builder, scores: Array, best: Array, boxes: Array, limit: Array, sigma: Array) -> Array:
+    """Soft suppression. It ignores the limit, where the kernel for it does not."""
+    corners = g.split(boxes, 2, 1)
+    low, high = g.minimum(*corners), g.maximum(*corners)
+    sides = g.maximum(g.sub(g.minimum(high, g.gather(high, best)), g.maximum(low, g.gather(low, best))), 0)
+    shared, areas = (g.reduce(ops.ReduceProd, x, [1]) for x in (sides, g.sub(high, low)))
+    overlap = g.where(less(g, 0, shared), g.div(shared, g.sub(g.plus(areas, g.gather(areas, best)), shared)), 0)
+    weights = g.add(ops.Exp(), g.mul(g.mul(overlap, overlap), g.div(-0.5, sigma)))
+    return g.where(less(g, 0, sigma), g.mul(scores, weights), g.where(less(g, limit, overlap), -math.inf, scores))
 
 
 @lowers("NonMaxSuppressionWithOverlaps")
 def suppress_by_overlaps(g: Lowering, overlaps: Array, scores: Array, most: Array, limit: Array, least: Array) -> Array:
-    def goes_on(b: Lowering, values: list[Array]) -> list[Array]:
-        is_open, chosen, most = values[:3]
-        return [both(b, b.reduce(ops.ReduceAny, is_open, [0]), at_most(b, b.dim(chosen, 0), most))]
+    def update(b: Builder, scores: Array, best: Array, is_near: Array) -> Array:
+        return b.where(b.gather(is_near, best, 1), -math.inf, scores)
 
-    def choose(b: Lowering, values: list[Array]) -> list[Array]:
-        is_open, chosen, _, scores, is_apart = values
-        best = b.add(ops.ArgMax(output_type=INT32), b.where(is_open, scores, -math.inf), 0)
-        return [both(b, is_open, b.gather(is_apart, best, 1)), b.concat([chosen, b.expand(best, 0)], 0)]
-
-    is_apart = g.add(ops.MatrixSetDiag(), at_most(g, overlaps, limit), g.zeros(g.shape(scores), BOOL))
-    start = [less(g, least, scores), g.zeros([1], INT32)]  # a WHILE variable cannot start empty
-    return g.slice(loop(g, goes_on, choose, start, [most, scores, is_apart])[1], 0, 1, None)
+    return _choose_in_turn(g, scores, most, least, update, [less(g, limit, overlaps)])[0]
 
 
 @lowers("CombinedNonMaxSuppression")

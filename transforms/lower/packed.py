@@ -7,6 +7,7 @@ from toco_py.errors import NodeError
 from toco_py.model import Array
 from toco_py.model.array import Quantization
 from toco_py.schema.dtypes import FLOAT32, INT8, INT64, DType
+from toco_py.transforms.lower.common import round_away
 from toco_py.transforms.lower.registry import Lowering, lowers
 from toco_py.transforms.resolve.constants import FREE_BYTES
 
@@ -28,15 +29,11 @@ def dequantize(
         is_flat = g.add(ops.Equal(), scale, 0)
         if mode == "MIN_FIRST":  # the range starts at a whole step
             steps = g.div(low, g.where(is_flat, 1, scale))
-            low = g.where(is_flat, low, g.mul(_round_away(g, steps), scale))
+            low = g.where(is_flat, low, g.mul(round_away(g, steps), scale))
         zero = g.sub(low, g.mul(scale, first))  # what the integer 0 stands for
     packed = _as_quantized(g, x, scale, zero)
     real = g.add(ops.Dequantize(), packed) if packed else g.plus(g.mul(_as_float(g, x), scale), zero)
     return g.cast(real, dtype)
-
-
-def _round_away(g: Lowering, x: Array) -> Array:
-    return g.mul(g.add(ops.Sign(), x), g.add(ops.Floor(), g.plus(g.add(ops.Abs(), x), 0.5)))
 
 
 def _as_float(g: Lowering, x: Array) -> Array:

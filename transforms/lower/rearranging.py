@@ -4,8 +4,7 @@ from itertools import accumulate
 
 from toco_py import ops
 from toco_py.model import Array, Shape, dims
-from toco_py.schema.dtypes import BOOL, INT32, DType
-from toco_py.transforms.builder import Builder
+from toco_py.schema.dtypes import INT32, DType
 from toco_py.transforms.lower.arrays import reverse
 from toco_py.transforms.lower.common import both, equal, flat, known, positions_of
 from toco_py.transforms.lower.registry import Lowering, lowers
@@ -85,13 +84,10 @@ def unused_value(g: Lowering, *, dtype: DType, shape: Shape | None) -> Array:
     return g.zeros([dim if isinstance(dim, int) else 0 for dim in shape or ()], dtype)
 
 
-def truth(g: Builder, x: Array) -> Array:
-    return x if x.dtype == BOOL else g.add(ops.NotEqual(), x, g.zeros([], x.dtype))
-
-
 @lowers("ToBool")
 def to_bool(g: Lowering, x: Array) -> Array:
-    return truth(g, g.array(g.product(g.sizes(x))) if x.rank else x)
+    x = g.array(g.product(g.sizes(x))) if x.rank else x
+    return g.add(ops.NotEqual(), x, g.zeros([], x.dtype))
 
 
 @lowers("ConcatOffset")

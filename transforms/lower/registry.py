@@ -50,6 +50,8 @@ _MODULES = (
     "lower.colours",
     "lower.detection",
     "lower.linear_algebra",
+    "lower.sparse",
+    "lower.stateless_random",
     "lower.custom",
 )
 

@@ -8,7 +8,17 @@ from toco_py.errors import NodeError
 from toco_py.model import Array
 from toco_py.schema.dtypes import FLOAT32, INT32
 from toco_py.transforms.builder import Builder, Size
-from toco_py.transforms.lower.common import at_most, both, clip, equal, known, less, merge_leading, trailing_ones
+from toco_py.transforms.lower.common import (
+    at_most,
+    both,
+    clip,
+    equal,
+    known,
+    less,
+    merge_leading,
+    round_away,
+    trailing_ones,
+)
 from toco_py.transforms.lower.registry import Lowering, lowers
 
 _CUBIC_STEPS = 1024  # TensorFlow reads its cubic weights from a table of this many
@@ -20,11 +30,6 @@ def _real(g: Builder, size: Size) -> Array:
 
 def _steps(g: Builder, count: Size) -> Array:
     return g.cast(g.range(count), FLOAT32)
-
-
-def _rounded(g: Builder, x: Array) -> Array:
-    """Halves go away from zero."""
-    return g.mul(g.add(ops.Sign(), x), g.add(ops.Floor(), g.plus(g.add(ops.Abs(), x), 0.5)))
 
 
 class _Images:
@@ -76,7 +81,7 @@ def crop_and_resize(
         places.append(g.expand(g.plus(start, offsets), 2 - axis))
     rows, columns = places
     if method == "nearest":
-        values = images.nearest_inside(_rounded(g, rows), _rounded(g, columns))
+        values = images.nearest_inside(round_away(g, rows), round_away(g, columns))
     else:
         values = images.bilinear(rows, columns, images.nearest_inside)
     return images.masked(values, rows, columns, extrapolation_value)
@@ -128,7 +133,7 @@ def warp(
         return images.masked(images.nearest_inside(y, x), y, x, outside)
 
     is_nearest = interpolation == "NEAREST"
-    values = read(_rounded(g, rows), _rounded(g, columns)) if is_nearest else images.bilinear(rows, columns, read)
+    values = read(round_away(g, rows), round_away(g, columns)) if is_nearest else images.bilinear(rows, columns, read)
     return g.cast(g.where(g.expand(equal(g, divisor, 0), 3), outside, values), x.dtype)
 
 

@@ -14,10 +14,10 @@ _KINDS = {
 }  # fmt: skip
 
 
-@lowers(*(f"UnsortedSegment{name}" for name in _KINDS), *(f"Segment{name}V2" for name in _KINDS))
+@lowers(*(f"UnsortedSegment{name}" for name in _KINDS))
 def unsorted_segment(g: Lowering, x: Array, ids: Array, count: Array) -> Array:
     x, ids = (x, ids) if ids.rank else (g.expand(x, 0), g.expand(ids, 0))
-    return g.add(_KINDS[g.op.removesuffix("V2").partition("Segment")[2]](), x, ids, count)
+    return g.add(_KINDS[g.op.removeprefix("UnsortedSegment")](), x, ids, count)
 
 
 def lengths_of(g: Builder, ids: Array, count: Size) -> Array:

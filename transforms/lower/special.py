@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from toco_py import ops
 from toco_py.model import Array
 from toco_py.schema.dtypes import FLOAT32
@@ -12,6 +14,8 @@ from toco_py.transforms.lower.registry import Lowering, lowers
 
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 _LARGEST_FLOAT32 = 3.4028234663852886e38
+_SMALL = 1 / 32
+_BESSEL_NODES = 20
 _SHIFT = 4  # Stirling's series is good to float32 from here on
 # A least-squares fit of t * erfinv(x) / x in 4t - 1.36, where t = 1 / sqrt(3 - log(1 - x^2)). Highest power first.
 _INVERSE_ERF = (
@@ -20,11 +24,11 @@ _INVERSE_ERF = (
 )  # fmt: skip
 
 
-def log1p(g: Builder, x: Array, is_at_most_one: bool = False) -> Array:
-    """Adds back what rounding took from 1 + x."""
-    total = g.plus(x, 1)
-    kept, wanted = (total, x) if is_at_most_one else (g.minimum(total, 2), g.minimum(x, 1))
-    return g.plus(g.add(ops.Log(), total), g.sub(wanted, g.sub(kept, 1)))
+def log1p(g: Builder, x: Array, is_positive: bool = False) -> Array:
+    """Padé's approximant for as much of x as is small, plus the logarithm of the factor that remains."""
+    small = g.minimum(x if is_positive else g.maximum(x, -_SMALL), _SMALL)
+    approximant = g.mul(small, g.plus(g.div(1.125, g.plus(small, 1.5)), 0.25))
+    return g.plus(approximant, g.add(ops.Log(), g.div(g.plus(x, 1), g.plus(small, 1))))
 
 
 def expm1(g: Builder, x: Array) -> Array:
@@ -34,7 +38,7 @@ def expm1(g: Builder, x: Array) -> Array:
 def log_add_exp(g: Builder, a: Array, b: Array) -> Array:
     high = g.maximum(a, b)
     gap = g.where(equal(g, a, b), 0, g.sub(g.minimum(a, b), high))  # equal infinities have no difference
-    return g.where(equal(g, high, -math.inf), high, g.plus(high, log1p(g, g.add(ops.Exp(), gap), True)))
+    return g.where(equal(g, high, -math.inf), high, g.plus(high, log1p(g, g.add(ops.Exp(), gap), is_positive=True)))
 
 
 @lowers("Log1p", "Expm1")
@@ -47,7 +51,7 @@ def near_zero(g: Lowering, x: Array) -> Array:
 @in_float32
 def softplus(g: Lowering, x: Array) -> Array:
     tail = g.add(ops.Exp(), g.add(ops.Neg(), g.add(ops.Abs(), x)))
-    return g.plus(g.add(ops.Relu(), x), log1p(g, tail, is_at_most_one=True))
+    return g.plus(g.add(ops.Relu(), x), log1p(g, tail, is_positive=True))
 
 
 @lowers("Softsign")
@@ -104,7 +108,7 @@ def inverse_cosh(g: Lowering, x: Array) -> Array:
 @lowers("Atanh")
 @in_float32
 def inverse_tanh(g: Lowering, x: Array) -> Array:
-    inside = g.mul(g.sub(log1p(g, x, True), log1p(g, g.add(ops.Neg(), x), True)), 0.5)
+    inside = g.mul(g.sub(log1p(g, x), log1p(g, g.add(ops.Neg(), x))), 0.5)
     return _infinite_at_ends(g, x, inside)
 
 
@@ -169,6 +173,21 @@ def gamma(g: Lowering, x: Array) -> Array:
         reflected = g.sub(result, g.div(g.mul(g.add(ops.Cos(), angle), math.pi), sine))
     is_pole = both(g, is_reflected, equal(g, angle, 0))
     return g.where(is_pole, math.inf if g.op == "Lgamma" else math.nan, g.where(is_reflected, reflected, result))
+
+
+@lowers("BesselI0", "BesselI0e", "BesselI1", "BesselI1e")
+@in_float32
+def bessel(g: Lowering, x: Array) -> Array:
+    """The midpoint rule on the integral over half a circle, and the asymptotic series for large arguments."""
+    order, size = int(g.op[7]), g.add(ops.Abs(), x)
+    angles = (np.arange(_BESSEL_NODES) + 0.5) * math.pi / _BESSEL_NODES
+    terms = g.add(ops.Exp(), g.mul(g.expand(size, -1), (np.cos(angles) - 1).astype(x.dtype)))
+    near = g.reduce(ops.Sum, g.mul(terms, (np.sin(angles) ** (2 * order) / _BESSEL_NODES).astype(x.dtype)), [-1])
+    series = (-105 / 1024, -15 / 128, -3 / 8, 1) if order else (75 / 1024, 9 / 128, 1 / 8, 1)
+    far = g.div(polynomial(g, g.div(1, size), series), g.add(ops.Sqrt(), g.mul(size, 2 * math.pi)))
+    near, far = (g.mul(near, x), g.mul(far, g.add(ops.Sign(), x))) if order else (near, far)
+    scaled = g.where(less(g, size, 40), near, far)
+    return scaled if g.op.endswith("e") else g.mul(scaled, g.add(ops.Exp(), size))
 
 
 def inverse_erf(g: Builder, x: Array, complement: Array | None = None) -> Array:

@@ -29,7 +29,7 @@ def conv_3d(
     return _convolve_volume(g, Window(g, data_format, strides, padding, dilations), x, filters)
 
 
-@lowers("Conv3DBackpropInputV2", "Conv3DBackpropInput")
+@lowers("Conv3DBackpropInputV2")
 def conv_3d_transpose(
     g: Lowering,
     shape: Array,
@@ -39,10 +39,9 @@ def conv_3d_transpose(
     strides: list[int],
     padding: str,
     dilations: list[int],
-    data_format: str = "NDHWC",
+    data_format: str,
 ) -> Array:
     window = Window(g, data_format, strides, padding, dilations)
-    shape = shape if g.op.endswith("V2") else g.shape(shape)
     shape = g.gather(shape, window.channels_last(range(5))) if window.is_channels_first else shape
     bias = g.zeros([g.dim(filters, 3)], x.dtype)
     return window.leave(g.add(ops.Conv3DTranspose(**window.options()), shape, filters, window.enter(x), bias))

@@ -1,0 +1,47 @@
+"""Rewrites the tables at the end of supported-ops.md. Run it as `python -m docs.generate_supported_ops`."""
+
+import sys
+from pathlib import Path
+
+from toco_py import ops
+from toco_py.schema.dtypes import TO_TFLITE, dtype_name
+from toco_py.transforms.lower.registry import all_lowerings
+
+PAGE = Path(__file__).with_name("supported-ops.md")
+MARK = "<!-- Generated from here on by `python -m docs.generate_supported_ops`. -->\n"
+
+
+def _tensorflow_ops() -> list[str]:
+    families: dict[str, list[str]] = {}
+    for op, entry in sorted(all_lowerings().items()):
+        families.setdefault(entry.function.__module__, []).append(op)
+    rows = [
+        f"| {(sys.modules[module].__doc__ or '').splitlines()[0].partition('. ')[0].rstrip('.')} | {', '.join(names)} |"
+        for module, names in sorted(families.items(), key=lambda family: family[0].rpartition(".")[2])
+    ]
+    heading = f"## The {len(all_lowerings())} TensorFlow ops that have a lowering"
+    return [heading, "", "| Family | Ops |", "| --- | --- |", *rows]
+
+
+def _builtins() -> list[str]:
+    classes = {
+        cls.code: cls
+        for cls in vars(ops).values()
+        if isinstance(cls, type) and issubclass(cls, ops.Builtin) and vars(cls).get("code") not in (None, "", "CUSTOM")
+    }
+    rows = [
+        f"| {code} | `{cls.__name__}` | "
+        + ("any" if cls.dtypes >= set(TO_TFLITE) else ", ".join(sorted(map(dtype_name, cls.dtypes))))
+        + " |"
+        for code, cls in sorted(classes.items())
+    ]
+    columns = ["| Builtin | Class in `toco_py.ops` | Unquantized dtypes used |", "| --- | --- | --- |"]
+    return [f"## The {len(classes)} builtins", "", *columns, *rows]
+
+
+def page() -> str:
+    return "\n".join([PAGE.read_text().partition(MARK)[0] + MARK, *_tensorflow_ops(), "", *_builtins(), ""])
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
