@@ -19,7 +19,7 @@ def _tensorflow_ops() -> list[str]:
         f"| {(sys.modules[module].__doc__ or '').splitlines()[0].partition('. ')[0].rstrip('.')} | {', '.join(names)} |"
         for module, names in sorted(families.items(), key=lambda family: family[0].rpartition(".")[2])
     ]
-    heading = f"## The {len(all_lowerings())} TensorFlow ops that have a lowering"
+    heading = f"### The {len(all_lowerings())} TensorFlow ops that have a lowering"
     return [heading, "", "| Family | Ops |", "| --- | --- |", *rows]
 
 
@@ -36,7 +36,7 @@ def _builtins() -> list[str]:
         for code, cls in sorted(classes.items())
     ]
     columns = ["| Builtin | Class in `toco_py.ops` | Unquantized dtypes used |", "| --- | --- | --- |"]
-    return [f"## The {len(classes)} builtins", "", *columns, *rows]
+    return [f"### The {len(classes)} builtins", "", *columns, *rows]
 
 
 def page() -> str:

@@ -60,11 +60,11 @@ def _composition(g: Builder, op: Operator) -> Array | None:
             rows = g.expand(g.maximum(g.plus(ids, 1), 0), -1)  # row 0 takes what is dropped
             sums = g.add(ops.ScatterNd(), rows, x, g.vector([g.plus(_scalar(g, count), 1), *g.sizes(x)[ids.rank :]]))
             return g.slice(sums, 0, 1, None)
-        case Operator(ops.UnsortedSegmentMax() | ops.UnsortedSegmentMin() as kind, [x, ids, count]) if x.dtype == INT64:
+        case Operator(ops.UnsortedSegmentMax() | ops.UnsortedSegmentMin() as kind, [x, ids, count]):
             is_max = isinstance(kind, ops.UnsortedSegmentMax)
             segments = g.expand(g.range(_scalar(g, count)), *[-1] * x.rank)
             is_member = g.add(ops.Equal(), g.expand(ids, *[-1] * (x.rank - ids.rank)), segments)
-            spread = g.where(is_member, x, ops.extreme(INT64, highest=not is_max))
+            spread = g.where(is_member, x, ops.extreme(x.dtype, highest=not is_max))
             return g.reduce(ops.ReduceMax if is_max else ops.ReduceMin, spread, range(1, ids.rank + 1))
     return None
 

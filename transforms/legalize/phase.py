@@ -7,6 +7,7 @@ from toco_py.model import Graph, Model, Operator
 from toco_py.transforms import driver
 from toco_py.transforms.legalize import boundaries, check, operands, quirks
 from toco_py.transforms.options import Options
+from toco_py.transforms.resolve.duplicates import merge_duplicates
 
 RULES = [
     operands.narrow_indices,
@@ -61,3 +62,4 @@ def _fit_kernels(graph: Graph, options: Options, log: driver.Log | None) -> None
     rules += [dtypes.use_wider_kernel, dtypes.move_as_integers, dtypes.cast_unsigned_64_bit, strings.move_positions]
     rules += [integers.compose_integer_kernel, complex_numbers.compute_on_parts, ranks.merge_axes]
     driver.run(graph, rules + RULES, log)
+    merge_duplicates(graph)

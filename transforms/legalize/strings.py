@@ -1,5 +1,8 @@
 """Few kernels take strings, but a vector of them can be gathered from."""
 
+from collections.abc import Callable
+from functools import cache, partial
+
 import numpy as np
 
 from toco_py import ops
@@ -20,7 +23,8 @@ def move_positions(graph: Graph, op_index: int) -> bool:
     op, g = graph[op_index], Builder(graph)
     if missing_dtype(op) is not STRING:
         return False
-    drawn = {x: _drawn_from(g, x) for x in dict.fromkeys(op.inputs[at] for at in data_positions(op))}
+    flatten = cache(partial(_flattened, g))
+    drawn = {x: _drawn_from(g, x, flatten) for x in dict.fromkeys(op.inputs[at] for at in data_positions(op))}
     pools = list(dict.fromkeys(pool for pool, _ in drawn.values()))
     if type(op.kind) in (ops.Pad, ops.MatrixDiag, ops.ZerosLike):  # they make position 0, which must be ""
         pools.insert(0, g.constant([b""], STRING))
@@ -38,7 +42,11 @@ def move_positions(graph: Graph, op_index: int) -> bool:
     return graph.replace(op_index, *(g.gather(whole, y) for y in applied_to(g, op, positions)))
 
 
-def _drawn_from(g: Builder, x: Array) -> tuple[Array, Array]:
+def _flattened(g: Builder, x: Array) -> Array:
+    return g.constant(x.data.reshape(-1)) if x.is_constant else x if x.rank == 1 else g.reshape(x, [-1])
+
+
+def _drawn_from(g: Builder, x: Array, flatten: Callable[[Array], Array]) -> tuple[Array, Array]:
     """A vector of strings, and the position in it of each element."""
     match x.producer:
         case Operator(ops.Gather(batch_dims=0), [pool, indices]) if pool.rank == 1:
@@ -46,8 +54,7 @@ def _drawn_from(g: Builder, x: Array) -> tuple[Array, Array]:
         case Operator(ops.Reshaping() | ops.Cutter() | ops.Tile() as kind, [source, *rest]) if (
             source.dtype == STRING and len(x.producer.outputs) == 1
         ):
-            pool, indices = _drawn_from(g, source)
+            pool, indices = _drawn_from(g, source, flatten)
             return pool, g.add(kind, indices, *rest)
     sizes = g.sizes(x)
-    pool = g.constant(x.data.reshape(-1)) if x.is_constant else x if x.rank == 1 else g.reshape(x, [-1])
-    return pool, g.reshape(g.range(g.product(sizes)), sizes)
+    return flatten(x), g.reshape(g.range(g.product(sizes)), sizes)

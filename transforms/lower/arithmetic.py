@@ -128,9 +128,10 @@ def reduce_along(g: Lowering, kind: type[ops.Reduction], x: Array, axes: Array, 
     """
     neutral = _NEUTRAL.get(kind) if x.dtype.kind == "f" and _keeps_infinities(g) else None
     if not axes.is_constant or x.known_shape is None:
-        if neutral and 0 in (x.known_shape or ()):
-            return g.fill(g.shape(g.add(ops.Sum(keep_dims=keep_dims), x, axes)), neutral, x.dtype)
-        return g.add(kind(keep_dims=keep_dims), x, g.cast(axes, INT32))
+        result = g.add(kind(keep_dims=keep_dims), x, g.cast(axes, INT32))
+        if neutral and x.known_shape is not None and (0 in x.shape or may_be_empty(x, range(x.rank))):
+            return g.where(g.add(ops.Equal(), g.product(g.sizes(x)), 0), neutral, result)
+        return result
     along = ops.reduced_axes(axes, x.rank)
     if neutral is None or not may_be_empty(x, along):
         return g.reduce(kind, x, along, keep_dims)

@@ -5,13 +5,13 @@ import numpy as np
 from toco_py import ops
 from toco_py.model import Array, Kind, dims
 from toco_py.ops.source import TensorFlowOp
-from toco_py.schema.dtypes import BOOL, INT32, INT64, DType
+from toco_py.schema.dtypes import INT32, DType
 from toco_py.transforms.lower.common import may_be_empty
 from toco_py.transforms.lower.registry import Lowering, lowers
 
 SAME_AS_BUILTIN: dict[str, type[Kind]] = {
     "Reshape": ops.Reshape, "ExpandDims": ops.ExpandDims, "Tile": ops.Tile, "BroadcastTo": ops.BroadcastTo,
-    "Slice": ops.Slice, "Pad": ops.Pad, "Fill": ops.Fill, "Range": ops.Range,
+    "Slice": ops.Slice, "Pad": ops.Pad, "Fill": ops.Fill, "Range": ops.Range, "Where": ops.Where,
     "GatherNd": ops.GatherNd, "ResourceGatherNd": ops.GatherNd, "Rank": ops.Rank, "BroadcastArgs": ops.BroadcastArgs,
 }  # fmt: skip
 
@@ -19,13 +19,6 @@ SAME_AS_BUILTIN: dict[str, type[Kind]] = {
 @lowers(*SAME_AS_BUILTIN)
 def same_as_builtin(g: Lowering, *inputs: Array) -> Array:
     return g.add(SAME_AS_BUILTIN[g.op](), *inputs)
-
-
-@lowers("Where")
-def where(g: Lowering, x: Array) -> Array:
-    if x.known_shape == ():  # the kernel needs an axis
-        return g.zeros([g.cast(g.cast(x, BOOL), INT32), 0], INT64)
-    return g.add(ops.Where(), x)
 
 
 @lowers("Shape", "ShapeN")

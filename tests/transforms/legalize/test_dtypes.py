@@ -7,7 +7,13 @@ from tests.transforms.lower.cases import complexes, i32, i64
 
 COPYING = {
     "joins": lambda x: [tf.stack([x, x], 1), tf.concat([x, x], 0), tf.tile(x, [2, 1]), tf.broadcast_to(x, [2, 3, 4])],
-    "cuts": lambda x: [tf.unstack(x), tf.split(x, 2, 1), tf.split(x, [1, 3], 1), x[1:, ::2], tf.slice(x, [1, 0], [1, 2])],
+    "cuts": lambda x: [
+        tf.unstack(x),
+        tf.split(x, 2, 1),
+        tf.split(x, [1, 3], 1),
+        x[1:, ::2],
+        tf.slice(x, [1, 0], [1, 2]),
+    ],
     "moves": lambda x: [tf.transpose(x), tf.reverse(x, [1]), tf.gather(x, [2, 0], axis=1), tf.gather_nd(x, [[1, 2]])],
     "selects": lambda x: [tf.where([True, False, True, True], x, x[:1]), tf.fill([2], x[0, 0])],
 }
@@ -16,7 +22,9 @@ ARITHMETIC = {
     "orders": lambda a, b: [a < b, tf.equal(a, b), tf.not_equal(a, b), tf.maximum(a, b), tf.reduce_min(a, 1)],
     "searches": lambda a, b: [tf.argmax(a), tf.argmin(a, 1), tf.nn.relu(a), tf.nn.relu6(a), tf.math.top_k(a, 2)],
     "divides": lambda a, b: [a // b, a % b, tf.truncatediv(a, b)],
-    "segments": lambda a, b: [f(a, [2, -1, 2], 3) for f in (tf.math.unsorted_segment_sum, tf.math.unsorted_segment_max)],
+    "segments": lambda a, b: [
+        f(a, [2, -1, 2], 3) for f in (tf.math.unsorted_segment_sum, tf.math.unsorted_segment_max)
+    ],
 }
 
 
@@ -31,7 +39,7 @@ def values(dtype, seed=0):
 
 
 @pytest.mark.parametrize("name", COPYING)
-@pytest.mark.parametrize("dtype", [bool, bytes, np.uint16, np.uint32, np.int64, np.float16, np.float64, np.complex64])
+@pytest.mark.parametrize("dtype", [bool, bytes, np.int16, np.uint32, np.int64, np.float16, np.float64, np.complex64])
 def test_copying(name, dtype):
     check(COPYING[name], values(dtype))
 

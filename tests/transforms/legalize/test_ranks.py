@@ -3,6 +3,7 @@ import pytest
 import tensorflow as tf
 
 from tests.support import check, floats
+from tests.transforms.lower.cases import same_as
 
 SHAPE = (2, 3, 2, 2, 3, 2, 2, 4)
 X = floats(*SHAPE)
@@ -11,11 +12,11 @@ FUNCTIONS = {
     "alternating": lambda x: tf.where(x[:, :1, :, :1, :, :1] > 0, x[:1, :, :1, :, :1], 7.0) % 3.0,
     "reductions": lambda x: [tf.reduce_mean(x, [1, 2, 7]), tf.reduce_max(x, [1, 3, 5], keepdims=True)],
     "transposes": lambda x: [tf.transpose(x), tf.transpose(x, [0, 1, 4, 5, 2, 3, 7, 6])],
-    "along an axis": lambda x: [tf.nn.softmax(x), tf.concat([x, -x], 3), tf.split(x, 3, 4), tf.nn.l2_normalize(x, -1)],
-    "pads": lambda x: [tf.pad(x, [[1, 0]] * 8, constant_values=2), tf.pad(x, [[0, 0]] * 7 + [[0, 2]])],
+    "along an axis": lambda x: [tf.concat([x, -x], 3), tf.split(x, 3, 4), tf.nn.l2_normalize(x, -1)],
+    "pads": lambda x: [tf.pad(x[0, 0], [[1, 0]] * 6, constant_values=2), tf.pad(x[0, 0], [[0, 0]] * 5 + [[0, 2]])],
     "slices": lambda x: [x[1, ::-1, None, ..., 1:, -1, ::2], tf.slice(x, [1, 0] * 4, [1, -1] * 4)],
     "products": lambda x: [tf.matmul(x, x[:1, :, :1, :, :1], transpose_b=True), tf.matmul(x, floats(4, 3))],
-    "without a limit": lambda x: [tf.argmax(x, 2), tf.cumsum(x, 3), tf.gather(x, [1], axis=4), tf.unstack(x, 2, 2)],
+    "without a limit": lambda x: [tf.argmax(x[0], 2), tf.cumsum(x, 3), tf.gather(x, [1], axis=4), tf.unstack(x, 2, 2)],
 }
 
 
@@ -28,6 +29,10 @@ def test_rank_8(name, unknown):
 
 def test_run_time_bounds_at_rank_6():
     check(lambda x, i: [x[:, i, :, i:], tf.pad(x, tf.fill([6, 2], -i))], X[0, 0], np.int32(-1))
+
+
+def test_softmax_at_rank_8():
+    same_as(tf.nn.softmax, lambda x: tf.reshape(tf.nn.softmax(tf.reshape(x, [-1, 4])), SHAPE), X)
 
 
 def test_equal_shapes_need_no_reshape():

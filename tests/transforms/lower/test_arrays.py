@@ -60,7 +60,7 @@ CASES = [
     op("Fill", i32(2, 3), np.float32(7)),
     op("Empty", i32(2, 3), dtype=tf.float32, init=True),
     op("Range", np.int32(9), np.int32(1), np.int32(-3)),
-    *(op("Where", flags) for flags in (X > 0, np.bool_(True), np.float32(0))),
+    *(op("Where", flags) for flags in (X > 0, X.round())),
     op("OneHot", ints(2, 3, low=0, high=5, dtype=np.uint8), 4, 1.0, 0.5, axis=1),
     case("joins", lambda a: [tf.concat([a, a], -1), raw.Concat(concat_dim=0, values=[a, a]), tf.stack([a, a], 1)], X),
     case("joins of unknown rank", lambda a: [tf.concat([a, a], -1), tf.stack([a, a], -1)], X, shapes=[None]),

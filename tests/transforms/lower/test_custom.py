@@ -5,7 +5,7 @@ from ai_edge_litert import schema_py_generated as schema
 from flatbuffers import flexbuffers
 
 import toco_py
-from tests.support import RUNTIMES, check, check_saved_model, convert, floats, invoke, refusal, v1
+from tests.support import RUNTIMES, check, convert, floats, invoke, refusal, v1
 from tests.transforms.lower.cases import case, converted_from, differential, f32, op, raw, renaming
 from toco_py import ops
 from toco_py.transforms import extensions
@@ -18,13 +18,17 @@ def cepstrum(x):
     return raw.Mfcc(spectrogram=raw.AudioSpectrogram(input=x, window_size=200, stride=160), sample_rate=16000)
 
 
-CASES = [op("AudioSpectrogram", SOUND, window_size=100, stride=70, magnitude_squared=True), case("Mfcc", cepstrum, SOUND)]
+CASES = [
+    op("AudioSpectrogram", SOUND, window_size=100, stride=70, magnitude_squared=True),
+    case("Mfcc", cepstrum, SOUND),
+]
 
 test_agrees_with_tensorflow = differential(CASES)
 
 DETECTION = {
     "max_detections": 2, "max_classes_per_detection": 1, "num_classes": 2, "use_regular_nms": False,
-    "nms_score_threshold": 0.1, "nms_iou_threshold": 0.5, "y_scale": 10.0, "x_scale": 10.0, "h_scale": 5.0, "w_scale": 5.0,
+    "nms_score_threshold": 0.1, "nms_iou_threshold": 0.5,
+    "y_scale": 10.0, "x_scale": 10.0, "h_scale": 5.0, "w_scale": 5.0,
 }  # fmt: skip
 FIELDS = {bool: "b", int: "i", float: "f"}
 OFFSETS, SCORES = np.zeros((1, 3, 4), np.float32), f32([[0, 0.9, 0.1], [0, 0.8, 0.1], [0, 0.2, 0.7]])
@@ -51,7 +55,9 @@ def test_detection_node():
 
 
 def test_function_that_stands_for_detection(tmp_path):
-    values = " ".join(f'attr {{key: "{k}" value {{{FIELDS[type(v)]}: {str(v).lower()}}}}}' for k, v in DETECTION.items())
+    values = " ".join(
+        f'attr {{key: "{k}" value {{{FIELDS[type(v)]}: {str(v).lower()}}}}}' for k, v in DETECTION.items()
+    )
 
     @tf.function(experimental_implements=f'name: "{EDITED[0]}" {values}')
     def stand_in(offsets, scores, anchors):
@@ -74,12 +80,12 @@ def custom_options(converted):
     }
 
 
-def singular_values(x):
-    return tf.linalg.svd(x + 1, compute_uv=False) * 2
+def as_text(x):
+    return tf.as_string(x + 1, precision=3)
 
 
 def test_the_refusal_names_the_ways_out():
-    assert "--flex-ops or --custom-ops" in refusal(singular_values, X)
+    assert "--flex-ops or --custom-ops" in refusal(as_text, X)
 
 
 def test_flex_op_is_encoded_as_the_peer_does():
@@ -87,11 +93,11 @@ def test_flex_op_is_encoded_as_the_peer_does():
         (options,) = custom_options(contents).values()
         name, text = flexbuffers.GetRoot(options).AsVector[0].AsString, flexbuffers.GetRoot(options).AsVector[1]
         node = v1.NodeDef.FromString(bytes(text.AsStringBytes))
-        return name, node.op, len(node.input), {key: node.attr[key] for key in ("T", "compute_uv", "full_matrices")}
+        return name, node.op, len(node.input), {key: node.attr[key] for key in ("T", "precision", "width")}
 
-    converted = converted_from(singular_values, X, flex_ops=True)
-    assert converted.operators == {"ADD": 1, "FlexSvd": 1, "MUL": 1}
-    function = tf.function(singular_values).get_concrete_function(tf.TensorSpec(X.shape))
+    converted = converted_from(as_text, X, flex_ops=True)
+    assert converted.operators == {"ADD": 1, "FlexAsString": 1}
+    function = tf.function(as_text).get_concrete_function(tf.TensorSpec(X.shape))
     peer = tf.lite.TFLiteConverter.from_concrete_functions([function], tf.Module())
     peer.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS, tf.lite.OpsSet.SELECT_TF_OPS]
     assert node_of(converted) == node_of(converted.result._replace(contents=peer.convert()))
@@ -103,7 +109,9 @@ def test_flex_takes_only_what_no_kernel_computes():
     assert converted.result.signatures["serving_default"].outputs[0].shape == (3, 3)
 
 
-UNKNOWN = renaming("Snapshot", "Scramble", rate=v1.AttrValue(f=0.5), sizes=v1.AttrValue(list={"i": [1, 2]}), mode=v1.AttrValue(s=b"a"))
+UNKNOWN = renaming(
+    "Snapshot", "Scramble", rate=v1.AttrValue(f=0.5), sizes=v1.AttrValue(list={"i": [1, 2]}), mode=v1.AttrValue(s=b"a")
+)
 
 
 def scrambled(x):

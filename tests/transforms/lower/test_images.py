@@ -33,13 +33,37 @@ HALF_OVERLAP = f32([0, 0, 1, 1], [0, 0, 1, 0.5], [0, 0, 1, 0.6])
 
 CASES = [
     *(op("Conv2D", IMAGE, FILTER, strides=STEP_2, padding=border) for border in BORDERS),
-    op("Conv2D", IMAGE, floats(2, 2, 4, 3), strides=[1] * 4, padding="EXPLICIT", explicit_paddings=[0, 0, 1, 2, 0, 3, 0, 0]),
+    op(
+        "Conv2D",
+        IMAGE,
+        floats(2, 2, 4, 3),
+        strides=[1] * 4,
+        padding="EXPLICIT",
+        explicit_paddings=[0, 0, 1, 2, 0, 3, 0, 0],
+    ),
     op("DepthwiseConv2dNative", IMAGE, FILTER, strides=STEP_2, padding="SAME"),
     *(op("Conv3D", VOLUME, Fixed(floats(2, 3, 2, 2, 3)), strides=STEP_3, padding=border) for border in BORDERS),
     case("Conv3D and Relu", lambda x: tf.nn.relu(tf.nn.conv3d(x, floats(2, 3, 2, 2, 3), STEP_3, "SAME")), VOLUME),
     op("Conv", IMAGE[None], FILTER, strides=STEP_2, padding="SAME", batch_dims=2),
-    op("FusedPadConv2D", IMAGE[:1], [[0, 0], [1, 2], [1, 0], [0, 0]], FILTER, mode="REFLECT", strides=STEP_2, padding="VALID"),
-    op("FusedResizeAndPadConv2D", IMAGE[:1], [9, 5], [[0, 0]] * 4, FILTER, mode="SYMMETRIC", strides=STEP_2, padding="VALID"),
+    op(
+        "FusedPadConv2D",
+        IMAGE[:1],
+        [[0, 0], [1, 2], [1, 0], [0, 0]],
+        FILTER,
+        mode="REFLECT",
+        strides=STEP_2,
+        padding="VALID",
+    ),
+    op(
+        "FusedResizeAndPadConv2D",
+        IMAGE[:1],
+        [9, 5],
+        [[0, 0]] * 4,
+        FILTER,
+        mode="SYMMETRIC",
+        strides=STEP_2,
+        padding="VALID",
+    ),
     *(
         transposed(name, IMAGE.shape, floats(3, 2, 4, 2), strides=STEP_2, padding=border)
         for name in ("Conv2DBackpropInput", "DepthwiseConv2dNativeBackpropInput")
@@ -58,10 +82,20 @@ CASES = [
         for border in BORDERS
     ),
     *(
-        op("MaxPoolWithArgmax", IMAGE.round(), ksize=[1, 3, 4, 1], strides=STEP_2, padding=border, include_batch_in_index=flag)
+        op(
+            "MaxPoolWithArgmax",
+            IMAGE.round(),
+            ksize=[1, 3, 4, 1],
+            strides=STEP_2,
+            padding=border,
+            include_batch_in_index=flag,
+        )
         for border, flag in zip(BORDERS, (True, False), strict=True)
     ),
-    *(op("ExtractImagePatches", IMAGE, ksizes=[1, 3, 2, 1], strides=STEP_2, rates=[1, 2, 3, 1], padding=border) for border in BORDERS),
+    *(
+        op("ExtractImagePatches", IMAGE, ksizes=[1, 3, 2, 1], strides=STEP_2, rates=[1, 2, 3, 1], padding=border)
+        for border in BORDERS
+    ),
     op("ExtractVolumePatches", VOLUME, ksizes=[1, 2, 3, 2, 1], strides=STEP_3, padding="SAME"),
     *(
         op("Dilation2D", x, Fixed(x[0, :3, :2]), strides=STEP_2, rates=[1, 2, 1, 1], padding="SAME")
@@ -86,11 +120,23 @@ CASES = [
     op("CropAndResize", IMAGE, BOXES[:0], i32(), [2, 2]),
     op("ImageProjectiveTransformV2", IMAGE, WARPS, i32(9, 6), interpolation="NEAREST"),
     *(
-        op("ImageProjectiveTransformV3", IMAGE, WARPS, [9, 11], 0.5, interpolation="BILINEAR", fill_mode=mode, tolerance=5e-5)
+        op(
+            "ImageProjectiveTransformV3",
+            IMAGE,
+            WARPS,
+            [9, 11],
+            0.5,
+            interpolation="BILINEAR",
+            fill_mode=mode,
+            tolerance=5e-5,
+        )
         for mode in ("CONSTANT", "NEAREST", "REFLECT", "WRAP")
     ),
     *(op(name, RGB) for name in ("RGBToHSV", "HSVToRGB")),
-    *(op(name, RGB, np.float32(amount)) for name, amount in (("AdjustHue", -0.3), ("AdjustSaturation", 1.4), ("AdjustContrastv2", 2))),
+    *(
+        op(name, RGB, np.float32(amount))
+        for name, amount in (("AdjustHue", -0.3), ("AdjustSaturation", 1.4), ("AdjustContrastv2", 2))
+    ),
     op("NonMaxSuppression", boxes(30), SCORES, 10, iou_threshold=0.3),
     op("NonMaxSuppressionV2", HALF_OVERLAP, f32(3, 2, 1), np.int32(2**31 - 1), np.float32(0.5)),
     *(op("NonMaxSuppressionV2", FLAT, f32(4, 3, 2, 1), 9, np.float32(overlap)) for overlap in (0.5, 1)),

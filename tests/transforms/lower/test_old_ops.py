@@ -5,14 +5,14 @@ import pytest
 import tensorflow as tf
 
 from tests.support import check, floats, ints, v1
-from tests.transforms.lower.cases import Fixed, case, differential, op, raw, renaming, same_as
+from tests.transforms.lower.cases import case, differential, raw, renaming, same_as
 
 X = floats(2, 3, 3, 4)
 STATISTICS = [floats(4, low=0.5, seed=seed) for seed in range(4)]
 ALIASES = {
     "HostConst": "Const", "PlaceholderV2": "Placeholder", "RefIdentity": "Identity", "Copy": "Snapshot",
     "CopyHost": "Snapshot", "DebugIdentity": "Snapshot", "DebugIdentityV3": "Snapshot", "XlaEinsum": "Einsum",
-    "DisableCopyOnRead": "NoOp",
+    "DisableCopyOnRead": "L2Loss", "ResourceGather": "Gather", "ResourceGatherNd": "GatherNd",
 }  # fmt: skip
 EDITED = [*ALIASES, "TopK", "BatchNormWithGlobalNormalization"]
 
@@ -20,8 +20,9 @@ EDITED = [*ALIASES, "TopK", "BatchNormWithGlobalNormalization"]
 @pytest.mark.parametrize("alias", ALIASES)
 def test_alias(alias):
     def function(x):
-        with tf.control_dependencies([tf.no_op()]):
-            return tf.einsum("abcd,d->abc", raw.Snapshot(input=x), STATISTICS[0])
+        with tf.control_dependencies([raw.L2Loss(t=x)]):
+            y = tf.einsum("abcd,d->abc", raw.Snapshot(input=x), STATISTICS[0])
+        return raw.Gather(params=raw.GatherNd(params=y, indices=[1]), indices=[2, 0])
 
     same_as(function, function, X, edit=renaming(ALIASES[alias], alias))
 
@@ -51,11 +52,19 @@ def stored(values, dtype):
 BYTES = ints(3, 4, low=0, high=256, dtype=np.uint8)
 CASES = [
     *(
-        case(mode, lambda x, m=mode, t=dtype: raw.Dequantize(input=tf.bitcast(x, t), min_range=-1.3, max_range=2.1, mode=m), BYTES)
+        case(
+            mode,
+            lambda x, m=mode, t=dtype: raw.Dequantize(input=tf.bitcast(x, t), min_range=-1.3, max_range=2.1, mode=m),
+            BYTES,
+        )
         for mode in ("MIN_COMBINED", "MIN_FIRST", "SCALED")
         for dtype in (tf.quint8, tf.qint8)
     ),
-    case("by axis", lambda x: tf.quantization.dequantize(tf.bitcast(x, tf.qint8), [-1, -2, 0.0], [1, 3, 9.0], "SCALED", axis=0), BYTES),
+    case(
+        "by axis",
+        lambda x: tf.quantization.dequantize(tf.bitcast(x, tf.qint8), [-1, -2, 0.0], [1, 3, 9.0], "SCALED", axis=0),
+        BYTES,
+    ),
 ]
 
 test_agrees_with_tensorflow = differential(CASES)

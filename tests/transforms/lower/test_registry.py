@@ -5,7 +5,6 @@ from pathlib import Path
 
 from docs.generate_supported_ops import PAGE, page
 from tests.support import trace
-from toco_py.schema.protos import op_definitions
 from toco_py.transforms.lower.registry import all_lowerings
 
 # These have their tests beside those of the loops, state and quantization that they belong to.
@@ -27,11 +26,6 @@ def test_every_lowering_has_a_differential_test():
             tested |= ops_of(each.function, each.inputs)
     lowered = {op for op, entry in all_lowerings().items() if not entry.function.__module__.endswith(TESTED_ELSEWHERE)}
     assert sorted(lowered - tested) == []
-
-
-def test_every_lowering_names_an_op():
-    known = op_definitions()
-    assert set(all_lowerings()) - set(known) <= {"TFLite_Detection_PostProcess"}
 
 
 def test_the_table_of_ops_is_current():

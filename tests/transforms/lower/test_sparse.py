@@ -37,10 +37,22 @@ CASES = [
     case("bag of words", bag_of_words, i64([3, 0, 1, 8], [0, 0, 0, 0], [2, 2, 0, 0])),
     op("RaggedRange", i32(0, 5, 9), i32(3, 5, 2), i32(2, 1, -3)),
     op("RaggedRange", 0.5, floats(4), 0.25),
-    case("RaggedGather", lambda x, *rest: parts(tf.gather(ragged(x, *rest[:2]), rest[2])), floats(7, 2), SPLITS, INNER, i32([2, 0], [1, 2])),
+    case(
+        "RaggedGather",
+        lambda x, *rest: parts(tf.gather(ragged(x, *rest[:2]), rest[2])),
+        floats(7, 2),
+        SPLITS,
+        INNER,
+        i32([2, 0], [1, 2]),
+    ),
     case("to a tensor", lambda x, *levels: ragged(x, *levels).to_tensor(9.0), floats(7, 2), SPLITS, INNER),
     case("to a shape", lambda x, splits: ragged(x, splits).to_tensor(shape=[4, 2]), floats(5), SPLITS),
-    case("from row ids", lambda x, rows: tf.RaggedTensor.from_value_rowids(x, rows, 4).to_tensor(), floats(4), i64(0, 0, 2, 2)),
+    case(
+        "from row ids",
+        lambda x, rows: tf.RaggedTensor.from_value_rowids(x, rows, 4).to_tensor(),
+        floats(4),
+        i64(0, 0, 2, 2),
+    ),
     case("to sparse", lambda x, *levels: sparse_parts(ragged(x, *levels).to_sparse()), floats(7, 2), SPLITS, INNER),
 ]
 
