@@ -126,6 +126,8 @@ class OneHot(Builtin):
     axis: int = -1
 
     def infer(self, indices: Array, depth: Array, on: Array, off: Array) -> Type:
+        if indices.known_shape is None:
+            return on.dtype, None
         axis = dims.normal_axis(self.axis, indices.rank + 1)
         return on.dtype, (*indices.shape[:axis], *(sizes(depth) or ()), *indices.shape[axis:])
 

@@ -115,6 +115,8 @@ class ArgExtremum(Builtin):
     output_type: DType = INT64
 
     def infer(self, x: Array, axis: Array) -> Type:
+        if x.known_shape is None:
+            return self.output_type, None
         if not axis.is_constant:
             return self.output_type, dims.unknown_shape(x.rank - 1)
         return self.output_type, replaced(x.shape, dims.normal_axis(axis.ints()[0], x.rank))
@@ -156,6 +158,8 @@ class TopK(Builtin):
     index_type: DType = INT32
 
     def infer(self, x: Array, k: Array) -> list[Type]:
+        if x.known_shape is None:
+            return [x.type, (self.index_type, None)]
         (count,) = k.values() if k.is_constant or k.dtype != INT16 else [dims.unknown_size()]
         if not x.rank or (isinstance(count, int) and isinstance(x.shape[-1], int) and not 0 <= count <= x.shape[-1]):
             raise NodeError(f"shape {dims.show(x.shape)} has no {count} largest elements on its last axis")

@@ -108,6 +108,8 @@ class StridedSlice(Cutter):
         return [*items[:at], *[Span()] * missing, *items[at:]]
 
     def infer(self, x: Array, begin: Array, end: Array, strides: Array) -> Type:
+        if x.known_shape is None and not self.ellipsis_mask:  # the kernel misreads an ellipsis for no axes
+            return x.type
         shape: list[Dim] = []
         remaining = iter(x.shape)
         for item in self.subscripts(x.rank, begin.values(), end.values(), strides.values()):
@@ -125,7 +127,11 @@ class StridedSlice(Cutter):
 
     def rank_limit(self, op: Operator) -> int:
         """New axes count as the operand's."""
-        return self.max_rank if op.inputs[0].rank + self.new_axis_mask.bit_count() <= self.max_rank else 0
+        return (
+            self.max_rank
+            if len(op.inputs[0].known_shape or ()) + self.new_axis_mask.bit_count() <= self.max_rank
+            else 0
+        )
 
     def version(self, op: Operator) -> int:
         return max(super().version(op), 6 if self.ellipsis_mask or self.new_axis_mask else 4 * exceeds_rank(op, 4))
@@ -136,7 +142,9 @@ class Splitter(Cutter):
     num_splits: int
 
     def _of_unknown_sizes(self, x: Array) -> list[Type]:
-        return [(x.dtype, dims.unknown_shape(x.rank)) for _ in range(self.num_splits)]
+        return [
+            (x.dtype, None if x.known_shape is None else dims.unknown_shape(x.rank)) for _ in range(self.num_splits)
+        ]
 
 
 class Split(Splitter):
@@ -144,7 +152,7 @@ class Split(Splitter):
     versions, max_rank = {INT16: 4, INT32: 3, INT8: 2}, 6
 
     def infer(self, axis: Array, x: Array) -> list[Type]:
-        if not axis.is_constant:
+        if x.known_shape is None or not axis.is_constant:
             return self._of_unknown_sizes(x)
         at = dims.normal_axis(axis.ints()[0], x.rank)
         if isinstance(x.shape[at], int) and x.shape[at] % self.num_splits:
@@ -159,7 +167,7 @@ class SplitV(Splitter):
     code, table, int32_inputs, versions = "SPLIT_V", "SplitVOptions", frozenset({2}), {INT8: 2}
 
     def infer(self, x: Array, lengths: Array, axis: Array) -> list[Type]:
-        if not axis.is_constant:
+        if x.known_shape is None or not axis.is_constant:
             return self._of_unknown_sizes(x)
         at = dims.normal_axis(axis.ints()[0], x.rank)
         parts = [dim if isinstance(dim, int) or dims.is_size(dim) else dims.unknown_size() for dim in lengths.values()]
@@ -180,6 +188,8 @@ class Unpack(Cutter):
     axis: int = 0
 
     def infer(self, x: Array) -> list[Type]:
+        if x.known_shape is None:
+            return [x.type] * self.num
         axis = dims.normal_axis(self.axis, x.rank)
         dims.unify(x.shape, replaced(x.shape, axis, self.num))
         return [(x.dtype, replaced(x.shape, axis))] * self.num

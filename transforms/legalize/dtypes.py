@@ -35,6 +35,8 @@ _WIDER: dict[DType, tuple[DType, ...]] = {
 }  # fmt: skip
 _NARROWER = {FLOAT64: FLOAT32, INT64: INT32}
 _SAME_SIZE = {FLOAT64: INT64, UINT64: INT64, COMPLEX64: INT64, UINT32: INT32}
+_EXTREMA = (ops.ReduceMax, ops.ReduceMin, ops.UnsortedSegmentMax, ops.UnsortedSegmentMin)
+_HIGHEST_HALF = {FLOAT16: 65504.0, BFLOAT16: 255 * 2.0**120}
 
 # Their results are elements of their data operands, or zeros.
 COPIERS = (
@@ -83,14 +85,20 @@ def _cast(g: Builder, x: Array, dtype: DType) -> Array:
     return g.cast(x, dtype)
 
 
+def _result_for_nothing(op: Operator) -> tuple[float, float] | None:
+    """The range that holds the largest and smallest of no elements, where it depends on the dtype."""
+    dtype = op.output.dtype
+    if dtype in _WIDER and dtype.kind in "iu":
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    highest = _HIGHEST_HALF.get(dtype) if isinstance(op.kind, ops.UnsortedSegment) else None
+    return None if highest is None else (-highest, highest)
+
+
 def _compute_as(graph: Graph, op: Operator, dtype: DType) -> bool:
     g = Builder(graph)
     results = applied_to(g, op, lambda x: _cast(g, x, dtype))
-    narrow = op.output.dtype
-    if isinstance(op.kind, ops.ReduceMax | ops.UnsortedSegmentMax) and narrow in _WIDER and narrow.kind in "iu":
-        results = [g.maximum(results[0], np.iinfo(narrow).min)]  # the largest of nothing is the dtype's lowest
-    if isinstance(op.kind, ops.ReduceMin | ops.UnsortedSegmentMin) and narrow in _WIDER and narrow.kind in "iu":
-        results = [g.minimum(results[0], np.iinfo(narrow).max)]
+    if isinstance(op.kind, _EXTREMA) and (limits := _result_for_nothing(op)):
+        results = [g.maximum(g.minimum(results[0], limits[1]), limits[0])]
     return graph.replace(op.index, *(g.cast(new, old.dtype) for new, old in zip(results, op.outputs, strict=True)))
 
 

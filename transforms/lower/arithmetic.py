@@ -145,7 +145,7 @@ def reduce_along(g: Lowering, kind: type[ops.Reduction], x: Array, axes: Array, 
 @lowers("ArgMax", "ArgMin")
 def arg_extremum(g: Lowering, x: Array, axis: Array, *, output_type: DType) -> Array:
     kind = ops.ArgMax if g.op == "ArgMax" else ops.ArgMin
-    if axis.is_constant:
+    if axis.is_constant and x.known_shape is not None:
         axis = g.constant(dims.normal_axis(axis.ints()[0], x.rank), INT32)
     return g.cast(g.add(kind(output_type=INT64 if output_type == INT64 else INT32), x, axis), output_type)
 

@@ -10,15 +10,30 @@ from toco_py.transforms.lower.common import may_be_empty
 from toco_py.transforms.lower.registry import Lowering, lowers
 
 SAME_AS_BUILTIN: dict[str, type[Kind]] = {
-    "Reshape": ops.Reshape, "ExpandDims": ops.ExpandDims, "Tile": ops.Tile, "BroadcastTo": ops.BroadcastTo,
-    "Slice": ops.Slice, "Pad": ops.Pad, "Fill": ops.Fill, "Range": ops.Range, "Where": ops.Where,
+    "Reshape": ops.Reshape, "ExpandDims": ops.ExpandDims, "BroadcastTo": ops.BroadcastTo,
+    "Fill": ops.Fill, "Range": ops.Range, "Where": ops.Where,
     "GatherNd": ops.GatherNd, "ResourceGatherNd": ops.GatherNd, "Rank": ops.Rank, "BroadcastArgs": ops.BroadcastArgs,
 }  # fmt: skip
+_MOST_COLUMNS = 4  # of an input that may be a list of no boxes or points
 
 
 @lowers(*SAME_AS_BUILTIN)
 def same_as_builtin(g: Lowering, *inputs: Array) -> Array:
     return g.add(SAME_AS_BUILTIN[g.op](), *inputs)
+
+
+def _assume_rank(g: Lowering, x: Array, per_axis: Array, count: int = 1) -> None:
+    """An operand with `count` numbers for each axis tells the rank."""
+    if x.known_shape is None:
+        g.assume(x, *[None] * (len(per_axis.values()) // count))
+    g.assume(per_axis, x.rank, *[count] * (count > 1))
+
+
+@lowers("Tile", "Slice")
+def tile_or_slice(g: Lowering, x: Array, *per_axis: Array) -> Array:
+    for each in per_axis:
+        _assume_rank(g, x, each)
+    return g.add(ops.Tile() if g.op == "Tile" else ops.Slice(), x, *per_axis)
 
 
 @lowers("Shape", "ShapeN")
@@ -90,15 +105,17 @@ def pack(g: Lowering, *parts: Array, axis: int) -> Array:
 
 @lowers("Unpack")
 def unpack(g: Lowering, x: Array, *, num: int, axis: int) -> list[Array]:
+    if x.known_shape is None and num:
+        return g.add_all(ops.Unpack(num=num, axis=axis), x)
     axis = dims.normal_axis(axis, x.rank)
-    if may_be_empty(x, range(x.rank), counts_inputs=False):  # UNPACK would fail
+    if may_be_empty(x, range(x.rank), counts_inputs=num <= _MOST_COLUMNS):  # UNPACK would fail
         return [g.take(x, axis, index) for index in range(num)]
     return [g.squeeze(x, axis)] if num == 1 else g.add_all(ops.Unpack(num=num, axis=axis), x) if num else []
 
 
 @lowers("Split")
 def split(g: Lowering, axis: Array, x: Array, *, num_split: int) -> list[Array]:
-    if axis.is_constant:
+    if axis.is_constant and x.known_shape is not None:
         return g.split(x, num_split, dims.normal_axis(axis.ints()[0], x.rank))
     return g.add_all(ops.Split(num_splits=num_split), axis, x)
 
@@ -119,20 +136,24 @@ def strided_slice(g: Lowering, x: Array, *bounds: Array) -> Array:
     return g.add(strided_slice_of(g), x, *bounds)
 
 
-@lowers("PadV2")
-def pad(g: Lowering, x: Array, amounts: Array, value: Array) -> Array:
-    return g.add(ops.Pad(), x, amounts) if value.scalar() == 0 else g.add(ops.PadV2(), x, amounts, value)
+@lowers("Pad", "PadV2")
+def pad(g: Lowering, x: Array, amounts: Array, value: Array | None = None) -> Array:
+    _assume_rank(g, x, amounts, 2)
+    return (
+        g.add(ops.Pad(), x, amounts) if value is None or value.scalar() == 0 else g.add(ops.PadV2(), x, amounts, value)
+    )
 
 
 @lowers("MirrorPad")
 def mirror_pad(g: Lowering, x: Array, amounts: Array, *, mode: str) -> Array:
+    _assume_rank(g, x, amounts, 2)
     return g.add(ops.MirrorPad(mode=int(mode == "SYMMETRIC")), x, amounts)
 
 
 @lowers("ReverseV2")
 def reverse(g: Lowering, x: Array, axes: Array) -> Array:
     if not axes.is_constant:
-        return g.add(ops.Reverse(), x, axes)
+        return g.add(ops.Reverse(), x, axes) if axes.values() else x
     reversed_axes = [axis for axis in ops.reduced_axes(axes, x.rank) if x.shape[axis] != 1]
     for axis in reversed_axes:  # the kernels agree only on one axis at a time
         x = g.add(ops.Reverse(), x, [axis])
@@ -149,7 +170,9 @@ def gather(g: Lowering, x: Array, indices: Array, axis: Array | None = None, *, 
     if batch_dims < 0:
         batch_dims += indices.rank
     along = batch_dims if axis is None else axis.ints()[0]
-    return g.add(ops.Gather(axis=along + x.rank if along < 0 else along, batch_dims=batch_dims), x, indices)
+    return g.add(
+        ops.Gather(axis=along + len(x.known_shape or ()) if along < 0 else along, batch_dims=batch_dims), x, indices
+    )
 
 
 @lowers("OneHot")

@@ -15,7 +15,7 @@ from toco_py.transforms.lower.special import log_add_exp
 @lowers("L2Loss")
 @in_float32
 def l2_loss(g: Lowering, x: Array) -> Array:
-    return g.mul(g.reduce(ops.Sum, g.add(ops.Square(), x), range(x.rank)), 0.5)
+    return g.mul(reduce_along(g, ops.Sum, g.add(ops.Square(), x), g.range(x.rank), False), 0.5)
 
 
 @lowers("EuclideanNorm")
@@ -40,6 +40,8 @@ def cross_entropy(g: Lowering, logits: Array, labels: Array) -> list[Array]:
 
 @lowers("LinSpace")
 def evenly_spaced(g: Lowering, start: Array, stop: Array, num: Array) -> Array:
+    g.assume(start)
+    g.assume(stop)
     count = count_of(g, num)
     steps, last = g.range(count), g.maximum(g.sub(count, 1), 1)
     step = g.div(g.sub(stop, start), g.cast(last, start.dtype))

@@ -77,6 +77,15 @@ def test_halves_round_after_each_op(half):
     check(function, floats(3, 4), tolerance=1e-2)
 
 
+def test_an_empty_segment_of_halves_holds_their_lowest():
+    check(lambda x: tf.math.unsorted_segment_max(x, [2, 0, 2], 3), values(np.float16))
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_label_maps_are_resized(dtype):
+    check(lambda x: tf.image.resize(x, [5, 3], "nearest"), values(dtype).reshape(1, 2, 3, 2))
+
+
 def test_complex_arithmetic():
     def function(a, b):
         return [

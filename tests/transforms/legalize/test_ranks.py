@@ -4,6 +4,12 @@ import tensorflow as tf
 
 from tests.support import check, floats
 from tests.transforms.lower.cases import same_as
+from toco_py import ops
+from toco_py.model import Graph
+from toco_py.model.array import Quantization
+from toco_py.schema.dtypes import INT8, INT32
+from toco_py.transforms import driver
+from toco_py.transforms.legalize.ranks import merge_axes
 
 SHAPE = (2, 3, 2, 2, 3, 2, 2, 4)
 X = floats(*SHAPE)
@@ -41,3 +47,14 @@ def test_equal_shapes_need_no_reshape():
 
 def test_atan2_broadcasts_sizes_that_are_unknown():
     check(tf.atan2, floats(3, 1), floats(1, 4), shapes=[[None, None]] * 2, more=[(floats(2, 2), floats(2, 2, seed=1))])
+
+
+def test_quantized_arrays_keep_their_scales():
+    """The first legalization is of floats, so this calls the rule on integers itself."""
+    graph = Graph()
+    x = graph.add_input(INT8, SHAPE)
+    y = graph.add(ops.Transpose(), x, graph.constant(range(7, -1, -1), INT32))
+    graph.outputs = [y]
+    x.quantization = y.quantization = Quantization(np.float32([0.5]), np.int64([3]))
+    assert driver.run(graph, [merge_axes])
+    assert all(each.output.quantization is x.quantization for each in graph)

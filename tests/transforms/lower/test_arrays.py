@@ -37,6 +37,16 @@ def assigned(x, value):
     return raw.TensorStridedSliceUpdate(input=x, begin=[1, 2], end=[2, 0], strides=[1, -2], value=value, **masks)
 
 
+def on_a_copy(function):
+    return lambda x, rows, values: function(x=raw.DeepCopy(x=x), i=rows, v=values)
+
+
+def of_unknown_rank(x):
+    best = tf.argmax(x, -1)
+    cuts = [tf.split(x, 2, -1), tf.split(x, [1, 2], 1), tf.unstack(x, 4, -1), x[1, :2], tf.gather(x, [1], axis=-1)]
+    return [cuts, tf.one_hot(best, 4), tf.math.top_k(x, 2), tf.pad(-x, PADS), tf.tile(x * 2, [1, 2, 1])]
+
+
 CASES = [
     *(op(name, X) for name in PASSING.split()),
     *(op(name, X, message="") for name in ("CheckNumerics", "CheckNumericsV2")),
@@ -88,7 +98,12 @@ CASES = [
     op("TensorScatterMax", f32(-np.inf, -np.inf, 0), i32([1]), f32(2)),
     op("ScatterNdNonAliasingAdd", X, POINTS, floats(3, 4)),
     case("TensorStridedSliceUpdate", assigned, X, floats(4)),
-    *(op(f"Inplace{how}", M, i32(3, 0), floats(2, 5)) for how in ("Update", "Add", "Sub")),
+    *(
+        case(f.__name__, on_a_copy(f), M, i32(3, 0), floats(2, 5))
+        for f in (raw.InplaceUpdate, raw.InplaceAdd, raw.InplaceSub)
+    ),
+    case("unknown rank", of_unknown_rank, X, shapes=[None]),
+    case("unstack of no rows", lambda x: tf.unstack(x, axis=1), floats(0, 4), shapes=[[None, 4]]),
     op("SparseToDense", POINTS[:2], i32(2, 3), f32(1, 2), np.float32(-1), validate_indices=False),
     op("SparseToDense", i32([0, 1, 0, 1, 1], [1, 0, 0, 1, 0]), [2] * 5, np.float32(3), -1.0),
     op("DynamicPartition", X, i32([0, 2, 2], [2, 0, 2]), num_partitions=3),
