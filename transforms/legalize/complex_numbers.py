@@ -7,7 +7,7 @@ from toco_py.transforms.builder import Builder
 from toco_py.transforms.driver import transformation
 from toco_py.transforms.legalize.check import missing_dtype
 from toco_py.transforms.legalize.dtypes import applied_to
-from toco_py.transforms.parts import Parts, complex_of, complex_product, parts_of
+from toco_py.transforms.parts import Parts, complex_of, complex_product, conjugate, parts_of
 
 _LINEAR = (ops.Add, ops.Sub, ops.Neg, ops.AddN, ops.Sum, ops.Mean, ops.Cumsum, ops.ScatterNd, ops.UnsortedSegmentSum)
 
@@ -30,6 +30,11 @@ def compute_on_parts(graph: Graph, op_index: int) -> bool:
 def _composition(g: Builder, op: Operator) -> Parts | None:
     match op:
         case Operator(ops.Square(), [z]):
+            return parts_of(g, g.mul(z, z))
+        case Operator(ops.SquaredDifference(), [a, b]):
+            difference = g.sub(a, b)
+            return parts_of(g, g.mul(difference, conjugate(g, difference)))
+        case Operator(ops.Pow(), [z, power]) if power.is_constant and (power.data == 2).all() and not power.rank:
             return parts_of(g, g.mul(z, z))
         case Operator(ops.Div(), [a, b]):
             size = g.add(ops.ComplexAbs(), b)  # dividing by it twice cannot overflow, as its square can

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from toco_py import ops
 from toco_py.model import Graph, Model, Operator
 from toco_py.transforms import driver
-from toco_py.transforms.legalize import boundaries, check, operands, quirks
+from toco_py.transforms.legalize import aliasing, boundaries, check, operands, quirks
 from toco_py.transforms.options import Options
 from toco_py.transforms.resolve.duplicates import merge_duplicates
 
@@ -34,6 +34,7 @@ def legalize(model: Model, options: Options, log: driver.Log | None = None) -> N
     for signature in {signature.graph: signature for signature in model.signatures}.values():
         boundaries.name_interface(signature)
     for graph in model.graphs:
+        aliasing.protect_shared_memory(graph)
         graph.sort()
     if not was_legal:
         check.check_kernels(model)

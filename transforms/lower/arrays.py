@@ -126,9 +126,13 @@ def split_v(g: Lowering, x: Array, lengths: Array, axis: Array, *, num_split: in
 
 
 def strided_slice_of(g: Lowering) -> ops.StridedSlice:
-    """The builtin with the node's masks."""
+    """The builtin with the node's masks, less the bits that TensorFlow ignores and the kernel would obey."""
     assert isinstance(g.node.kind, TensorFlowOp)
-    return ops.StridedSlice(**{mask: g.node.kind.attrs[mask] for mask in ops.StridedSlice.fields})
+    attrs, masks, taken = g.node.kind.attrs, {}, 0
+    for name in ("ellipsis_mask", "new_axis_mask", "shrink_axis_mask"):
+        masks[name] = attrs[name] & ~taken
+        taken |= masks[name]
+    return ops.StridedSlice(begin_mask=attrs["begin_mask"] & ~taken, end_mask=attrs["end_mask"] & ~taken, **masks)
 
 
 @lowers("StridedSlice")

@@ -89,9 +89,11 @@ def update_rows(g: Lowering, x: Array, rows: Array, values: Array) -> Array:
 @lowers("SparseToDense")
 def sparse_to_dense(g: Builder, indices: Array, shape: Array, values: Array, default: Array) -> Array:
     rank = len(shape.values())
+    indices = indices if indices.rank else g.expand(indices, 0)  # TensorFlow 2.21's kernel mishandles scalars
+    values = values if values.rank else g.broadcast_to(values, [g.dim(indices, 0)])
     if rank <= ops.SparseToDense.max_rank:
         return g.add(ops.SparseToDense(), indices, shape, values, default)
-    return scatter_update(g, g.add(ops.Fill(), shape, default), indices, g.broadcast_to(values, [g.dim(indices, 0)]))
+    return scatter_update(g, g.add(ops.Fill(), shape, default), indices, values)
 
 
 @lowers("DynamicPartition")

@@ -90,6 +90,7 @@ def test_complex_arithmetic():
     def function(a, b):
         return [
             a + b, a - 2j, a * b, a / b, -a, tf.square(a), tf.exp(a), tf.math.log(a), tf.sqrt(a), tf.sign(a),
+            a**2, tf.math.squared_difference(a, b),
             tf.reduce_mean(a, 0), tf.cumsum(a), tf.equal(a, b), tf.not_equal(a, a), tf.pad(a, [[1, 0], [0, 2]]),
         ]  # fmt: skip
 
