@@ -40,7 +40,7 @@ def identity(g: Lowering, *inputs: Array) -> list[Array]:
 @lowers(
     "Snapshot", "StopGradient", "PreventGradient", "PlaceholderWithDefault", "CheckNumerics", "CheckNumericsV2",
     "GuaranteeConst", "DeepCopy", "DebugGradientIdentity", "DebugIdentity", "DebugIdentityV2", "DebugIdentityV3",
-    "Print", "Copy", "CopyHost",
+    "Print", "Copy", "CopyHost", "XlaSharding",
 )  # fmt: skip
 def value_of(g: Lowering, x: Array) -> Array:
     return x

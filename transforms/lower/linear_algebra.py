@@ -9,7 +9,7 @@ from toco_py.errors import NodeError
 from toco_py.model import Array
 from toco_py.schema.dtypes import INT32
 from toco_py.transforms.builder import Builder
-from toco_py.transforms.lower.common import at_most, equal, in_float32, less, repeat
+from toco_py.transforms.lower.common import at_most, equal, in_float32, less, repeat, static_size
 from toco_py.transforms.lower.matrices import band
 from toco_py.transforms.lower.registry import Lowering, lowers
 
@@ -67,6 +67,20 @@ def solve(g: Lowering, matrix: Array, right: Array, *, adjoint: bool, lower: boo
     if lower is not None:
         matrix = band(g, matrix, -1, 0) if lower else band(g, matrix, 0, -1)
     return _solve(g, matrix, right, adjoint)
+
+
+@lowers("MatrixSolveLs")
+def least_squares(g: Lowering, matrix: Array, right: Array, ridge: Array, *, fast: bool) -> Array:
+    """By the normal equations, as TensorFlow's fast method is."""
+    if not fast:
+        raise NodeError("only its fast method has a TFLite form. Export it with fast=True")
+    rows, columns = (static_size(size, "the size of the matrix") for size in matrix.shape[-2:])
+    is_tall, transposed_times = rows >= columns, ops.BatchMatMul(adj_x=True)
+    gram = g.add(ops.BatchMatMul(adj_x=is_tall, adj_y=not is_tall), matrix, matrix)
+    gram = g.plus(gram, g.mul(_identity(g, gram), g.cast(ridge, matrix.dtype)))
+    if is_tall:
+        return _solve(g, gram, g.add(transposed_times, matrix, right))
+    return g.add(transposed_times, matrix, _solve(g, gram, right))
 
 
 @lowers("MatrixDeterminant", "LogMatrixDeterminant")

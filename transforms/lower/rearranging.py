@@ -6,7 +6,7 @@ from toco_py import ops
 from toco_py.model import Array, Shape, dims
 from toco_py.schema.dtypes import INT32, DType
 from toco_py.transforms.lower.arrays import reverse
-from toco_py.transforms.lower.common import both, equal, flat, known, positions_of
+from toco_py.transforms.lower.common import both, clip, equal, flat, known, positions_of
 from toco_py.transforms.lower.registry import Lowering, lowers
 
 
@@ -67,6 +67,18 @@ def batch_to_space(g: Lowering, x: Array, *given: Array, block_size: int = 0) ->
         if (before, after) != (0, 0):
             x = g.slice(x, axis, before, known(g.sub(size, after)))
     return x
+
+
+@lowers("XlaDynamicUpdateSlice")
+def update_slice(g: Lowering, x: Array, update: Array, start: Array) -> Array:
+    return g.add(ops.DynamicUpdateSlice(), x, update, start)
+
+
+@lowers("XlaDynamicSlice")
+def clamped_slice(g: Lowering, x: Array, start: Array, size: Array) -> Array:
+    """The start is moved as far as it takes for the slice to fit."""
+    size = g.cast(size, INT32)
+    return g.add(ops.Slice(), x, clip(g, g.cast(start, INT32), 0, g.sub(g.shape(x), size)), size)
 
 
 @lowers("ParallelConcat")

@@ -164,3 +164,25 @@ def ragged_to_sparse(g: Lowering, *inputs: Array) -> list[Array]:
         coordinates.insert(0, columns)
     shape = [g.sub(g.dim(levels[0], 0), 1), *(_longest(g, _lengths(g, splits)) for splits in levels), *inner[1:]]
     return [g.cast(g.stack([rows, *coordinates], 1), INT64), g.reshape(values, [-1]), g.cast(g.vector(shape), INT64)]
+
+
+@lowers("CTCGreedyDecoder")
+def greedy_decode(g: Lowering, logits: Array, lengths: Array, *, merge_repeated: bool, blank_index: int) -> list[Array]:
+    """A sparse [batch, labels] tensor, and the negated sum of each sequence's best logits."""
+    g.assume(logits, None, None, None)
+    steps, batch, classes = g.sizes(logits)
+    labels = g.transpose(g.add(ops.ArgMax(output_type=INT32), logits, 2), [1, 0])
+    is_inside = less(g, g.range(steps), g.expand(lengths, 1))
+    is_kept = both(g, is_inside, g.add(ops.NotEqual(), labels, g.add(ops.FloorMod(), blank_index, classes)))
+    if merge_repeated:
+        previous = g.slice(g.pad(labels, [(0, 0), (1, 0)], -1), 1, None, -1)
+        is_kept = both(g, is_kept, g.add(ops.NotEqual(), labels, previous))
+    counts, kept = g.cast(is_kept, INT64), g.add(ops.Where(), is_kept)
+    columns = g.add(ops.GatherNd(), g.add(ops.Cumsum(exclusive=True), counts, 1), kept)
+    best = g.where(is_inside, g.transpose(g.reduce(ops.ReduceMax, logits, [2]), [1, 0]), 0)
+    return [
+        g.stack([g.take(kept, 1, 0), columns], 1),
+        g.cast(g.add(ops.GatherNd(), labels, kept), INT64),
+        g.cast(g.vector([batch, _longest(g, g.reduce(ops.Sum, counts, [1]))]), INT64),
+        g.add(ops.Neg(), g.reduce(ops.Sum, best, [1], keep_dims=True)),
+    ]

@@ -1,6 +1,7 @@
 """Elementary and special functions that have no builtin. Each keeps its relative accuracy near zero."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from toco_py.transforms.builder import Builder
 from toco_py.transforms.legalize.internal import polynomial
 from toco_py.transforms.lower.common import at_most, both, equal, in_float32, less
 from toco_py.transforms.lower.registry import Lowering, lowers
+from toco_py.transforms.parts import conjugate
 
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 _LARGEST_FLOAT32 = 3.4028234663852886e38
@@ -208,10 +210,20 @@ def normal_quantile(g: Lowering, p: Array) -> Array:
     return g.where(equal(g, p, 1), math.inf, g.where(equal(g, p, 0), -math.inf, inside))
 
 
-@lowers("SigmoidGrad", "TanhGrad")
+# The slope of a function, in terms of its result.
+_SLOPES: dict[str, Callable[[Builder, Array], Array]] = {
+    "SigmoidGrad": lambda g, y: g.mul(y, g.sub(1, y)),
+    "TanhGrad": lambda g, y: g.sub(1, g.mul(y, y)),
+    "SqrtGrad": lambda g, y: g.div(0.5, y),
+    "RsqrtGrad": lambda g, y: g.mul(g.mul(y, y), g.mul(y, -0.5)),
+    "ReciprocalGrad": lambda g, y: g.mul(y, g.add(ops.Neg(), y)),
+}
+
+
+@lowers(*_SLOPES)
 @in_float32
-def saturating_gradient(g: Lowering, y: Array, gradient: Array) -> Array:
-    return g.mul(gradient, g.mul(y, g.sub(1, y)) if g.op == "SigmoidGrad" else g.sub(1, g.add(ops.Square(), y)))
+def gradient_from_result(g: Lowering, y: Array, gradient: Array) -> Array:
+    return g.mul(gradient, _SLOPES[g.op](g, conjugate(g, y)))
 
 
 @lowers("ReluGrad", "Relu6Grad", "LeakyReluGrad")

@@ -69,3 +69,9 @@ def scan(g: Lowering, x: Array, axis: Array, *, exclusive: bool, reverse: bool) 
     powers = [1 << power for power in range(31)]
     rounds = known(g.reduce(ops.Sum, g.cast(less(g, powers, g.dim(x, along)), INT32), [0]))
     return repeat(g, rounds, step, [earlier(g, x, g.array(1)) if exclusive else x, g.array(1)])[0]
+
+
+@lowers("BiasAddGrad")
+def bias_gradient(g: Lowering, gradient: Array, *, data_format: str) -> Array:
+    channels = 1 if data_format == "NCHW" else gradient.rank - 1
+    return g.reduce(ops.Sum, gradient, [axis for axis in range(gradient.rank) if axis != channels])

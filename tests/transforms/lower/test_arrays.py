@@ -1,5 +1,6 @@
 import numpy as np
 import tensorflow as tf
+from tensorflow.compiler.tf2xla.python import xla
 
 from tests.support import floats, ints
 from tests.transforms.lower.cases import Fixed, case, differential, f32, i32, i64, op, raw
@@ -35,6 +36,10 @@ def called(x):
 def assigned(x, value):
     masks = {"shrink_axis_mask": 1, "end_mask": 2}
     return raw.TensorStridedSliceUpdate(input=x, begin=[1, 2], end=[2, 0], strides=[1, -2], value=value, **masks)
+
+
+def xla_slices(x, start):
+    return xla.dynamic_update_slice(x, -xla.dynamic_slice(x, start, [2, 3]), start + 2)
 
 
 def on_a_copy(function):
@@ -84,6 +89,7 @@ CASES = [
     op("StridedSlice", X, [-1, 1], [0, 3], [1, 1], begin_mask=3, shrink_axis_mask=1),
     op("SparseToDense", np.int32(3), [5], np.float32(2), -1.0),
     op("SparseToDense", i32(1, 3), [5], np.float32(2), -1.0),
+    case("XLA slices", tf.function(xla_slices, jit_compile=True), M, i32(3, -1), static=True),
     op("Pad", X, PADS),
     op("PadV2", X, PADS, np.float32(3)),
     op("MirrorPad", X, PADS, mode="REFLECT"),

@@ -32,6 +32,8 @@ CASES = [
     *(op(name, f32(0, 0, 2), f32(0, -1, 3)) for name in ("Xlogy", "Xlog1py", "Xdivy")),
     *(op(name, X, UNIT) for name in ("SigmoidGrad", "TanhGrad", "ReluGrad", "Relu6Grad", "LeakyReluGrad")),
     *(op(name, FLAGS, FLAGS[0]) for name in ("LogicalAnd", "LogicalOr")),
+    *(op(name, POSITIVE, UNIT) for name in ("SqrtGrad", "RsqrtGrad", "ReciprocalGrad")),
+    op("BiasAddGrad", X),
     op("LogicalNot", FLAGS),
     op("Acosh", POSITIVE + 1),
     op("Ndtri", f32(0, 1e-30, 0.01, 0.5, 0.7, 1)),

@@ -12,6 +12,7 @@ STATISTICS = [floats(4, low=0.5, seed=seed) for seed in range(4)]
 ALIASES = {
     "HostConst": "Const", "PlaceholderV2": "Placeholder", "RefIdentity": "Identity", "Copy": "Snapshot",
     "CopyHost": "Snapshot", "DebugIdentity": "Snapshot", "DebugIdentityV3": "Snapshot", "XlaEinsum": "Einsum",
+    "XlaSharding": "Snapshot",
     "DisableCopyOnRead": "L2Loss", "ResourceGather": "Gather", "ResourceGatherNd": "GatherNd",
 }  # fmt: skip
 EDITED = [*ALIASES, "TopK", "BatchNormWithGlobalNormalization"]

@@ -36,6 +36,7 @@ CASES = [
     op("SparseTensorDenseMatMul", INDICES, VALUES, SHAPE, floats(3, 6), adjoint_a=True, adjoint_b=True),
     case("bag of words", bag_of_words, i64([3, 0, 1, 8], [0, 0, 0, 0], [2, 2, 0, 0])),
     op("RaggedRange", i32(0, 5, 9), i32(3, 5, 2), i32(2, 1, -3)),
+    *(op("CTCGreedyDecoder", floats(9, 3, 3), i32(9, 0, 5), merge_repeated=flag) for flag in (False, True)),
     op("RaggedRange", 0.5, floats(4), 0.25),
     case(
         "RaggedGather",
