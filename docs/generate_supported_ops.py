@@ -23,18 +23,18 @@ def _tensorflow_ops() -> list[str]:
     return [heading, "", "| Family | Ops |", "| --- | --- |", *rows]
 
 
+def _dtypes(cls: type[ops.Builtin]) -> str:
+    taken, others = (", ".join(sorted(map(dtype_name, each))) for each in (cls.dtypes, set(TO_TFLITE) - cls.dtypes))
+    return "any" if not others else taken if len(taken) < 4 * len(others) else f"any but {others}"
+
+
 def _builtins() -> list[str]:
     classes = {
         cls.code: cls
         for cls in vars(ops).values()
         if isinstance(cls, type) and issubclass(cls, ops.Builtin) and vars(cls).get("code") not in (None, "", "CUSTOM")
     }
-    rows = [
-        f"| {code} | `{cls.__name__}` | "
-        + ("any" if cls.dtypes >= set(TO_TFLITE) else ", ".join(sorted(map(dtype_name, cls.dtypes))))
-        + " |"
-        for code, cls in sorted(classes.items())
-    ]
+    rows = [f"| {code} | `{cls.__name__}` | {_dtypes(cls)} |" for code, cls in sorted(classes.items())]
     columns = ["| Builtin | Class in `toco_py.ops` | Unquantized dtypes used |", "| --- | --- | --- |"]
     return [f"### The {len(classes)} builtins", "", *columns, *rows]
 

@@ -7,7 +7,7 @@ from tests.ops.samples import builtins, evaluated, sample, single_operator
 from tests.support import RUNTIMES, assert_close, invoke
 from toco_py import ops
 from toco_py.model import dims
-from toco_py.schema.dtypes import FLOAT32, RESOURCE, STRING, VARIANT, dtype_name
+from toco_py.schema.dtypes import BFLOAT16, FLOAT32, STRING, dtype_name
 
 
 def assert_true_to_kernel(cls, dtype, rank):
@@ -25,7 +25,8 @@ def assert_true_to_kernel(cls, dtype, rank):
 
 @pytest.mark.parametrize("cls", builtins(), ids=lambda cls: cls.__name__)
 def test_kernel_agrees_for_each_declared_dtype_and_at_the_highest_rank(cls):
-    dtypes = sorted(cls.dtypes - {RESOURCE, VARIANT}, key=dtype_name)
+    """Handles, and dtypes that are only stored in files, cannot be fed."""
+    dtypes = sorted((each for each in cls.dtypes if each.names is None or each == BFLOAT16), key=dtype_name)
     for dtype in dtypes:
         assert_true_to_kernel(cls, dtype, 1 if cls is ops.Gather and dtype == STRING else 3)
     assert_true_to_kernel(cls, FLOAT32 if FLOAT32 in dtypes else dtypes[0], min(cls.max_rank, 8))
