@@ -50,7 +50,7 @@ class ShippedFile:
         stored = [runtime.stored_values(x, value) for x, value in zip(graph.inputs, inputs, strict=True)]
         # LiteRT would read a scalar object as its address.
         stored = [value.astype("S") if value.dtype == STRING and not value.ndim else value for value in stored]
-        with runtime.refusing_failures(), runtime._without_banner():
+        with runtime.refusing_failures(), runtime.without_banner():
             if graph is self._first:
                 results = self._run_first(stored)
             else:

@@ -37,7 +37,7 @@ def refusing_failures() -> Iterator[None]:
 
 
 @contextmanager
-def _without_banner() -> Iterator[None]:
+def without_banner() -> Iterator[None]:
     """XNNPACK announces itself on the standard error, from native code."""
     sys.stderr.flush()
     saved = os.dup(2)
@@ -83,12 +83,14 @@ class Runner:
             if shapes != self._shapes:
                 for x, shape in zip(self._inputs, shapes, strict=True):
                     interpreter.resize_tensor_input(self._indices[x], shape)
-                with _without_banner():
+                with without_banner():
                     interpreter.allocate_tensors()
                 self._shapes = shapes
             for x, value in zip(self._inputs, inputs, strict=True):
                 if value.size:
-                    interpreter.set_tensor(self._indices[x], value)
+                    interpreter.set_tensor(
+                        self._indices[x], value.astype("S") if value.dtype == STRING and not value.ndim else value
+                    )
             interpreter.invoke()
             values = dict(zip(self._inputs, inputs, strict=True))
             return values | {x: self._read(x) for x in self._seen if x not in values}

@@ -63,7 +63,7 @@ class TfliteSource:
 
     def read(self, request: Request, inferred: Mapping[str, Type]) -> Model:
         with _reading(self.path):
-            model, called = Model([]), set[int]()
+            model, called = Model([]), dict[int, Graph]()
             entries = self._chosen(request)
             for name in (*request.inputs, *request.shapes, *request.bindings, *request.outputs):
                 if not any(name in self._names(entry) for entry in entries):
@@ -112,7 +112,7 @@ class TfliteSource:
             return having[:1] or entries[:1]
         return entries
 
-    def _read_entry(self, entry: _Entry, request: Request, model: Model, called: set[int]) -> Signature:
+    def _read_entry(self, entry: _Entry, request: Request, model: Model, called: dict[int, Graph]) -> Signature:
         file, tensors = self.file, self.file.tensors[entry.subgraph]
         names = self._names(entry) if any(request) else {}
         own = {index: name for name, index in entry.inputs}

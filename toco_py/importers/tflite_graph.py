@@ -57,13 +57,15 @@ def _contradict(a: Sizes, b: Sizes) -> bool:
 class GraphReader:
     """`arrays` maps the file's tensor numbers to the graph's arrays. What is put there before reading is a cut."""
 
-    def __init__(self, file: TfliteFile, index: int, called: set[int], is_resized: bool, depth: int = 0) -> None:
+    def __init__(
+        self, file: TfliteFile, index: int, called: dict[int, Graph], is_resized: bool, depth: int = 0
+    ) -> None:
         if depth > _MOST_NESTED_CALLS:
             raise ValueError("subgraphs call each other without end")
         self.file, self.index, self.subgraph, self.tensors = file, index, file.subgraphs[index], file.tensors[index]
         self.graph = Graph(self.subgraph.text("name"))
         self.arrays: dict[int, Array] = {}
-        self._called = called  # gains the numbers of the subgraphs that are called
+        self._called = called  # gains the subgraphs that are called, by number
         self._is_resized = is_resized  # whether the user overrode sizes that the file declares
         self._depth = depth
 
@@ -228,7 +230,8 @@ class GraphReader:
             sizes = widened
 
     def _callee(self, index: int, sizes: Sequence[Sizes] | None = None) -> Graph:
-        self._called.add(index)
+        if sizes is None and index in self._called:  # an initializer runs once, however many signatures call it
+            return self._called[index]
         reader = GraphReader(self.file, index, self._called, self._is_resized, self._depth + 1)
         for position, tensor in enumerate(reader.subgraph.ints("inputs")):
             declared = self.file.sizes(reader.tensors[tensor])
@@ -237,6 +240,7 @@ class GraphReader:
             reader.add_input(tensor, given)
         reader.read_operators()
         reader.graph.outputs = [reader.array(tensor) for tensor in reader.subgraph.ints("outputs")]
+        self._called[index] = reader.graph
         return reader.graph
 
 

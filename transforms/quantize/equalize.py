@@ -11,13 +11,14 @@ from toco_py import ops
 from toco_py.model import Array, Model, Operator
 from toco_py.schema.dtypes import FLOAT32
 from toco_py.transforms.quantize.goal import Goal
+from toco_py.transforms.quantize.grids import step_count
 from toco_py.transforms.quantize.kernels import Partition, activations, is_grouped, reals
 from toco_py.transforms.quantize.profiles import Profile
-from toco_py.transforms.quantize.ranges import rounding_weights
+from toco_py.transforms.quantize.ranges import rounding_weights, variety_of
 from toco_py.transforms.quantize.rounding import COMPENSATED_SHARE, weight_error
 
-_STRENGTHS = (0.25, 0.5, 0.7, 0.85)
-_FLOOR = 0.2  # of the typical channel's range: a channel that was quiet in calibration may not stay so
+_STRENGTHS = (0.25, 0.5, 0.75, 0.9)
+_FLOOR = 3.0  # of the typical channel's range: a channel that was quiet in calibration may not stay so
 _LEAST_GAIN = 0.1
 _LEAST_SHARE_FOR_A_PRODUCT = 0.002  # of the whole squared error
 
@@ -32,7 +33,7 @@ def channel_divisors(
         if isinstance(op.kind, ops.Layer):
             if op.inputs[1] in shared or op in goal.per_tensor:
                 fixed += activations(op)
-            elif not _reads_channels(op):
+            elif not reads_channels(op):
                 fixed.append(op.inputs[op.kind.data_input])
         else:
             carried = _carried(op)
@@ -47,7 +48,7 @@ def channel_divisors(
     groups: dict[Hashable, list[Array]] = {}
     for x in arrays:
         groups.setdefault(sets.root(x), []).append(x)
-    choices = {root: _best(group, integer, profiles) for root, group in groups.items() if root not in blocked}
+    choices = {root: _best(group, integer, profiles, goal) for root, group in groups.items() if root not in blocked}
     total = sum(after for _, _, after in choices.values())
     return {
         x: divisors
@@ -57,14 +58,14 @@ def channel_divisors(
     }
 
 
-def _depth(x: Array) -> int:
+def depth_of(x: Array) -> int:
     last = x.known_shape[-1] if x.known_shape else 0
     return last if isinstance(last, int) else 0
 
 
-def _reads_channels(layer: Operator) -> bool:
+def reads_channels(layer: Operator) -> bool:
     if isinstance(layer.kind, ops.FullyConnected):
-        return _depth(layer.inputs[0]) == layer.inputs[1].shape[1]
+        return depth_of(layer.inputs[0]) == layer.inputs[1].shape[1]
     return not is_grouped(layer)
 
 
@@ -74,7 +75,7 @@ def _is_homogeneous(op: Operator) -> bool:
 
 def _carried(op: Operator) -> list[Array]:
     """The operands and the result, if dividing those operands' channels divides the result's alike."""
-    if len(op.outputs) != 1 or not _depth(op.output) or not _is_homogeneous(op) or not reals(op.inputs):
+    if len(op.outputs) != 1 or not depth_of(op.output) or not _is_homogeneous(op) or not reals(op.inputs):
         return []
     x, result = op.inputs[0], op.output
     indices = (
@@ -100,16 +101,16 @@ def _carried(op: Operator) -> list[Array]:
             ]
         case _:
             return []
-    fits = operands and all(_depth(each) == _depth(result) and not each.is_constant for each in operands)
+    fits = operands and all(depth_of(each) == depth_of(result) and not each.is_constant for each in operands)
     return [result, *operands] if fits else []
 
 
 def _best(
-    group: list[Array], integer: Collection[Operator], profiles: Mapping[Array, Profile]
+    group: list[Array], integer: Collection[Operator], profiles: Mapping[Array, Profile], goal: Goal
 ) -> tuple[np.ndarray, float, float]:
     """The divisors, and the expected squared error without and with them."""
     ends = [(np.minimum(profiles[x].lows.min(0), 0), np.maximum(profiles[x].highs.max(0), 0)) for x in group]
-    roundings = [rounding_weights(profiles[x]) / 255**2 for x in group]
+    roundings = [rounding_weights(profiles[x]) / step_count(goal.dtype) ** 2 for x in group]
     readers = [
         weight_error(op, profiles)
         for x in group
@@ -123,7 +124,8 @@ def _best(
         return float(own + COMPENSATED_SHARE * sum(reader(divisors) for reader in readers))
 
     reach = np.max([np.maximum(high, -low) / max(high.max(), -low.min(), 1e-30) for low, high in ends], 0)
-    reach = reach + _FLOOR * max(np.median(reach), reach.mean() / 4) + 1e-4
+    variety = max(variety_of(np.maximum(profiles[x].highs, -profiles[x].lows)) for x in group)
+    reach = reach + _FLOOR * variety**2 * max(np.median(reach), reach.mean() / 4) + 1e-4
     candidates = [np.ones_like(reach), *((reach / reach.max()) ** strength for strength in _STRENGTHS)]
     errors = list(map(error, candidates))
     writers = [x.producer for x in group if x.producer and x.producer in integer]

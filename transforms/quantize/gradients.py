@@ -92,6 +92,10 @@ def _backward(
             return _summed_to(-g if position and isinstance(kind, ops.Sub) else g, x.shape)
         case ops.Mul():
             return _summed_to(g * operands[1 - position], x.shape)
+        case ops.SquaredDifference():
+            return _summed_to(2 * g * (x - operands[1 - position]), x.shape)
+        case ops.Gelu():  # near enough
+            return g * np.clip(0.5 + 0.5 * x, 0, 1)
         case ops.Elementwise() if not isinstance(kind, ops.Converting):
             return _summed_to(g * _slope(kind, operands, position), x.shape)
         case ops.Sum() | ops.Mean() | ops.ReduceMax() | ops.ReduceMin() if x.ndim:
@@ -110,7 +114,6 @@ def _backward(
 def _slope(kind: ops.Elementwise, operands: list[Any], position: int) -> Any:
     x = operands[position]
     step = np.abs(x) * np.float32(_DIFFERENCE) + np.float32(1e-12)
-    kind = kind.but(approximate=True) if isinstance(kind, ops.Gelu) else kind
     above, below = (kind.evaluate(*operands[:position], at, *operands[position + 1 :]) for at in (x + step, x - step))
     slope = np.asarray((above - below) / (2 * step), FLOAT32)
     return slope if np.isfinite(slope.sum()) else np.nan_to_num(slope, posinf=0, neginf=0)

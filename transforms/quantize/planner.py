@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Hashable, Mapping
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from toco_py import ops
 from toco_py.errors import ConversionError, listing
 from toco_py.model import Array, Model, Operator, costs
-from toco_py.schema.dtypes import FLOAT32, INT8, INT16
+from toco_py.schema.dtypes import FLOAT32, INT16
 from toco_py.transforms.quantize import storage
 from toco_py.transforms.quantize.equalize import channel_divisors
 from toco_py.transforms.quantize.goal import Goal
@@ -22,17 +23,21 @@ from toco_py.transforms.quantize.kernels import (
     reals,
 )
 from toco_py.transforms.quantize.profiles import Profile
-from toco_py.transforms.quantize.ranges import Families, Family, choose_grid
+from toco_py.transforms.quantize.ranges import Families, Family, choose_grids
 from toco_py.transforms.quantize.rewrite import Plan, WeightStore
 from toco_py.transforms.quantize.rounding import COMPENSATED_SHARE, weight_error
 from toco_py.transforms.quantize.saturation import without_saturated
+from toco_py.transforms.quantize.smoothing import smoothings
 
+_HARMLESS_SHARE = 0.02  # of the squared error
 _4_BIT_ERROR = 100  # times the squared error of 8 bits
 
 
 class Recipe(NamedTuple):
+    has_room: bool = True  # for inputs that reach further than the samples
     clips: bool = False
     equalizes: bool = False
+    corrects_biases: bool = False
     compensates: bool = False
     floated: frozenset[Operator] = frozenset()  # they compute in float, on weights of 8 bits
     exact: frozenset[Operator] = frozenset()  # they also keep their float weights
@@ -59,60 +64,90 @@ class Planner:
 
     def draft(self, recipe: Recipe, divisors: Mapping[Array, np.ndarray] | None = None) -> Draft:
         model, goal = self.model, self.goal
-        integer = self._integer(recipe)
+        if goal.dtype == FLOAT32:
+            plan, noise = Plan(frozenset(), {}, inputs=goal.input_grids), list[tuple[Family, float]]()
+        else:
+            plan, noise = self._integer_plan(recipe, self._integer(recipe), divisors)
+        plan = plan._replace(
+            storage=self._storage(recipe, plan.integer),
+            corrects_biases=recipe.corrects_biases,
+            plainly_rounded=frozenset(() if recipe.compensates else self.operators),
+            per_tensor=goal.per_tensor,
+        )
+        if recipe.equalizes and goal.dtype == FLOAT32:
+            plan = plan._replace(smoothing=smoothings(model, plan.storage, self.profiles, self.store.shared))
+        if recipe.compensates and self.profiles:
+            plan = plan._replace(plainly_rounded=self._harmless(plan, sum(error for _, error in noise)))
+        return Draft(recipe, plan, noise)
+
+    def _integer_plan(
+        self, recipe: Recipe, integer: frozenset[Operator], divisors: Mapping[Array, np.ndarray] | None
+    ) -> tuple[Plan, list[tuple[Family, float]]]:
+        model, goal = self.model, self.goal
         while True:  # an operator stays in float if nothing tells the range of one of its tensors
             if divisors is None:
-                equalizes = recipe.equalizes and goal.dtype == INT8
-                divisors = channel_divisors(model, integer, self.profiles, goal, self.store.shared) if equalizes else {}
+                divisors = (
+                    channel_divisors(model, integer, self.profiles, goal, self.store.shared) if recipe.equalizes else {}
+                )
             families = Families(model, integer, goal)
-            chosen = {
-                root: choose_grid(family, self.profiles, divisors, goal, recipe.clips)
-                for root, family in families.by_root.items()
-                if goal.dtype != FLOAT32
+            chosen = choose_grids(families, self.profiles, divisors, goal, recipe.clips, recipe.has_room)
+            grids = {x: grid for root, (grid, _) in chosen.items() for x in families.by_root[root].members}
+            unknown = {
+                op: x
+                for op in self.operators
+                if op in integer
+                for x in activations(op)
+                if x not in grids or self._was_never_run(x, families.by_root[families.root(x)])
             }
-            by_root = {root: grid for root, (grid, _) in chosen.items() if grid}
-            grids = {x: grid for root, grid in by_root.items() for x in families.by_root[root].members}
-            unknown = {op: x for op in self.operators if op in integer for x in activations(op) if x not in grids}
             if not unknown:
                 break
             self._refuse_unknown_ranges(unknown, integer)
             integer, divisors = integer.difference(unknown), None
-        wanted = {use: grid for use, tied in families.tied.items() if (grid := by_root.get(families.root(tied)))}
+        wanted = {
+            use: chosen[root][0] for use, tied in families.tied.items() if (root := families.root(tied)) in chosen
+        }
         inputs = {x: grids[x] for op in integer for graph in op.kind.subgraphs for x in reals(graph.inputs)}
         self._plan_interface(grids, inputs, wanted)
         for x, grid in grids.items():  # a cast leaves bytes unsigned
             if grid.dtype != goal.dtype:
                 wanted |= {use: grid.as_dtype(goal.dtype) for use in x.uses if use[0] in integer and use not in wanted}
-        plan = Plan(
-            integer,
-            self._storage(recipe, integer),
-            grids,
-            wanted,
-            inputs,
-            divisors,
-            self._constants,
-            recipe.compensates,
-            goal.per_tensor,
-        )
         noise = [
             (families.by_root[root], error)
             for root, (_, error) in chosen.items()
             if any(op in integer for x in families.by_root[root].members for op in (x.producer, *x.users))
         ]
-        return Draft(recipe, plan, noise)
+        return Plan(integer, {}, grids, wanted, inputs, divisors, self._constants), noise
+
+    def _was_never_run(self, x: Array, family: Family) -> bool:
+        """What was seen of the rest of its family says nothing of a result that no sample computed."""
+        is_computed = x.producer and getattr(x.producer.kind, "scaling", None) is ops.Scaling.FREE
+        if not is_computed or x in self.profiles or family.pinned or self.goal.default_range:
+            return False
+        return any(each in self.profiles for each in family.members)
+
+    def _harmless(self, plan: Plan, activation_noise: float) -> frozenset[Operator]:
+        """The layers with the least error for their size, which are not worth the time that compensation takes."""
+        noise = {op: error for op, error in self.weight_noise(plan).items() if isinstance(op.kind, ops.Layer)}
+        ranked = sorted(noise, key=lambda op: noise[op] / costs.element_count(op.inputs[1]))
+        spare = _HARMLESS_SHARE * (activation_noise + sum(noise.values()))
+        return frozenset(
+            op for op, total in zip(ranked, accumulate(map(noise.__getitem__, ranked)), strict=True) if total < spare
+        )
 
     def _integer(self, recipe: Recipe) -> frozenset[Operator]:
         goal = self.goal
-        if goal.dtype == FLOAT32:
-            return frozenset()
         floats = [op for op in self.operators if computes_in_float(op)]
         able = {op for op in floats if has_integer_kernel(op, goal.dtype, goal.is_strict) and self._fits(op)}
         if goal.is_strict and (unable := [op for op in floats if op not in able]):
-            firsts = {op.kind.name: op.origin for op in reversed(unable)}
+            firsts = {
+                getattr(op.kind, "custom_code", getattr(op.kind, "code", "")): op.origin for op in reversed(unable)
+            }
             listed = ", ".join(f"{name} (such as {origin!r})" for name, origin in sorted(firsts.items()))
             raise ConversionError(
                 f"these operators have no {goal.mode} kernel: {listed}. Drop --integer-only to leave them in float"
             )
+        if goal.dtype == INT16 and goal.may_promote:  # or tables would take 16 bits an element
+            able = {op for op in able if not storage.is_table_lookup(op)}
         able -= goal.kept | recipe.floated | recipe.exact
         return frozenset(self._without_islands(able) if goal.may_promote and len(able) < len(floats) else able)
 
@@ -154,8 +189,6 @@ class Planner:
             for name, x in zip(input_names, graph.inputs, strict=True):
                 if x.dtype == FLOAT32 and goal.input_dtype != FLOAT32:
                     grid = goal.input_grids.get(x) or grids.get(x)
-                    if grid is None and goal.dtype == FLOAT32:
-                        continue
                     if grid is None:
                         raise ConversionError(
                             f"input {name!r} has no range. Give it with --input-stats {name}=MEAN,STD"

@@ -33,6 +33,7 @@ class Profile(NamedTuple):
     weights: np.ndarray  # [channels]: the squared relative output error, if every row is off by 1 there
     row_count: float  # in one visit
     least_peak: float  # the lowest maximum of a row, for what a softmax reads
+    limits: tuple[float, float] = (-np.inf, np.inf)  # beyond which no value lies, or none matters
 
     @property
     def low(self) -> float:
@@ -90,7 +91,13 @@ class _Tally:
         else:  # its relative error is taken to reach the output unchanged
             weights = np.full(self.channels, 1 / (np.square(rows, dtype=float).mean() * self.channels + 1e-30))
         lows, highs = np.array(self.lows), np.array(self.highs)
-        return Profile(lows, highs, self.visits, rows, weights, self.total_rows / self.visits, self.least_peak)
+        limits = _limit(lows.min(1), lows.min(), -np.inf), _limit(highs.max(1), highs.max(), np.inf)
+        return Profile(lows, highs, self.visits, rows, weights, self.total_rows / self.visits, self.least_peak, limits)
+
+
+def _limit(extremes: np.ndarray, extreme: float, otherwise: float) -> float:
+    """An extreme that many samples reach exactly is a limit, as white is in images."""
+    return float(extreme) if np.count_nonzero(extremes == extreme) > 2 + len(extremes) / 8 else otherwise
 
 
 def _extremes(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

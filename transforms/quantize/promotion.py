@@ -8,11 +8,11 @@ import numpy as np
 
 from toco_py import ops
 from toco_py.model import Operator, costs
+from toco_py.transforms.quantize import storage
+from toco_py.transforms.quantize.grids import step_count
 from toco_py.transforms.quantize.planner import Draft, Planner, Recipe
 from toco_py.transforms.quantize.ranges import Family, rounding_weights
 
-GOOD_ENOUGH = 0.04  # an error that is not worth any speed
-_PRICE = 5.0  # moving 1% of the work to float must remove this many percent of the squared error
 _WORK_PER_ELEMENT = 16  # in multiply-adds, for an operator that only passes over its data
 _UNEVENNESS = 3.0  # what equalized channels err, against perfectly even ones
 
@@ -56,22 +56,30 @@ def _equalized_error(planner: Planner, family: Family, layers: set[Operator]) ->
         if x in planner.profiles and layers.intersection([x.producer, *x.users]):
             profile = planner.profiles[x]
             reach = np.maximum(profile.highs.max(0), -profile.lows.min(0)).astype(float) * (1 + (profile.low < 0))
-            total += _UNEVENNESS * float(rounding_weights(profile) @ (reach / 255) ** 2)
+            total += _UNEVENNESS * float(rounding_weights(profile) @ (reach / step_count(planner.goal.dtype)) ** 2)
     return total
 
 
-def worthwhile_steps(planner: Planner, draft: Draft) -> list[Step]:
-    """The few that remove much error for little speed."""
-    remaining = sum(error for _, error in draft.noise) + sum(planner.weight_noise(draft.plan).values())
+def worthwhile_steps(planner: Planner, draft: Draft, price: float, least_share: float) -> list[Step]:
+    """Those for which moving 1% of the work to float removes at least `price` percent of the squared error."""
+    weight_noise = planner.weight_noise(draft.plan)
+    remaining = sum(error for _, error in draft.noise) + sum(weight_noise.values())
     works = {op: work(op) for op in draft.plan.integer}
-    total = sum(works.values()) or 1
+    total = sum(map(work, planner.operators)) or 1
     steps = _activation_steps(planner, draft)
+    small = [op for op in weight_noise if op in works and not storage.shrinkable(op, "int8")]
+    steps += [Step(weight_noise[op], frozenset([op])) for op in small]
     steps.sort(key=lambda step: -step.gain / (1 + sum(works[op] for op in step.floated)))
-    spent, scores = 0, [math.log(max(remaining, GOOD_ENOUGH**2))]
+    products = {op: costs.multiply_adds(op) for op in draft.plan.integer}
+    spare_products = sum(products.values()) - least_share * sum(map(costs.multiply_adds, planner.operators))
+    spent, scores = 0, [math.log(remaining + 1e-12)]
     for step in steps:
-        remaining -= step.gain
+        spare_products -= sum(products.pop(op, 0) for op in step.floated)
+        if spare_products < 0:
+            break
+        remaining = max(remaining - step.gain, 0)
         spent += sum(works.pop(op, 0) for op in step.floated)
-        scores.append(math.log(max(remaining, GOOD_ENOUGH**2)) + _PRICE * spent / total)
+        scores.append(math.log(remaining + 1e-12) + price * spent / total)
     return steps[: int(np.argmin(scores))]
 
 

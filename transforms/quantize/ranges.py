@@ -1,5 +1,6 @@
 """Chooses the grid of each activation: the one that is forced on it, or else the one that errs least."""
 
+import math
 from collections.abc import Collection, Hashable, Mapping
 from typing import NamedTuple
 
@@ -12,12 +13,18 @@ from toco_py.transforms.quantize.goal import Goal
 from toco_py.transforms.quantize.grids import Grid, covering, fixed_grid, step_count, trained_grid
 from toco_py.transforms.quantize.kernels import Partition, Use, activations, reals, ties
 from toco_py.transforms.quantize.profiles import Profile
+from toco_py.transforms.quantize.saturation import clamped_to
 
-_FRACTIONS = np.geomspace(1 / 8, 1, 37)  # of an extreme, at which a range may end
+# A range ends at one of these multiples of the extreme that was seen, from 1/8 to 8, but not below 1/4.
+_PER_OCTAVE = 12
+_EXTREME, _CLIPPABLE = 3 * _PER_OCTAVE, 2 * _PER_OCTAVE
+_FRACTIONS = 2.0 ** (np.arange(-_EXTREME, _EXTREME + 1) / _PER_OCTAVE)
+_DRIFT = 0.08  # the scale of the logarithm of how much further unseen values go
 # Clipping errs one way and in neighbouring elements at once, so it harms more than noise of its size.
-_CLIPPING_HARM = 8.0
-_ROW_ELEMENTS = 1 << 15
-_HEADROOM_16_BITS = 2.0  # there are steps to spare for what calibration did not see
+_CLIPPING_HARM = 4.0
+_ROW_ELEMENTS = 1 << 14
+_SPARE_ERROR = 0.7  # times the squared error, spent on room
+_LEAST_ROOM, _ROOM_PER_VARIETY = 1.3, 6.0
 
 
 class Family(NamedTuple):
@@ -90,8 +97,9 @@ def scaled(profile: Profile, divisors: np.ndarray | None) -> Profile:
     rows = profile.rows[:: max(profile.rows.size // _ROW_ELEMENTS, 1)]
     if divisors is None:
         return profile._replace(rows=rows)
+    limits = (0.0 if profile.limits[0] == 0 else -np.inf, np.inf)
     lows, highs, rows = (each / divisors for each in (profile.lows, profile.highs, rows))
-    return profile._replace(lows=lows, highs=highs, rows=rows, weights=profile.weights * divisors**2)
+    return profile._replace(lows=lows, highs=highs, rows=rows, weights=profile.weights * divisors**2, limits=limits)
 
 
 def rounding_weights(profile: Profile) -> np.ndarray:
@@ -100,31 +108,75 @@ def rounding_weights(profile: Profile) -> np.ndarray:
     return np.asarray(profile.weights * (np.count_nonzero(rows, 0) + 1) / (len(rows) + 1) / 12)
 
 
-def choose_grid(
-    family: Family, profiles: Mapping[Array, Profile], divisors: Mapping[Array, np.ndarray], goal: Goal, clips: bool
-) -> tuple[Grid | None, float]:
-    """The grid, if any is known, and the squared relative output error that it is expected to cause."""
-    seen = {x: scaled(profiles[x], divisors.get(x)) for x in family.members if x in profiles}
-    # Members that merely repeat another's values are rounded only once.
-    sources = [each for x, each in seen.items() if not _repeats_another(x, seen)]
-    rounding = float(sum(rounding_weights(each).sum() for each in sources))
-    if family.pinned:
-        return family.pinned, 0.0 if family.is_trained else rounding * family.pinned.scale**2
-    if not seen:
-        bounds = _implied_bounds(family.members) or goal.default_range
-        return bounds and covering(goal.dtype, *bounds), 0.0
-    low, high = min(0, *(each.low for each in seen.values())), max(0, *(each.high for each in seen.values()))
-    if goal.dtype == INT16:
-        low, high = low * _HEADROOM_16_BITS, high * _HEADROOM_16_BITS
-    elif clips and rounding:
-        below = sum(_clipping(-each.lows, -each.rows, each, -low) for each in sources)
-        above = sum(_clipping(each.highs, each.rows, each, high) for each in sources)
-        steps = (high * _FRACTIONS - low * _FRACTIONS[:, None]) / step_count(goal.dtype)
-        errors = rounding * steps**2 + _CLIPPING_HARM * np.add.outer(below, above)
-        lower, upper = np.unravel_index(errors.argmin(), errors.shape)
-        return covering(goal.dtype, low * _FRACTIONS[lower], high * _FRACTIONS[upper]), float(errors.min())
-    grid = covering(goal.dtype, low, high)
-    return grid, rounding * grid.scale**2 if low < high else 0.0
+class _Range(NamedTuple):
+    low: float
+    high: float
+    limits: tuple[float, float]
+    variety: float
+    rounding: float  # the squared relative output error expected from rounding
+    clipping: float  # and from clipping
+
+
+def choose_grids(
+    families: Families,
+    profiles: Mapping[Array, Profile],
+    divisors: Mapping[Array, np.ndarray],
+    goal: Goal,
+    clips: bool,
+    has_room: bool,
+) -> dict[Hashable, tuple[Grid, float]]:
+    """Each family's grid, if any is known, and the squared relative output error that it is expected to cause."""
+    chosen, ranges, symmetric = {}, {}, set()
+    for root, family in families.by_root.items():
+        seen = {x: scaled(profiles[x], divisors.get(x)) for x in family.members if x in profiles}
+        # Members that merely repeat another's values are rounded only once.
+        sources = [each for x, each in seen.items() if not _repeats_another(x, seen)]
+        rounding = float(sum(rounding_weights(each).sum() for each in sources))
+        if any(
+            isinstance(user.kind, ops.BatchMatMul) and position for x in family.members for user, position in x.uses
+        ):
+            symmetric.add(root)  # or XNNPACK leaves the product to a slow kernel
+        if family.pinned:
+            chosen[root] = family.pinned, 0.0 if family.is_trained else rounding * family.pinned.scale**2
+        elif seen:
+            ranges[root] = _best_range(list(seen.values()), sources, rounding, goal.dtype, clips, has_room)
+        elif bounds := _implied_bounds(family.members) or goal.default_range:
+            chosen[root] = covering(goal.dtype, *bounds), 0.0
+    # Most tensors add next to nothing to the error. They can afford room for inputs unlike the samples.
+    total = sum(each.rounding for each in ranges.values())
+    for root, (low, high, (least, most), variety, rounding, clipping) in ranges.items():
+        room = (
+            min(math.sqrt(1 + _SPARE_ERROR * total / len(ranges) / rounding), 1 + _ROOM_PER_VARIETY * variety**2)
+            if rounding
+            else 1
+        )
+        room = 1 + _ROOM_PER_VARIETY * variety if goal.dtype == INT16 else room if room > _LEAST_ROOM else 1
+        grid = covering(
+            goal.dtype, max(low * room, min(least, low)), min(high * room, max(most, high)), root in symmetric
+        )
+        chosen[root] = grid, rounding + clipping
+    return chosen
+
+
+def _best_range(
+    seen: list[Profile], sources: list[Profile], weight: float, dtype: DType, clips: bool, has_room: bool
+) -> _Range:
+    low, high = min(0, *(each.low for each in seen)), max(0, *(each.high for each in seen))
+    least, most = limits = min(each.limits[0] for each in seen), max(each.limits[1] for each in seen)
+    variety = max(variety_of(np.maximum(each.highs, -each.lows)) for each in seen) * has_room
+    if dtype == INT16 or not weight or not (clips or has_room):
+        return _Range(low, high, limits, variety, weight * ((high - low) / step_count(dtype)) ** 2, 0)
+    allowed = slice(_EXTREME - _CLIPPABLE * clips, None)
+    lows = np.maximum(low * _FRACTIONS[allowed], min(least, low))
+    highs = np.minimum(high * _FRACTIONS[allowed], max(most, high))
+    below = sum(_clipping(-each.lows, -each.rows, each, -low, has_room)[allowed] for each in sources) * (lows > least)
+    above = sum(_clipping(each.highs, each.rows, each, high, has_room)[allowed] for each in sources) * (highs < most)
+    rounding = weight * ((highs - lows[:, None]) / step_count(dtype)) ** 2
+    clipping = np.add.outer(below, above)
+    best = lower, upper = np.unravel_index((rounding + clipping).argmin(), rounding.shape)
+    return _Range(
+        float(lows[lower]), float(highs[upper]), limits, variety, float(rounding[best]), float(clipping[best])
+    )
 
 
 def _repeats_another(x: Array, seen: Collection[Array]) -> bool:
@@ -134,33 +186,37 @@ def _repeats_another(x: Array, seen: Collection[Array]) -> bool:
     return all(each in seen for each in op.inputs if each.dtype == FLOAT32)
 
 
-def _clipping(extremes: np.ndarray, rows: np.ndarray, profile: Profile, limit: float) -> np.ndarray:
+def _clipping(extremes: np.ndarray, rows: np.ndarray, profile: Profile, limit: float, has_room: bool) -> np.ndarray:
     """The squared output error from ending the range at each fraction of `limit`.
 
     The rows speak for the bulk of the values, and the extremes for the tail that so few rows miss.
     """
     ends, errors = limit * _FRACTIONS, np.zeros(len(_FRACTIONS))
     for values, share in ((extremes, 1 / (profile.visits * profile.row_count)), (rows, 1 / len(rows))):
-        at, channels = np.nonzero(values > ends[0])
-        beyond, weights = values[at, channels].astype(float), profile.weights[channels] * share
-        bins = np.searchsorted(ends, beyond) - 1
+        at = np.flatnonzero(values > ends[0])
+        beyond = values.reshape(-1)[at].astype(float)
+        weights = profile.weights[at % values.shape[1]] * share
+        bins = np.clip(np.log2(beyond / ends[0]) * _PER_OCTAVE, 0, _EXTREME).astype(int)
         count, total, squares = (
-            np.bincount(np.maximum(bins, 0), weights * beyond**power, len(ends))[::-1].cumsum()[::-1]
-            for power in range(3)
+            np.bincount(bins, weights * beyond**power, len(ends))[::-1].cumsum()[::-1] for power in range(3)
         )
         errors += np.maximum(squares - 2 * ends * total + ends**2 * count, 0)
-    return errors
+    errors *= min(math.sqrt(profile.row_count), _CLIPPING_HARM)
+    # Unseen inputs reach further than the samples did: the more so, the fewer and the more varied those were.
+    drift = has_room * _DRIFT * math.sqrt(variety_of(extremes)) * (64 / profile.visits) ** 0.2 + 1e-9
+    growths = _FRACTIONS[_EXTREME:]
+    chances = growths ** (-1 / drift)
+    padded = np.concatenate([np.full(_EXTREME, errors[0]), errors])
+    return np.convolve(padded, growths**2 * chances / chances.sum(), "valid")
+
+
+def variety_of(extremes: np.ndarray) -> float:
+    """From 0, if each channel reaches as far in every sample, to 1."""
+    peaks = np.maximum(extremes, 0).astype(float)
+    return min(float(peaks.std(0).sum() / (peaks.mean(0).sum() + 1e-30)), 1) if len(peaks) > 1 else 1
 
 
 def _implied_bounds(members: list[Array]) -> tuple[float, float] | None:
     """The range of results that are all clamped on both sides."""
-    bounds = []
-    for x in members:
-        kind = x.producer and x.producer.kind
-        if isinstance(kind, ops.Clamp):
-            bounds.append(kind.bounds)
-        elif isinstance(kind, ops.Activated) and kind.fused_activation_function:
-            bounds.append(ops.ACTIVATION_RANGES[kind.fused_activation_function])
-        elif not _repeats_another(x, members):
-            return None
+    bounds = [clamped_to(x) for x in members if not _repeats_another(x, members)]
     return (np.min(bounds), np.max(bounds)) if bounds and np.isfinite(bounds).all() else None

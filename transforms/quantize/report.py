@@ -38,7 +38,7 @@ def coverage(planner: Planner, plan: Plan) -> list[str]:
 
 def errors(planner: Planner, draft: Draft, error: float, plain_error: float, samples: str) -> list[str]:
     line = f"error:     {error:.3g} (relative RMS, on {samples}"
-    lines = [line + (f"; {plain_error:.3g} with plain ranges and rounding)" if plain_error > error else ")")]
+    lines = [line + (f"; {plain_error:.3g} with plain min/max ranges)" if plain_error > error else ")")]
     by_layer: Counter[str] = Counter()
     for op, noise in planner.weight_noise(draft.plan).items():
         by_layer[op.origin] += noise  # type: ignore[assignment]

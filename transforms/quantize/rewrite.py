@@ -9,6 +9,7 @@ from toco_py import ops
 from toco_py.model import Array, Graph, Model, Operator, Quantization, weights
 from toco_py.schema.dtypes import FLOAT32, INT8, INT16, INT32, INT64, UINT8
 from toco_py.transforms.builder import Builder
+from toco_py.transforms.match import reshaped
 from toco_py.transforms.quantize import storage
 from toco_py.transforms.quantize.grids import Grid, covering
 from toco_py.transforms.quantize.kernels import Use, has_bias
@@ -34,8 +35,10 @@ class Plan(NamedTuple):
     inputs: Mapping[Array, Grid] = {}  # of the graphs' inputs that are integers
     divisors: Mapping[Array, np.ndarray] = {}  # of the channels of an activation's integer form
     constants: Mapping[Use, np.ndarray] = {}  # what integer operators read in the place of masking constants
-    compensates: bool = True
+    corrects_biases: bool = False  # for the mean error of rounded weights
+    plainly_rounded: frozenset[Operator] = frozenset()  # operators whose weights' errors are not made to cancel
     per_tensor: frozenset[Operator] = frozenset()  # layers whose weights must have one scale
+    smoothing: Mapping[Operator, np.ndarray] = {}  # of dynamic-range layers' inputs: divisors, or a rotation
 
 
 class LayerWeights(NamedTuple):
@@ -59,15 +62,16 @@ class WeightStore:
     def get(self, op: Operator, x: Array, axis: int, bits: int, plan: Plan) -> LayerWeights:
         is_own = isinstance(op.kind, ops.Layer) and x not in self.shared
         data = op.inputs[op.kind.data_input] if isinstance(op.kind, ops.Layer) and is_own else x
-        divisors = plan.divisors.get(data) if op in plan.integer else None
+        divisors = plan.divisors.get(data) if op in plan.integer else plan.smoothing.get(op)
         key, variant = (
             (self._firsts.get(x, x), axis, bits, op in plan.per_tensor),
-            (plan.compensates, divisors is not None and divisors.tobytes()),
+            (op in plan.plainly_rounded and is_own, divisors is not None and divisors.tobytes()),
         )
         if self._rounded.get(key, (None,))[0] != variant:
-            profile = self.profiles.get(data) if plan.compensates else None
+            profile = self.profiles.get(data)
             self._rounded[key] = variant, _round(op, x, axis, bits, divisors, profile, plan)
-        return self._rounded[key][1]
+        found = self._rounded[key][1]
+        return found if plan.corrects_biases else found._replace(drift=None)
 
 
 def _round(
@@ -75,16 +79,22 @@ def _round(
 ) -> LayerWeights:
     rows, kind = as_rows(float_values(x), axis), op.kind
     is_depthwise = isinstance(kind, ops.DepthwiseConv2D)
-    inputs = None if profile is None else profile.rows if divisors is None else profile.rows / divisors
-    if divisors is not None:
+    inputs = None if profile is None else profile.rows
+    if divisors is not None and divisors.ndim > 1:
+        rows = (rows.reshape(-1, len(divisors)) @ divisors).reshape(rows.shape)
+        inputs = None if inputs is None else (inputs.reshape(-1, len(divisors)) @ divisors).reshape(inputs.shape)
+    elif divisors is not None:
+        inputs = None if inputs is None else inputs / divisors
         rows = rows * (np.repeat(divisors, len(rows) // len(divisors))[:, None, None] if is_depthwise else divisors)
     is_dense = isinstance(kind, ops.FullyConnected | ops.Conv2D) and inputs is not None
     matching = inputs if is_dense and inputs is not None and inputs.shape[1] == rows.shape[2] else None
     if bits == 4:
-        rounded = round_to_4_bits(rows, op.origin, matching)
+        rounded = round_to_4_bits(rows, op.origin, None if op in plan.plainly_rounded else matching)
     else:
         window = x.base.shape[1:3] if isinstance(kind, ops.Conv2D | ops.DepthwiseConv2D) else ()
-        rounded = round_to_8_bits(rows, op.origin, window, matching, plan.compensates, op in plan.per_tensor)
+        rounded = round_to_8_bits(
+            rows, op.origin, window, matching, op not in plan.plainly_rounded, op in plan.per_tensor
+        )
     drift = None
     if inputs is not None and (is_depthwise or matching is not None):
         units = np.repeat(rounded.scales, BLOCK_SIZE, 1) if bits == 4 else rounded.scales[:, None]
@@ -255,7 +265,7 @@ class _Rewriter:
             inputs[1] = storage.integer_constant(self.g, filters, Rounded(steps, scales), kind.channel_axis)
         scales = scales * np.float32(data_scale)
         stored = np.rint(bias.astype(float) / divisors / scales).astype(bias_dtype)
-        if has_bias(op) or (stored.any() and plan.compensates):
+        if has_bias(op) or (stored.any() and plan.corrects_biases):
             inputs[-1] = self.graph.constant(stored, name=op.inputs[-1].name)
             inputs[-1].quantization = Quantization(scales, np.zeros(len(scales), np.int64))
         else:
@@ -285,7 +295,21 @@ class _Rewriter:
                 )
             if is_hybrid and isinstance(kind, ops.FullyConnected):
                 kind = kind.but(asymmetric_quantize_inputs=True)
+        if op in self.plan.smoothing:
+            small[0] = self._smoothed(op.inputs[0], self.plan.smoothing[op])
         return kind, [small.get(position) or self._form(x, None) for position, x in enumerate(op.inputs)]
+
+    def _smoothed(self, x: Array, smoothing: np.ndarray) -> Array:
+        if (x, "smooth") not in self.forms:
+            g, array = self.g, self._form(x, None)
+            if smoothing.ndim == 1:
+                array = self._add(ops.Mul(), array, x, g.constant(1 / smoothing))
+            else:
+                blocks = g.reshape(array, [-1, len(smoothing)])
+                rotated = self._add(ops.FullyConnected(), blocks, x, g.constant(smoothing), self.graph.absent())
+                array = reshaped(self.graph, rotated, x.shape) or g.add(ops.Reshape(), rotated, g.shape(array))
+            self.forms[x, "smooth"] = array
+        return self.forms[x, "smooth"]  # type: ignore[no-any-return]
 
     def _lookup(self, op: Operator) -> Array:
         table, indices = op.inputs if isinstance(op.kind, ops.Gather) else op.inputs[::-1]

@@ -19,8 +19,8 @@ from toco_py.transforms.quantize.profiles import Profile
 BLOCK_SIZE = 32  # the least that XNNPACK takes
 COMPENSATED_SHARE = 0.5  # of the squared error that compensation typically leaves
 _NEIGHBOUR_CORRELATION = 0.7  # assumed of adjacent pixels
-_MOST_COUPLED_CHANNELS = 1024
-_RUN = 32  # columns whose errors are passed on together
+_MOST_COUPLED_CHANNELS = 768
+_RUN = 16  # columns whose errors are passed on together
 _FEW_WEIGHTS = 64  # a channel with no more is worth trying several scales for
 _PROBED_WEIGHTS = 24
 _SAMPLED_CHANNELS = 64
@@ -189,7 +189,8 @@ def _round_columns(
     for start in range(0, len(target), _RUN):
         run = target[start : start + _RUN] + feedback[start : start + _RUN, :start] @ errors[:start]
         for column, value in enumerate(run, start):
-            value += feedback[column, start:column] @ errors[start:column]
+            # BLAS would wake its threads for each of these small products, which is slow on a busy machine.
+            value += np.einsum("i,ij->j", feedback[column, start:column], errors[start:column])
             steps = np.rint(value if units is None else value / units[column], out=rounded[column])
             np.maximum(np.minimum(steps, high, out=steps), low, out=steps)
             np.subtract(target[column], steps if units is None else steps * units[column], out=errors[column])

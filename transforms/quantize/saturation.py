@@ -39,10 +39,22 @@ def without_saturated(
                 elif low > -math.inf and not isinstance(op.kind, ops.Mover) and x.data.min(initial=0) < low:
                     constants[op, position] = np.maximum(x.data, np.float32(low))
     for x, (low, high) in useful.items():
-        if (profile := profiles.get(x)) and (profile.low < low or profile.high > high):
-            lows, highs, rows = (np.clip(each, low, high) for each in (profile.lows, profile.highs, profile.rows))
-            clipped[x] = profile._replace(lows=lows, highs=highs, rows=rows)
+        if profile := profiles.get(x):
+            if profile.low < low or profile.high > high:
+                lows, highs, rows = (np.clip(each, low, high) for each in (profile.lows, profile.highs, profile.rows))
+                profile = profile._replace(lows=lows, highs=highs, rows=rows)
+            least, most = clamped_to(x)
+            clipped[x] = profile._replace(
+                limits=(max(low, least, profile.limits[0]), min(high, most, profile.limits[1]))
+            )
     return clipped, constants
+
+
+def clamped_to(x: Array) -> Bounds:
+    kind = x.producer.kind if x.producer else None
+    if isinstance(kind, ops.Activated):
+        return ops.ACTIVATION_RANGES[kind.fused_activation_function]
+    return kind.bounds if isinstance(kind, ops.Clamp) else _ALL
 
 
 def _needed(

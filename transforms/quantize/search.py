@@ -2,15 +2,16 @@
 
 import math
 from tempfile import TemporaryFile
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 
 from toco_py.errors import ConversionError
 from toco_py.exporters.runtime import Runner, real_values, stored_values
 from toco_py.model import Graph, Model, costs
 from toco_py.model.model import with_subgraphs
-from toco_py.schema.dtypes import FLOAT32, INT8, INT16
+from toco_py.schema.dtypes import FLOAT32, INT16
 from toco_py.transforms.options import Observer, Options
 from toco_py.transforms.quantize import promotion, report
 from toco_py.transforms.quantize.goal import goal_of
@@ -27,7 +28,10 @@ _CHECKS = 8, 256  # the least and the most samples that a plan is measured on
 _PROBES = 3, 32  # and that gradients are taken of
 _CHECK_WORK, _PROBE_WORK = 2e10, 4e9  # multiply-adds; between those limits, these decide
 _MOST_STEPS_RETRIED = 8
-_WORTH_FLOAT = 0.85  # of the error, that promotion must get below
+# Above each error: the price of speed, and the share of the multiply-adds that stays in integers.
+_OFFERS = ((0.06, 12.0, 0.75), (0.06, 4.0, 0.75), (0.08, 1.0, 0.55))
+_WORTH_FLOAT, _WORTH_BYTES = 0.85, 0.98  # of the error, that a technique with such a cost must get below
+_AFFORDS_ROOM = 0.8  # of the plain error: room is paid for out of what the techniques gain
 
 
 class Trial(NamedTuple):
@@ -37,6 +41,12 @@ class Trial(NamedTuple):
 
 
 def quantize_model(model: Model, options: Options, observer: Observer) -> bool:
+    # With a thread for every core, BLAS is many times slower as soon as anything else runs.
+    with threadpool_limits(THREADS, "blas"), np.errstate(all="ignore"):
+        return _quantize(model, options, observer)
+
+
+def _quantize(model: Model, options: Options, observer: Observer) -> bool:
     goal = goal_of(model, options)
     if goal.mode is None and not goal.input_grids:
         return False
@@ -46,11 +56,11 @@ def quantize_model(model: Model, options: Options, observer: Observer) -> bool:
         goal = goal_of(model, options)
     planner = Planner(model, goal)
     if options.calibration is None:
-        draft = planner.draft(Recipe(compensates=True))
+        draft = planner.draft(Recipe(equalizes=goal.dtype == FLOAT32, compensates=True))
         graphs = rewritten(model, draft.plan, planner.store)
         lines = []
     else:
-        with TemporaryFile() as file, np.errstate(all="ignore"):
+        with TemporaryFile() as file:
             search = _Search(planner, Samples(model, options.calibration, file, observer.progress), observer)
             draft, graphs, error = search.run()
             lines = report.errors(planner, draft, error, search.plain_error, search.measured_on)
@@ -81,16 +91,23 @@ class _Search:
     def run(self) -> Trial:
         planner, goal = self.planner, self.planner.goal
         self._calibrate()
-        best = self._try(Recipe(compensates=goal.dtype == INT16), "plain ranges")
-        self.plain_error = best.error
+        plain = best = self._try(Recipe(has_room=False), "plain ranges")
+        self.plain_error = plain.error
+        is_integer, has_channel_scales = goal.dtype != FLOAT32, goal.mode not in ("float16", "uint8")
+        if is_integer:  # room insures against inputs unlike any sample, so held-out samples cannot show its worth
+            best = self._try(Recipe(), "ranges with room")
+        if has_channel_scales:
+            best = self._better(best, "corrected biases", _WORTH_BYTES, corrects_biases=True)
         if goal.dtype.itemsize == 1:
-            best = self._better(best, best.draft.recipe._replace(clips=True), "clipped ranges")
-        if goal.dtype == INT8:
-            best = self._better(best, best.draft.recipe._replace(equalizes=True), "equalized channels")
-            if goal.may_promote and goal.max_error is None and best.error > promotion.GOOD_ENOUGH:
-                best = self._promote_worthwhile(best)
-        if goal.mode in ("int8", "dynamic", "int4"):
-            best = self._better(best, best.draft.recipe._replace(compensates=True), "compensated weights")
+            best = self._better(best, "clipped ranges", clips=True)
+        if has_channel_scales and goal.mode != "int4":
+            best = self._better(best, "equalized channels", _WORTH_BYTES, equalizes=True)
+        if is_integer and has_channel_scales and goal.may_promote and goal.max_error is None:
+            best = self._promote_worthwhile(best)
+        if has_channel_scales:
+            best = self._better(best, "compensated weights", compensates=True)
+        if is_integer and best.error > min(_AFFORDS_ROOM * plain.error, goal.max_error or math.inf):
+            best = self._better(best, "ranges without room", has_room=False)
         if goal.max_error is not None:
             return self._meet_budget(best, goal.max_error)
         if not self._held_out or not best.draft.plan.integer:
@@ -99,6 +116,7 @@ class _Search:
             self._calibrator.observe(graph, map(self.samples.__getitem__, positions))
         planner.learn(self._calibrator.profiles())
         draft = planner.draft(best.draft.recipe, best.draft.plan.divisors)
+        draft = draft._replace(plan=draft.plan._replace(plainly_rounded=best.draft.plan.plainly_rounded))
         return Trial(draft, rewritten(planner.model, draft.plan, planner.store), best.error)
 
     def _calibrate(self) -> None:
@@ -108,8 +126,8 @@ class _Search:
                 x.base, x.factors = float_values(x), ()
         for graph, positions in self.samples.positions.items():
             work = 1 + sum(promotion.work(op) for each in with_subgraphs([graph]) for op in each)
-            # 16-bit kernels are slow, and leave little to choose.
-            checks = int(np.clip(_CHECK_WORK / work, *_CHECKS)) // (4 if goal.dtype == INT16 else 1)
+            # 16-bit kernels are slow.
+            checks = int(np.clip(_CHECK_WORK / work, *_CHECKS)) // (2 if goal.dtype == INT16 else 1)
             held_out = positions[_HELD_OUT_EVERY // 2 :: _HELD_OUT_EVERY] * (len(positions) >= _LEAST_TO_HOLD_OUT)
             held_out = _spread(held_out, checks)
             fitted = sorted(set(positions).difference(held_out))
@@ -146,14 +164,23 @@ class _Search:
             self.observer.log(f"Quantize: {what}: error {error:.4g}")
         return Trial(draft, graphs, error)
 
-    def _better(self, best: Trial, recipe: Recipe, what: str, margin: float = 1.0) -> Trial:
-        trial = self._try(recipe, what)
+    def _better(self, best: Trial, what: str, margin: float = 1.0, **changes: Any) -> Trial:
+        trial = self._try(best.draft.recipe._replace(**changes), what)
         return trial if trial.error < best.error * margin else best
 
     def _promote_worthwhile(self, best: Trial) -> Trial:
-        steps = promotion.worthwhile_steps(self.planner, best.draft)
-        recipe = promotion.with_steps(best.draft.recipe._replace(equalizes=True), steps)
-        return self._better(best, recipe, f"{len(recipe.floated)} operators in float", _WORTH_FLOAT) if steps else best
+        """Offers less and less for speed, for as long as the error stays large."""
+        tried = [best.draft.recipe.floated]
+        for tolerable, price, least_share in _OFFERS:
+            if best.error > tolerable:
+                steps = promotion.worthwhile_steps(self.planner, best.draft, price, least_share)
+                recipe = promotion.with_steps(best.draft.recipe._replace(equalizes=True), steps)
+                if recipe.floated not in tried:
+                    tried.append(recipe.floated)
+                    best = self._better(
+                        best, f"{len(recipe.floated)} operators in float", _WORTH_FLOAT, **recipe._asdict()
+                    )
+        return best
 
     def _meet_budget(self, best: Trial, budget: float) -> Trial:
         """Finds the shortest run of the best steps that is enough, and then drops those that it can do without."""

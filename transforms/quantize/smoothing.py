@@ -1,0 +1,120 @@
+"""Moves outliers from the inputs of dynamic-range layers into their weights, or the other way, by a factor a channel.
+
+Where a dense layer is wide enough to pay for it, a rotation spreads each outlier over a block of channels instead.
+Without samples, how far each channel reaches is estimated from the weights and biases that make it.
+"""
+
+from collections.abc import Mapping
+from functools import reduce
+
+import numpy as np
+
+from toco_py import ops
+from toco_py.model import Array, Graph, Model, Operator
+from toco_py.schema.dtypes import FLOAT32
+from toco_py.transforms.quantize.equalize import depth_of, reads_channels
+from toco_py.transforms.quantize.kernels import has_bias, has_stored_weights
+from toco_py.transforms.quantize.profiles import Profile
+from toco_py.transforms.quantize.rounding import as_rows
+from toco_py.transforms.quantize.storage import has_hybrid_kernel
+
+_STRENGTHS = ((0.25, 0.25), (0.5, 0.5), (0, 0.5), (0.5, 0.25))  # powers of the inputs' and of the weights' sizes
+_UNEVEN = 0.2  # the logarithm of how far some column must be from the median
+_WORTH_A_PRODUCT = 0.6  # of the layers' squared error, that smoothing must get below
+_FLOOR = 0.1  # of the mean channel
+_PEAK = 3.0  # over the RMS of a channel
+_SAMPLED = 128
+_ROTATION = (reduce(np.kron, [np.array([[1, 1], [1, -1]])] * 5) / 32**0.5).astype(FLOAT32)  # its own inverse
+_LEAST_UNITS_TO_ROTATE = 1024
+
+
+def smoothings(
+    model: Model, storage: Mapping[Operator, str], profiles: Mapping[Array, Profile], shared: set[Array]
+) -> dict[Operator, np.ndarray]:
+    """For each layer that gains from it, a divisor for each channel of its input, or a rotation for each block."""
+    readers: dict[Array, list[Operator]] = {}
+    for op, mode in storage.items():
+        if mode == "dynamic" and has_hybrid_kernel(op) and reads_channels(op) and op.inputs[1] not in shared:
+            readers.setdefault(op.inputs[0], []).append(op)
+    reaches: dict[Array, np.ndarray] = {}
+    if not profiles and any(isinstance(layers[0].kind, ops.Conv2D) for layers in readers.values()):
+        reaches = {x: reach for graph in model.graphs for x, reach in _estimated_reaches(graph).items()}
+    found: dict[Operator, np.ndarray] = {}
+    for x, layers in readers.items():
+        is_dense, divisors = isinstance(layers[0].kind, ops.FullyConnected), None
+        evening = _evening_columns(layers) if is_dense else None
+        if evening is not None and _can_afford_rotation(x, layers):
+            found |= dict.fromkeys(layers, _ROTATION)
+        elif profile := profiles.get(x):  # a dense layer quantizes each row on its own, a convolution each image
+            rows = profile.rows[:: max(len(profile.rows) // _SAMPLED, 1)].astype(float)
+            peaks = np.abs(rows) if is_dense else np.maximum(profile.highs, -profile.lows)
+            divisors = _best(peaks, np.square(rows).mean(0), layers)
+        elif is_dense:
+            divisors = evening
+        elif x in reaches:
+            reach = reaches[x].astype(float) + _FLOOR * reaches[x].mean()
+            divisors = _best(reach[None], np.square(reach / _PEAK), layers)
+        if divisors is not None and np.isfinite(divisors).all() and divisors.all():
+            found |= dict.fromkeys(layers, (divisors / np.median(divisors)).astype(FLOAT32))
+    return found
+
+
+def _can_afford_rotation(x: Array, layers: list[Operator]) -> bool:
+    units = sum(len(op.inputs[1].base) for op in layers)
+    return depth_of(x) % len(_ROTATION) == 0 and units >= _LEAST_UNITS_TO_ROTATE
+
+
+def _evening_columns(layers: list[Operator]) -> np.ndarray | None:
+    """Training leaves small weights on large inputs. They tell outliers better than the gains before them do."""
+    matrices = [op.inputs[1].data for op in layers]
+    columns = np.sqrt(sum(np.einsum("ij,ij->j", each, each) for each in matrices))
+    columns = np.maximum(columns / np.median(columns), _FLOOR)
+    by_chance = 3 / np.sqrt(sum(map(len, matrices)))
+    return columns**-0.5 if np.abs(np.log(columns)).max() > _UNEVEN + by_chance else None
+
+
+def _best(peaks: np.ndarray, powers: np.ndarray, layers: list[Operator]) -> np.ndarray | None:
+    """`peaks` has a row for each part of the input that gets a scale; `powers` has each channel's mean square."""
+    rows = [op.inputs[1].data[:: max(len(op.inputs[1].base) // _SAMPLED, 1)] for op in layers]
+    sizes = np.concatenate([np.abs(as_rows(each, 0)).max(1) for each in rows]).astype(float)
+    sizes /= np.sqrt(np.square(sizes) @ powers)[:, None] + 1e-30
+    columns = np.sqrt(np.square(sizes).mean(0))
+
+    def error(divisors: np.ndarray) -> float:
+        from_inputs = np.square((peaks / divisors).max(1)).mean() * np.square(columns * divisors).sum()
+        from_weights = np.square((sizes * divisors).max(1)).mean() * (powers / divisors**2).sum()
+        return float(from_inputs + from_weights)
+
+    reach, width = (each + _FLOOR * each.mean() for each in (peaks.mean(0), columns))
+    best: np.ndarray = min((reach**a / width**b for a, b in _STRENGTHS), key=error)
+    return best if error(best) < _WORTH_A_PRODUCT * error(np.ones_like(best)) else None
+
+
+def _estimated_reaches(graph: Graph) -> dict[Array, np.ndarray]:
+    """Takes each layer's inputs, and whatever else is not known, to be of about unit size."""
+    reaches: dict[Array, np.ndarray] = {}
+    for op in graph:
+        if len(op.outputs) != 1 or op.output.dtype != FLOAT32 or not (depth := depth_of(op.output)):
+            continue
+        x, kind = op.output, op.kind
+        known = [reaches[each] for each in op.inputs if each in reaches and depth_of(each) == depth]
+        constants = [
+            each.data.reshape(-1)
+            for each in op.inputs
+            if each.is_constant and each.base.size == depth_of(each) == depth
+        ]
+        if isinstance(kind, ops.Layer) and has_stored_weights(op):
+            rows = as_rows(op.inputs[1].data, kind.channel_axis)
+            rows = rows[..., :: max(rows.shape[2] // 512, 1)]
+            spread = _PEAK * np.sqrt(np.einsum("ijk,ijk->i", rows, rows))
+            bias = op.inputs[-1].data if has_bias(op) else 0
+            reaches[x] = spread + (np.maximum(bias, 0) if kind.fused_activation_function else np.abs(bias))
+            if kind.fused_activation_function == ops.Activation.RELU6:
+                reaches[x] = np.minimum(reaches[x], 6)
+        elif isinstance(kind, ops.Mul) and constants:
+            reaches[x] = (known[0] if known else _PEAK) * np.abs(constants[0])
+        elif isinstance(kind, ops.Add) and known and len(known) + len(constants) == 2:
+            reaches[x] = known[0] + np.abs(constants[0]) if constants else np.hypot(*known)
+        elif known and isinstance(kind, ops.Pool | ops.Pad | ops.Reshaping | ops.Relu | ops.Gelu | ops.LeakyRelu):
+            reaches[x] = known[0]
+    return reaches
