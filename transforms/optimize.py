@@ -52,6 +52,7 @@ RECOGNIZE = [
 ]
 FUSE = [
     affine.fuse_into_preceding_layer,
+    affine.fuse_through_reshape,
     affine.fuse_bias_through_sum,
     affine.fuse_scale_through_product,
     affine.fuse_into_following_layers,

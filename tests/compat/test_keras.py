@@ -144,4 +144,4 @@ def test_files_that_hold_no_whole_model(tmp_path):
         with pytest.raises(lite.ConversionError, match=cause):
             lite.convert(tmp_path / name)
     finished = toco_in_new_process("inspect", tmp_path / "model.keras", hidden=["tensorflow", "keras", "h5py"])
-    assert finished.stderr.count("\n") == 1 and "pip install 'toco_py[tensorflow]'" in finished.stderr
+    assert finished.stderr.count("\n") == 1 and "pip install tensorflow" in finished.stderr

@@ -14,6 +14,8 @@ ROWS, IMAGE, CUBE = floats(3, 4), floats(2, 4, 4, 4), floats(3, 3, 3)
 MATRIX, VECTOR, FILTER = floats(4, 4), floats(4, low=0.5), floats(3, 3, 4, 4)
 BIG = floats(32, 32)
 ANY_BATCH = {"shapes": [[None, 4, 4, 4]], "more": [[floats(3, 4, 4, 4)]]}
+ANY_SIZE = {"shapes": [[None, None, None, 4]], "more": [[floats(1, 7, 1, 4)]]}
+ANY_LENGTH = {"shapes": [[None, None, 4]], "more": [[floats(3, 5, 4)]]}
 
 
 class Case(NamedTuple):
@@ -70,8 +72,8 @@ def masked_heads(x):
 
 
 def deconv(x, size, stride, padding="SAME"):
-    side = 4 * stride if padding == "SAME" else 3 * stride + size
-    shape = [tf.shape(x)[0], side, side, 3]
+    sides = [tf.shape(x)[axis] * stride + (size - stride) * (padding == "VALID") for axis in (1, 2)]
+    shape = [tf.shape(x)[0], *sides, 3]
     return tf.nn.relu(tf.nn.conv2d_transpose(x, floats(size, size, 3, 4), shape, stride, padding) + floats(3))
 
 
@@ -251,6 +253,7 @@ RULES = {
     "RecognizeUpsampling": (
         [
             Case(lambda x: tf.repeat(tf.repeat(x, 3, 1), 2, 2), IMAGE, ANY_BATCH),
+            Case(lambda x: tf.repeat(tf.repeat(x, 2, 2), 2, 1), IMAGE, ANY_SIZE),
             Case(lambda x: tf.reshape(tf.stack([tf.stack([x] * 2, 3)] * 3, 2), [2, 12, 8, 4]), IMAGE),
             Case(lambda x: tf.reshape(tf.tile(x[:, :, None, :, None], [1, 1, 2, 1, 2, 1]), [2, 8, 8, 4]), IMAGE),
         ],
@@ -268,6 +271,20 @@ RULES = {
             lambda x: x @ MATRIX[:, :1] + VECTOR,
             lambda x: VECTOR / (x @ MATRIX),
             Case(lambda x: (x @ BIG * 2, -x @ BIG * 3), floats(1, 32)),
+        ],
+    ),
+    "FuseThroughReshape": (
+        [
+            Case(
+                lambda x: (tf.einsum("abc,cde->abde", x, floats(4, 2, 3)) + floats(2, 3)) * floats(2, 1),
+                IMAGE[0],
+                ANY_LENGTH,
+            ),
+            lambda x: tf.reshape(x @ MATRIX, [6, 2]) + floats(2),
+        ],
+        [
+            lambda x: tf.reshape(x @ MATRIX, [4, 3]) + floats(3),
+            lambda x: tf.reshape(x @ MATRIX, [3, 2, 2]) + floats(3, 1, 1),
         ],
     ),
     "FuseBiasThroughSum": (
@@ -331,7 +348,8 @@ RULES = {
     ),
     "ConvolveThenSpread": (
         [
-            Case(lambda x, window=window: deconv(x, *window), IMAGE, ANY_BATCH)
+            Case(lambda x, window=window: deconv(x, *window), IMAGE, settings)
+            for settings in (ANY_BATCH, ANY_SIZE)
             for window in [(2, 2), (3, 2), (4, 2), (5, 3), (3, 1), (1, 2), (3, 2, "VALID"), (4, 3, "VALID")]
         ],
         [Case(lambda x: deconv(x, 2, 2), IMAGE)],

@@ -40,7 +40,7 @@ def import_extra(module: str, purpose: str) -> Any:
         logging.getLogger("tensorflow").setLevel(logging.ERROR)
         return imported
     except ImportError:
-        raise ConversionError(f"{purpose} needs TensorFlow. Run: pip install 'toco_py[tensorflow]'") from None
+        raise ConversionError(f"{purpose} needs TensorFlow. Run: pip install tensorflow") from None
     finally:
         os.dup2(stderr, 2)
         os.close(stderr)

@@ -38,7 +38,9 @@ def _filled_list(op: Operator, position: int) -> _List | None:
     if (growth or write).inputs[0] is not rows or not corner or write.inputs[1].shape[0] != 1:
         return None
     row, step = corner.inputs[0], step_of(corner.inputs[0], body)
-    if step not in (1, -1) or row.dtype != INT32 or row.shape or not all(x.is_constant for x in corner.inputs[1:]):
+    if step not in (1, -1) or row.dtype != INT32 or row.shape:
+        return None
+    if isinstance(corner.kind, ops.Pack) and any(x.scalar() != 0 for x in corner.inputs[1:]):
         return None
     if growth and not (step == 1 and (least := made_by(growth.inputs[1], ops.Add)) and with_scalar(least) == (row, 1)):
         return None
@@ -58,6 +60,8 @@ def fill_lists_through_windows(graph: Graph, op: Operator) -> bool:
     cond, body = loop_of(op)
     lists = [each for position in range(len(op.inputs)) if (each := _filled_list(op, position))]
     counters = [(body.inputs.index(x), step) for x, step in counter_steps(body).items() if x.dtype == INT32]
+    if any(each.kind.is_stateful for each in cond):  # a nest asks the condition more often
+        return False
     if not lists or not counters or not (sizes := _window_sizes(body, lists)):
         return False
     counter, step = counters[0]

@@ -1,11 +1,12 @@
 """Folds scales and shifts by constants into the layer before or after them."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from toco_py import ops
-from toco_py.model import Array, Graph, Operator, weights
+from toco_py.model import Array, Graph, Operator, dims, weights
 from toco_py.schema.dtypes import ABSENT, FLOAT32
 from toco_py.transforms.driver import transformation
 from toco_py.transforms.match import (
@@ -32,14 +33,24 @@ class Affine(NamedTuple):
     shift: np.ndarray | None
 
 
-def per_channel_affine(op: Operator) -> Affine | None:
-    """A float operator with one finite constant operand, which varies along the last axis only and widens nothing."""
+def per_channel_affine(op: Operator, channels: int = 0) -> Affine | None:
+    """A float operator with one finite constant operand, which varies along the last axis only and widens nothing.
+
+    Given `channels`, the last axes count as one of that size.
+    """
     a, b = op.inputs
     x, constant = (b, a) if a.is_constant else (a, b)
     if x.is_constant or not constant.is_constant or x.shape != op.output.shape:
         return None
-    if not varies_along_last_axis_only(weights.compact(constant.base)) or (value := finite_constant(constant)) is None:
+    seed = weights.compact(constant.base)
+    if (seed.size > channels and not varies_along_last_axis_only(seed)) or (value := finite_constant(constant)) is None:
         return None
+    if channels and value.size > 1:
+        first = next(axis for axis, size in enumerate(value.shape) if size != 1)
+        period = dims.static(x.shape[first - value.ndim :])
+        if period is None or channels % math.prod(period):
+            return None
+        value = np.resize(np.broadcast_to(value[(0,) * first], period), channels)
     value = value.reshape(-1)
     match op.kind:
         case ops.Add():
@@ -100,6 +111,24 @@ def fuse_into_preceding_layer(graph: Graph, op_index: int) -> bool:
         return False
     fused = _absorbing(graph, affine.x, affine, op.kind.fused_activation_function)
     return fused is not None and graph.replace(op_index, fused)
+
+
+@transformation(ops.Arithmetic)
+def fuse_through_reshape(graph: Graph, op_index: int) -> bool:
+    """As in a projection to several heads. Needs constants that repeat with the layer's channels."""
+    op = graph[op_index]
+    assert isinstance(op.kind, ops.Arithmetic)
+    reshape = next(filter(None, (solely_made_by(x, ops.Reshaping) for x in op.inputs)), None)
+    if not reshape or not float_layer(reshape.inputs[0].producer):
+        return False
+    y, *sizes = reshape.inputs
+    affine = per_channel_affine(op, dims.with_wildcards(y.shape)[-1])
+    fused = affine and _absorbing(graph, y, affine, op.kind.fused_activation_function)
+    if not fused:
+        return False
+    result = again(graph, reshape, [fused, *sizes])
+    result.known_shape = op.output.known_shape
+    return graph.replace(op_index, result)
 
 
 @transformation(ops.Add)

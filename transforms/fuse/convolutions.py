@@ -111,7 +111,7 @@ def recognize_upsampling(graph: Graph, op_index: int) -> bool:
         return False
     best = None
     for _ in range(_MOST_STEPS):
-        step = made_by(x, kinds) if len(x.users) == 1 else None
+        step = made_by(x, kinds) if sum(not isinstance(user.kind, ops.ShapeOf) for user in x.users) == 1 else None
         if not step:
             break
         if isinstance(step.kind, ops.Reshaping):
@@ -124,9 +124,13 @@ def recognize_upsampling(graph: Graph, op_index: int) -> bool:
             break
         if copies and _is_upsampling(x, op.output, copies):
             best = x
-    if best is None or (size := dims.static(op.output.shape[1:3])) is None:
+    if best is None:
         return False
-    return graph.replace(op_index, Builder(graph).add(ops.ResizeNearestNeighbor(half_pixel_centers=True), best, size))
+    g, factors = Builder(graph), dims.static([op.output.shape[axis] // best.shape[axis] for axis in (1, 2)])
+    if factors is None:
+        return False
+    size = g.mul(g.slice(g.shape(best), 0, 1, 3), factors)
+    return graph.replace(op_index, g.add(ops.ResizeNearestNeighbor(half_pixel_centers=True), best, size))
 
 
 def _is_upsampling(x: Array, y: Array, copies: list[tuple[Dim, Dim]]) -> bool:

@@ -98,6 +98,9 @@ def find(g: Lowering, handle: Array, wanted: Array, default: Array) -> Array:
     keys, values = _contents(table)
     if not len(keys):
         return g.broadcast_to(default, g.concat([g.shape(wanted), g.vector(values.shape[1:])], 0))
+    if wanted.is_constant and default.is_constant and values.ndim == 1:
+        at = np.minimum(np.searchsorted(keys, wanted.data), len(keys) - 1)
+        return g.constant(np.where(keys[at] == wanted.data, values[at], default.data), values.dtype)
     if values.ndim == 1 and default.size == 1 and {keys.dtype.kind, values.dtype.kind} == {"i", "O"}:
         return g.cast(_hashed(g, (table, "values"), keys, values, wanted, default), values.dtype)
     if keys.dtype == STRING:

@@ -51,7 +51,7 @@ def _known_results(op: Operator, counts_freed_operands: bool) -> list[np.ndarray
         return [np.asarray(x.elements).astype(x.dtype) for x in op.outputs]
     if 0 in (first.known_shape or ()) and not first.quantization:
         shapes = [x.static_shape for x in op.outputs]
-        if all(shape and 0 in shape for shape in shapes):
+        if all(shape and 0 in shape for shape in shapes) and not op.kind.has_effects:
             return [np.empty(shape or 0, x.dtype) for shape, x in zip(shapes, op.outputs, strict=True)]
     if not op.inputs or not all(map(_is_known, op.inputs)) or first.quantization or op.kind.is_stateful:
         return None

@@ -7,7 +7,7 @@ from toco_py.model import Array, Graph, Operator, dims
 from toco_py.schema.dtypes import FLOAT32
 from toco_py.transforms.builder import Builder
 from toco_py.transforms.driver import transformation
-from toco_py.transforms.match import constant_sizes, replace_by_reshape
+from toco_py.transforms.match import replace_by_reshape
 
 _MOST_JOINED = 5  # inputs of a CONCATENATION
 _MOST_SLICES = 4
@@ -93,16 +93,17 @@ def double_through_depth(graph: Graph, op_index: int) -> bool:
 
 @transformation(ops.TransposeConv)
 def convolve_then_spread(graph: Graph, op_index: int) -> bool:
-    """With an unknown batch the result's shape is computed at run time, which no delegate takes.
+    """With an unknown size the result's shape is computed at run time, which no delegate takes.
 
     One convolution makes every pixel of each stride-sized block, and depth-to-space puts them in place.
-    Needs equal strides, a known image size, and a window that wastes few weights when rounded up to whole strides.
+    Needs equal strides and a window that wastes few weights when rounded up to whole strides.
     """
     op, g = graph[op_index], Builder(graph)
     assert isinstance(op.kind, ops.TransposeConv)
     shape, filters, x, bias = op.inputs
-    image, result, step = dims.static(x.shape[1:3]), dims.static(op.output.shape[1:3]), op.kind.stride_h
-    if shape.is_constant or not (image and result) or step != op.kind.stride_w or constant_sizes(x.shape) is None:
+    step = op.kind.stride_h
+    surplus = dims.static([op.output.shape[axis] - x.shape[axis] * step for axis in (1, 2)])
+    if shape.is_constant or surplus is None or step != op.kind.stride_w:
         return False
     if not (filters.is_constant and filters.dtype == FLOAT32 and bias.is_constant and bias.dtype == FLOAT32):
         return False
@@ -113,11 +114,13 @@ def convolve_then_spread(graph: Graph, op_index: int) -> bool:
         return False
     whole[:, : window[0], : window[1]] = filters.data
     phases = whole.reshape(channels, taps[0], step, taps[1], step, depth)[:, ::-1, :, ::-1].transpose(2, 4, 0, 1, 3, 5)
-    pads, spans = [], []
-    for size, wanted, count, (cropped, _) in zip(image, result, taps, op.kind.pads(result, window), strict=True):
+    size = max(window)  # the borders are the same for any size
+    result = [size * step + extra for extra in surplus]
+    pads, crops = [], []
+    for wanted, count, (cropped, _) in zip(result, taps, op.kind.pads(result, window), strict=True):
         first, last = cropped // step, (cropped + wanted - 1) // step  # the blocks that the result touches
         pads.append((count - 1 - first, last + 1 - size))
-        spans.append((cropped % step, wanted))
+        crops.append((cropped % step, -(cropped + wanted) % step))
     if min(map(min, pads)) < 0:
         return False
     conv = ops.Conv2D(fused_activation_function=op.kind.fused_activation_function)
@@ -125,4 +128,8 @@ def convolve_then_spread(graph: Graph, op_index: int) -> bool:
         conv, g.pad(x, [(0, 0), *pads, (0, 0)]), phases.reshape(-1, *taps, depth), np.tile(bias.data, step * step)
     )
     y = g.add(ops.DepthToSpace(block_size=step), y) if step > 1 else y
-    return graph.replace(op_index, _slice(g, y, [None, *spans, None]))
+    if not any(map(any, crops)):
+        return graph.replace(op_index, y)
+    (top, bottom), (left, right) = crops
+    crop = ops.StridedSlice(begin_mask=0b1001, end_mask=0b1001 | (not bottom) << 1 | (not right) << 2)
+    return graph.replace(op_index, g.add(crop, y, [0, top, left, 0], [0, -bottom, -right, 0], [1] * 4))

@@ -129,7 +129,7 @@ def test_lookup_tables(case):
     def model(x):
         default = tf.constant(b"none" if values.dtype == object else -1, tf.as_dtype(values.dtype))
         table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(keys, values), default)
-        return table.lookup(x), table.size()
+        return table.lookup(x), table.lookup(tf.constant(wanted)), table.size()
 
     check(model, wanted)
 
@@ -173,3 +173,11 @@ def test_a_table_beside_a_written_variable(tmp_path):
     ]
     step = lambda state, x: state[1].assign_add(tf.reduce_sum(state[0].lookup(x)))
     check_saved_model(save(tmp_path, state, step, WORDS_SPEC), [{"x": WORDS.astype("S")}] * 2)
+
+
+def test_a_branch_with_an_empty_result_still_writes(tmp_path):
+    def step(state, x):
+        nothing = tf.cond(x[0, 0] < 9, lambda: (state.assign_add(x) + 0)[:0], lambda: x[:0])
+        return tf.concat([nothing, state], 0)
+
+    check_saved_model(save(tmp_path, tf.Variable(X), step), RUNS)
