@@ -88,6 +88,6 @@ def keep_broadcasts_small(graph: Graph) -> None:
 
 def _repeats(array: Array) -> bool:
     is_weight = any(isinstance(user.kind, ops.Layer) for user in array.users)
-    if array.dtype.hasobject or (is_weight and array.base.nbytes <= _MOST_EXPANDED_WEIGHT_BYTES):
+    if array.dtype not in ops.BroadcastTo.dtypes or (is_weight and array.base.nbytes <= _MOST_EXPANDED_WEIGHT_BYTES):
         return False
     return not all(array.base.strides) and weights.compact(array.data).nbytes * 2 <= array.base.nbytes

@@ -27,10 +27,12 @@ def legalize(model: Model, options: Options, log: driver.Log | None = None) -> N
     was_legal = True
     for graph in model.graphs:
         operands.keep_broadcasts_small(graph)
-        driver.run(graph, RULES, log)
+        has_changed = driver.run(graph, RULES, log)
         if any(map(check.problem, graph)):
             was_legal = False
             _fit_kernels(graph, options, log)
+        if has_changed or not was_legal:  # the rules may have spread a constant out
+            operands.keep_broadcasts_small(graph)
     for signature in {signature.graph: signature for signature in model.signatures}.values():
         boundaries.name_interface(signature)
     for graph in model.graphs:

@@ -7,7 +7,7 @@ from toco_py import ops
 from toco_py.errors import NodeError
 from toco_py.model import Array, Kind, Operator, dims
 from toco_py.schema.dtypes import BOOL, FLOAT32, INT16, INT32, INT64, DType
-from toco_py.transforms.lower.common import may_be_empty
+from toco_py.transforms.lower.common import is_for_integers, may_be_empty
 from toco_py.transforms.lower.registry import Lowering, lowers
 
 SAME_AS_BUILTIN: dict[str, type[Kind]] = {
@@ -51,8 +51,7 @@ def reciprocal_root(g: Lowering, x: Array) -> Array:
 
 def _keeps_infinities(g: Lowering) -> bool:
     """Integer kernels have none, and microcontrollers lack the operators that keep them."""
-    options = g.resolver.options
-    return options.quantize not in ("int8", "int16x8", "uint8") and options.target != "micro"
+    return not is_for_integers(g) and g.resolver.options.target != "micro"
 
 
 @lowers("FloorDiv")
@@ -129,9 +128,12 @@ def reduce_along(g: Lowering, kind: type[ops.Reduction], x: Array, axes: Array, 
     neutral = _NEUTRAL.get(kind) if x.dtype.kind == "f" and _keeps_infinities(g) else None
     if not axes.is_constant or x.known_shape is None:
         result = g.add(kind(keep_dims=keep_dims), x, g.cast(axes, INT32))
-        if neutral and x.known_shape is not None and (0 in x.shape or may_be_empty(x, range(x.rank))):
-            return g.where(g.add(ops.Equal(), g.product(g.sizes(x)), 0), neutral, result)
-        return result
+        if neutral is None or not (
+            x.known_shape is None or (neutral and (0 in x.shape or may_be_empty(x, range(x.rank))))
+        ):
+            return result
+        is_empty = g.add(ops.Equal(), g.add(ops.ReduceProd(), g.shape(x), [0]), 0)
+        return g.where(is_empty, math.nan if kind is ops.Mean else neutral, result)
     along = ops.reduced_axes(axes, x.rank)
     if neutral is None or not may_be_empty(x, along):
         return g.reduce(kind, x, along, keep_dims)

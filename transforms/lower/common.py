@@ -34,6 +34,11 @@ def in_float32(function: _Function) -> _Function:
     return cast(_Function, widened)
 
 
+def is_for_integers(g: Lowering) -> bool:
+    """Whether the activations are going to be quantized."""
+    return g.resolver.options.quantize in ("int8", "int16x8", "uint8")
+
+
 def known(size: Size) -> Size:
     """An int, if arithmetic on sizes came out constant."""
     return size.ints()[0] if isinstance(size, Array) and size.is_constant else size

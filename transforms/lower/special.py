@@ -10,7 +10,7 @@ from toco_py.model import Array
 from toco_py.schema.dtypes import FLOAT32
 from toco_py.transforms.builder import Builder
 from toco_py.transforms.legalize.internal import polynomial
-from toco_py.transforms.lower.common import at_most, both, equal, in_float32, less
+from toco_py.transforms.lower.common import at_most, both, equal, in_float32, is_for_integers, less
 from toco_py.transforms.lower.registry import Lowering, lowers
 from toco_py.transforms.parts import conjugate
 
@@ -53,7 +53,9 @@ def near_zero(g: Lowering, x: Array) -> Array:
 @in_float32
 def softplus(g: Lowering, x: Array) -> Array:
     tail = g.add(ops.Exp(), g.add(ops.Neg(), g.add(ops.Abs(), x)))
-    return g.plus(g.add(ops.Relu(), x), log1p(g, tail, is_positive=True))
+    # Integers would round away what `log1p` saves, and have no kernel for its divisions.
+    rest = g.add(ops.Log(), g.plus(tail, 1)) if is_for_integers(g) else log1p(g, tail, is_positive=True)
+    return g.plus(g.add(ops.Relu(), x), rest)
 
 
 @lowers("Softsign")

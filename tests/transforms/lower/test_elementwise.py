@@ -105,3 +105,12 @@ def test_each_element_keeps_its_relative_accuracy(function, sizes):
 
 def test_a_root_after_an_epsilon_is_the_builtin():
     assert "RSQRT" in check(lambda x: tf.math.rsqrt(x + 1e-5), POSITIVE).operators
+
+
+def test_atan_stores_no_array_of_ones():
+    assert len(check(tf.atan, floats(100, 100)).contents) < 2000
+
+
+def test_softplus_has_an_integer_form():
+    x = floats(500, low=-6, high=6)
+    check(tf.nn.softplus, x, quantize="int8", calibration=[[x]], integer_only=True, tolerance=0.03)

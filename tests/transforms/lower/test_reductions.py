@@ -11,6 +11,13 @@ REAL, COMBINING = ("Sum", "Mean", "Prod", "Max", "Min"), ("Sum", "Prod", "Max", 
 CASES = [
     *(op(name, X, axes, keep_dims=True) for name in (*REAL, "EuclideanNorm") for axes in ([-1, 0], i32(1))),
     *(op(name, NOTHING, axes) for name in REAL for axes in ([0], i32(0))),
+    case(
+        "nothing of unknown rank",
+        lambda x: [f(x, 0) for f in (tf.reduce_sum, tf.reduce_mean, tf.reduce_min)],
+        NOTHING,
+        shapes=[None],
+        more=[[ROWS]],
+    ),
     *(op(name, X > 0, [1]) for name in ("Any", "All")),
     *(op(name, TIED, -1, output_type=tf.int32) for name in ("ArgMax", "ArgMin")),
     case("mean of a selection", lambda x: [f(x[x > 9]) for f in (tf.reduce_sum, tf.reduce_mean, tf.reduce_max)], X),
