@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from toco_py import ops
 from toco_py.errors import ConversionError, suggestion
@@ -83,7 +83,8 @@ def convert(
     if output_format not in ("tflite", "dot"):
         raise ConversionError(f"{output_format!r} is not an output format. Choose tflite or dot")
     chosen = Options(**options)
-    with reading_files(), _without_cycle_collection(), _destination(output, model, chosen.calibration) as file:
+
+    def write(file: BinaryIO) -> Conversion:  # a function, so that the graphs are garbage when collecting resumes
         observer.progress("opening")
         source = open_model(model, tags)
         converted = convert_source(source, request, chosen, observer)
@@ -100,6 +101,9 @@ def convert(
         else:
             size = write_model(converted, file)
         return _describe(converted, file.getvalue() if isinstance(file, io.BytesIO) else b"", size)
+
+    with reading_files(), _without_cycle_collection(), _destination(output, model, chosen.calibration) as file:
+        return write(file)
 
 
 _ARGUMENTS = tuple(convert.__kwdefaults__ or ())

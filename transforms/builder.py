@@ -180,9 +180,11 @@ class Builder:
         return self.add(ops.PadV2(), x, table, value if isinstance(value, Array) else self.constant(value, x.dtype))
 
     def fill(self, shape: Array | Sequence[Size], value: Any, dtype: DType) -> Array:
-        return self.add(
-            ops.Fill(), shape if isinstance(shape, Array) else self.vector(shape), self.constant(value, dtype)
-        )
+        if not isinstance(shape, Array):
+            if all(isinstance(size, int) and size >= 0 for size in shape):
+                return self.constant(np.broadcast_to(np.asarray(value, dtype), shape))  # type: ignore[arg-type]
+            shape = self.vector(shape)
+        return self.add(ops.Fill(), shape, self.constant(value, dtype))
 
     def zeros(self, shape: Array | Sequence[Size], dtype: DType) -> Array:
         return self.fill(shape, b"" if dtype.hasobject else np.zeros((), dtype), dtype)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -149,7 +150,7 @@ class Array:
             shape = self.static_shape
             if self.dtype.kind != "i" or self.dtype.itemsize < 4 or shape is None or self.quantization:
                 return None
-            count = int(np.prod(shape, dtype=object))
+            count = math.prod(shape)
             if count > MAX_SYMBOLIC_ELEMENTS:
                 return None
             if self.is_constant:

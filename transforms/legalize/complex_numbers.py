@@ -4,10 +4,10 @@ from toco_py import ops
 from toco_py.model import Array, Graph, Operator
 from toco_py.schema.dtypes import COMPLEX64
 from toco_py.transforms.builder import Builder
+from toco_py.transforms.complex_parts import Parts, complex_of, complex_product, conjugate, parts_of
 from toco_py.transforms.driver import transformation
 from toco_py.transforms.legalize.check import missing_dtype
 from toco_py.transforms.legalize.dtypes import applied_to
-from toco_py.transforms.parts import Parts, complex_of, complex_product, conjugate, parts_of
 
 _LINEAR = (ops.Add, ops.Sub, ops.Neg, ops.AddN, ops.Sum, ops.Mean, ops.Cumsum, ops.ScatterNd, ops.UnsortedSegmentSum)
 

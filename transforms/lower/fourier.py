@@ -9,10 +9,10 @@ from toco_py.errors import NodeError
 from toco_py.model import Array
 from toco_py.schema.dtypes import FLOAT32
 from toco_py.transforms.builder import Builder
+from toco_py.transforms.complex_parts import Parts, complex_of, complex_product, conjugate, parts_of
 from toco_py.transforms.lower.arrays import transpose
 from toco_py.transforms.lower.common import known, static_size
 from toco_py.transforms.lower.registry import Lowering, lowers
-from toco_py.transforms.parts import Parts, complex_of, complex_product, conjugate, parts_of
 
 _LONGEST_MATRIX = 512  # longer transforms are factored
 _LONGEST_PRIME = 4096

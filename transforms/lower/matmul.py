@@ -5,8 +5,8 @@ from toco_py.errors import NodeError
 from toco_py.model import Array
 from toco_py.schema.dtypes import FLOAT32, DType
 from toco_py.transforms.builder import Size
+from toco_py.transforms.complex_parts import conjugate
 from toco_py.transforms.lower.registry import Lowering, lowers
-from toco_py.transforms.parts import conjugate
 
 
 @lowers("MatMul", "SparseMatMul")

@@ -9,10 +9,10 @@ from toco_py import ops
 from toco_py.model import Array
 from toco_py.schema.dtypes import FLOAT32
 from toco_py.transforms.builder import Builder
+from toco_py.transforms.complex_parts import conjugate
 from toco_py.transforms.legalize.internal import polynomial
 from toco_py.transforms.lower.common import at_most, both, equal, in_float32, is_for_integers, less
 from toco_py.transforms.lower.registry import Lowering, lowers
-from toco_py.transforms.parts import conjugate
 
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 _LARGEST_FLOAT32 = 3.4028234663852886e38

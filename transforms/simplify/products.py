@@ -1,6 +1,6 @@
 """Chooses the form of a matrix product."""
 
-import numpy as np
+import math
 
 from toco_py import ops
 from toco_py.model import Graph
@@ -17,7 +17,7 @@ def use_dense_layer(graph: Graph, op_index: int) -> bool:
     x, matrix = op.inputs
     if not matrix.is_constant or matrix.dtype != FLOAT32 or x.dtype != FLOAT32 or matrix.rank > x.rank:
         return False
-    if np.prod(matrix.base.shape[:-2]) != 1 or not matrix.base.size:
+    if math.prod(matrix.base.shape[:-2]) != 1 or not matrix.base.size:
         return False
     weights = matrix.data.reshape(matrix.base.shape[-2:])
     x = g.move_axis(x, -1, -2) if op.kind.adj_x else x
