@@ -284,6 +284,8 @@ class NodeImporter:
         wanted = None if op in _DIAGNOSTICS else _fixed_count(op, "input_arg")
         if wanted not in (None, data_count) or (op.endswith("Merge") and not data_count):
             raise ConversionError(f"node {name!r} ({op}) has {data_count} inputs, not {wanted or 2}. Export it again")
+        if _FLOW_KINDS.get(op) is NextIteration:
+            raise ConversionError(f"node {name!r} lies inside a loop. Choose inputs and outputs outside it")
         attrs = scope.attributes(node)
         if op in VARIABLE_OPS or op in TABLE_OPS:
             return [scope.library.find_resource(node).handle(self.graph)]
