@@ -14,18 +14,13 @@ from toco_py import ops
 from toco_py.errors import ConversionError
 from toco_py.exporters.tflite import tensors_of
 from toco_py.importers.tflite_file import TfliteFile
-from toco_py.model import Model, Operator, costs
-from toco_py.transforms.micro.kernels import CUSTOM_KERNELS, scratch_bytes
+from toco_py.model import Model, costs
+from toco_py.transforms.micro.kernels import CUSTOM_KERNELS
+from toco_py.transforms.micro.overheads import bookkeeping_bytes, scratch_bytes
 from toco_py.transforms.micro.plan import METADATA_NAME, unplanned_bytes
 from toco_py.transforms.micro.sharing import aligned
 
-# Upper bounds on the runtime's bookkeeping, with 64-bit pointers.
 _INTERPRETER_BYTES = 2048
-_OPERATOR_BYTES = 256
-_CUSTOM_OPERATOR_BYTES = 1024
-_TENSOR_BYTES = 24
-_CHANNEL_BYTES = 8  # a multiplier and a shift
-_TABLE_BYTES = 2064  # the lookup tables of a 16-bit softmax
 _PLANNING_BYTES = 96  # for each tensor, where the activations will later be
 
 
@@ -66,7 +61,7 @@ def estimate(path: Path, model: Model) -> Arena:
         activations = aligned(unplanned_bytes(model.graphs[0]) * 4 // 3)
     states = [x for x in arrays if x.is_variable]
     states += [op.inputs[1] for op in operators if isinstance(op.kind, ops.AssignVariable)]
-    lasting = _INTERPRETER_BYTES + _TENSOR_BYTES * len(arrays) + sum(map(_bookkeeping, operators))
+    lasting = _INTERPRETER_BYTES + bookkeeping_bytes(operators)
     lasting += sum(aligned(costs.array_bytes(x)) for x in states)
     return Arena(aligned(lasting + max(activations, _PLANNING_BYTES * len(arrays))), activations, False)
 
@@ -82,12 +77,3 @@ def _planned_bytes(path: Path, plan: bytes) -> int:
         )
     sizes = (math.prod(tensor.ints("shape")) * file.dtype(tensor).itemsize for tensor in tensors)
     return max((at + aligned(size) for at, size in zip(offsets, sizes, strict=True) if at >= 0), default=0)
-
-
-def _bookkeeping(op: Operator) -> int:
-    if isinstance(op.kind, ops.Custom):
-        return _CUSTOM_OPERATOR_BYTES + 2 * len(op.kind.custom_options)
-    size = _OPERATOR_BYTES * (4 if op.kind.name.endswith("LSTM") else 1)
-    if isinstance(op.kind, ops.Layer):
-        size += _CHANNEL_BYTES * costs.smallest_shape(op.output)[-1]
-    return size + _TABLE_BYTES * (isinstance(op.kind, ops.Softmax) and op.inputs[0].dtype.itemsize == 2)

@@ -1,8 +1,8 @@
-"""What TFLite Micro's kernels take, and the scratch space that they ask for."""
+"""What TFLite Micro's kernels take."""
 
 from toco_py import ops
 from toco_py.model import Array, Operator, costs, dims
-from toco_py.schema.dtypes import ABSENT, FLOAT32, INT4, INT8, INT16, INT32, INT64, RESOURCE, STRING, dtype_name
+from toco_py.schema.dtypes import ABSENT, FLOAT32, INT32, RESOURCE, STRING, dtype_name
 
 MOST_JOINED = 10  # operands of a CONCATENATION
 
@@ -176,27 +176,3 @@ def _way_out(lacking: str) -> str:
     if "quantized" in lacking or "weights" in lacking:
         return "Quantize the float model with --quantize int8, and without --integer-only"
     return "Compute it in float32, or cut it off with --input or --output"
-
-
-def scratch_bytes(op: Operator) -> list[int]:
-    """The buffers that the reference kernel takes from the arena while it runs."""
-    kind, word = op.kind, INT32.itemsize
-    if isinstance(kind, ops.Reduction):
-        x, axes = op.inputs
-        has_sums = isinstance(kind, ops.Mean | ops.Sum) and x.dtype != FLOAT32
-        return [word * x.rank, word * costs.element_count(axes), word * costs.element_count(op.output) * has_sums]
-    if isinstance(kind, ops.TransposeConv):
-        return [costs.element_count(op.output) * {INT8: word, INT16: INT64.itemsize}.get(op.output.dtype, 0)]
-    match builtin(op).code:
-        case "CONV_2D" | "DEPTHWISE_CONV_2D" | "FULLY_CONNECTED" if op.inputs[1].dtype == INT4:
-            return [costs.element_count(op.inputs[1])]
-        case "MIRROR_PAD":
-            return [word * op.output.rank] * 2
-        case "ADD_N":
-            return [INT64.itemsize * len(op.inputs)]
-        case "SVDF":
-            batch, filters = (costs.smallest_shape(x)[0] for x in op.inputs[:2])
-            return [word * batch * filters, word * costs.element_count(op.output) * (op.output.dtype != FLOAT32)]
-        case "UNIDIRECTIONAL_SEQUENCE_LSTM":
-            return [costs.array_bytes(op.inputs[19])] * 4
-    return []

@@ -7,6 +7,7 @@ from toco_py.transforms import driver
 from toco_py.transforms.legalize.phase import legalize
 from toco_py.transforms.lower.refusals import NodesRefusedError, Refusal
 from toco_py.transforms.micro import kernels, rewrites, shapes
+from toco_py.transforms.micro.overheads import bookkeeping_bytes
 from toco_py.transforms.micro.plan import Plan, embed_plan, plan_memory, unplanned_bytes
 from toco_py.transforms.micro.schedule import apply_order, schedule
 from toco_py.transforms.micro.sharing import arena_bytes
@@ -84,13 +85,15 @@ def fit(model: Model, options: Options, observer: Observer) -> None:
 def _split(model: Model, whole: Plan, limit: int) -> Plan:
     from toco_py.transforms.micro.splits import split_to_fit
 
+    kept = bookkeeping_bytes(whole.order)
     plan, splits = split_to_fit(model.graphs[0], list(whole.order), limit)
     before, after = (sum(map(costs.multiply_adds, each.order)) for each in (whole, plan))
-    parts = ", ".join(f"{split.stop - split.start} operators in {len(split.marks) - 1} stripes" for split in splits)
-    model.notes.append(f"split:     {parts}, as the whole needs {whole.size:,} bytes")
+    parts = ", ".join(f"{split.stop - split.start} in {len(split.marks) - 1} stripes" for split in splits)
+    model.notes.append(f"split:     runs of operators: {parts}; unsplit, it needs {whole.size:,} bytes")
+    bookkeeping = bookkeeping_bytes(plan.order) - kept
     model.notes.append(
-        f"cost:      {after - before:+,} multiply-adds ({after / before - 1 if before else 0:+.1%})"
-        f" and {len(plan.order) - len(whole.order):+,} operators"
+        f"cost:      {after - before:+,} multiply-adds ({after / before - 1 if before else 0:+.1%}),"
+        f" {len(plan.order) - len(whole.order):+,} operators, about {round(bookkeeping, -2):+,} bytes of bookkeeping"
     )
     return plan
 

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from toco_py import ops
 from toco_py.errors import ConversionError
 from toco_py.exporters.tflite import tensors_of
 from toco_py.model import Array, Graph, Model, Operator
 from toco_py.transforms.micro import placement
-from toco_py.transforms.micro.kernels import scratch_bytes
+from toco_py.transforms.micro.overheads import scratch_bytes
 from toco_py.transforms.micro.placement import Block, Extent
 from toco_py.transforms.micro.sharing import (
     ALIGNMENT,
@@ -19,6 +20,7 @@ from toco_py.transforms.micro.sharing import (
     arena_bytes,
     arena_lifetimes,
     destroys,
+    is_carried_over,
     shared_groups,
 )
 
@@ -33,11 +35,9 @@ class Plan(NamedTuple):
 
 
 def plan_memory(graph: Graph, order: Sequence[Operator]) -> Plan:
-    """Sharing ties arrays together and can make them harder to pack, so less of it is tried too."""
     lifetimes = arena_lifetimes(graph, order)
-    choices = [shared_groups(order, lifetimes, parts) for parts in (True, False)] + [[{x: 0} for x in lifetimes]]
     best = None
-    for groups in {len(groups): groups for groups in choices}.values():
+    for groups in _ways_to_share(order, lifetimes):
         blocks = _blocks(groups, order, lifetimes)
         least = max(placement.bytes_in_use(blocks, len(order) or 1))
         if best is None or least < best.size:
@@ -52,9 +52,27 @@ def plan_memory(graph: Graph, order: Sequence[Operator]) -> Plan:
     return best
 
 
+def _ways_to_share(order: Sequence[Operator], lifetimes: Lifetimes) -> list[list[Group]]:
+    """Sharing ties arrays together and can make them harder to pack, so less of it is tried too."""
+    most = shared_groups(order, lifetimes)
+    in_use = placement.bytes_in_use(_blocks(most, order, lifetimes), len(order) or 1)
+    peak = max(in_use)
+    partial = {op: step for step, op in enumerate(order) if isinstance(op.kind, ops.Slice | ops.Concatenation)}
+    # A copy that there is room for lets its result move to wherever the next operators need it.
+    roomy = {
+        op
+        for op, step in partial.items()
+        if isinstance(op.kind, ops.Concatenation)
+        and in_use[step] + arena_bytes(op.output) <= peak
+        and not any(is_carried_over(x.producer) for x in op.inputs)
+    }
+    less = [shared_groups(order, lifetimes, copying) for copying in (roomy, partial) if copying]
+    return list({len(groups): groups for groups in (most, *less, [{x: 0} for x in lifetimes])}.values())
+
+
 def bytes_by_step(graph: Graph, order: Sequence[Operator]) -> list[int]:
     lifetimes = arena_lifetimes(graph, order)
-    return placement.bytes_in_use(_blocks(shared_groups(order, lifetimes, True), order, lifetimes), len(order) or 1)
+    return placement.bytes_in_use(_blocks(shared_groups(order, lifetimes), order, lifetimes), len(order) or 1)
 
 
 def unplanned_bytes(graph: Graph) -> int:

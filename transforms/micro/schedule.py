@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from toco_py import ops
 from toco_py.model import Graph, Operator
-from toco_py.transforms.micro.kernels import scratch_bytes
+from toco_py.transforms.micro.overheads import scratch_bytes
 from toco_py.transforms.micro.sharing import aligned, arena_bytes, overwritable
 
 _WORK = 60_000  # partial schedules kept, over all steps

@@ -1,7 +1,7 @@
 """Which arrays may lie in the same bytes of the arena, and what each step then writes."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -76,11 +76,11 @@ def destroys(y: Array, x: Array, offsets: Mapping[Array, int], lifetimes: Lifeti
     return start < stop
 
 
-def shared_groups(order: Sequence[Operator], lifetimes: Lifetimes, parts: bool) -> list[Group]:
-    """Joins what reshapes and in-place operators can share; with `parts`, also slices and joined pieces."""
+def shared_groups(order: Sequence[Operator], lifetimes: Lifetimes, copying: Container[Operator] = ()) -> list[Group]:
+    """Joins all arrays that can share memory, except through the `copying` operators."""
     groups = {x: {x: 0} for x in lifetimes}
     for op in order:
-        for x, shift in _worthwhile_links(op, parts):
+        for x, shift in () if op in copying else _worthwhile_links(op):
             if x not in groups or op.output not in groups or shift % ALIGNMENT:
                 continue
             old, new = groups[x], groups[op.output]
@@ -100,13 +100,13 @@ def shared_groups(order: Sequence[Operator], lifetimes: Lifetimes, parts: bool) 
     return list({id(group): group for group in groups.values()}.values())
 
 
-def _worthwhile_links(op: Operator, parts: bool) -> Iterator[Link]:
+def _worthwhile_links(op: Operator) -> Iterator[Link]:
     yield from (Link(x, 0) for x in overwritable(op))
-    if isinstance(op.kind, ops.Reshaping) or (parts and not _is_carried_over(op)):
-        yield from (link for link in copied_runs(op) if not (parts and _is_carried_over(link.operand.producer)))
+    if not is_carried_over(op):
+        yield from (link for link in copied_runs(op) if not is_carried_over(link.operand.producer))
 
 
-def _is_carried_over(op: Operator | None) -> bool:
+def is_carried_over(op: Operator | None) -> bool:
     """Rows that one stripe keeps for the next. Sharing them would chain the stripes into one whole array again."""
     if op is None or not isinstance(op.kind, ops.Slice) or op.inputs[0].has_one_use:
         return False

@@ -1,6 +1,7 @@
 """Chooses which operators to run in stripes, and where the stripes end, to meet a limit on activations."""
 
 from collections.abc import Iterator
+from functools import cache
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -9,7 +10,8 @@ import numpy as np
 from toco_py import ops
 from toco_py.errors import ConversionError
 from toco_py.model import Array, Graph, Operator, costs
-from toco_py.transforms.micro.kernels import can_cut, scratch_bytes
+from toco_py.transforms.micro.kernels import can_cut
+from toco_py.transforms.micro.overheads import bookkeeping_bytes, scratch_bytes
 from toco_py.transforms.micro.plan import Plan, bytes_by_step, plan_memory
 from toco_py.transforms.micro.rows import height, row_bytes, row_map
 from toco_py.transforms.micro.sharing import aligned, arena_bytes, arena_lifetimes, overwritable
@@ -17,8 +19,10 @@ from toco_py.transforms.micro.stripes import Region, StripeWriter, has_aligned_r
 
 _LONGEST_REGION = 48
 _MOST_WIDENINGS = 3  # narrower places that are tried on each side of the steps that do not fit
-_MOST_TRIALS = 8
-_MULTIPLY_ADD = 1 << 16  # costs count added operators, and this many for a multiply-add, so that those come first
+_MOST_TRIALS = 24
+_BISECTIONS = 3
+_MULTIPLY_ADD = 1 << 22  # costs count bytes of bookkeeping, and this many for a multiply-add, so that those come first
+_CUTTING_BYTES = 450  # of bookkeeping, for the slices, pad and concatenation around a window in one stripe
 _NEVER = np.iinfo(np.int64).max // 2
 
 
@@ -38,10 +42,13 @@ class _Estimate:
 
     def __init__(self, region: Region, bystanders: int, lasting: list[Array]) -> None:
         self.region = region
+        self.cheapest = cache(self._cheapest)
         steps = {op: step for step, op in enumerate(region.maps)}
         # Each count of rows is a term for the stripe's start plus one for its end.
         self._terms = np.zeros((2, len(steps), region.marks + 1), np.int64)
-        self.costs = np.full(region.marks + 1, len(steps), np.int64)
+        windows = sum(bool((rows.reads_from != rows.reads_to).any()) for rows in region.maps.values())
+        self.costs = np.full(region.marks + 1, bookkeeping_bytes(steps) + _CUTTING_BYTES * windows, np.int64)
+        self.costs[-1] = _CUTTING_BYTES  # one stripe takes the place of the operators themselves
         for x in region.inputs:
             last = steps[region.readers[x][-1]]
             if x in lasting or not has_aligned_rows(x):
@@ -89,7 +96,7 @@ class _Estimate:
             self._hold(y, slice(step + 1, last + 1), -needed, done)
             self._hold(y, slice(last, None), 0, done - needed)
 
-    def cheapest(self, budget: int) -> tuple[tuple[int, ...], int, int] | None:
+    def _cheapest(self, budget: int) -> tuple[tuple[int, ...], int, int] | None:
         """The marks, cost and peak of the cheapest stripes within the budget; of equally cheap ones, the smallest."""
         fits = np.triu(self.peaks <= budget, 1)
         if not fits[0].any() or not fits[:, -1].any():
@@ -125,41 +132,44 @@ class _Search:
             changes[last + 1 + (graph.sink in x.users)] -= aligned(arena_bytes(x))
         self.crossing = list(accumulate(changes))  # the bytes that are alive just before each step
         self._estimates: dict[tuple[int, int], list[_Estimate]] = {}
-        self._sizes: dict[tuple[Split, ...], int] = {}
+        self.tried: dict[tuple[Split, ...], tuple[int, list[int]]] = {}
 
-    def within(self, limit: int) -> tuple[Split, ...] | None:
-        """Packing loses some bytes that the estimates do not foresee, so the budget shrinks until a plan fits."""
-        budget = limit
-        for _ in range(_MOST_TRIALS):
-            splits = self._cheapest(budget)
+    def within(self, limit: int, trials: int = _MOST_TRIALS) -> bool:
+        """Packing loses bytes that the estimates do not foresee, so a region that sticks out gets a smaller budget."""
+        budgets: dict[Region, int] = {}
+        for _ in range(trials):
+            splits = self._cheapest(limit, budgets)
             if splits is None:
-                return None
-            if self.size(splits) <= limit:
-                return splits
-            whole = [size for step, size in enumerate(self.in_use) if not any(a <= step < b for a, b, *_ in splits)]
-            budget = min(max([*whole, *(split.peak for split in splits)]) - 1, budget - limit // 100)
-        return None
+                return False
+            size, tops = self._try(splits)
+            if size <= limit or not splits:
+                return size <= limit
+            guilty = [split for split, top in zip(splits, tops, strict=True) if top > limit] or splits
+            budgets.update((split.region, split.peak - min(size - limit, limit // 8)) for split in guilty)
+        return False
 
-    def smallest(self) -> tuple[Split, ...]:
-        """Bisects on the estimates, then plans some budgets from the least that they allow upwards."""
+    def go_lowest(self) -> None:
+        """Bisects on the estimates for a bound, then on real plans. What it tries does not depend on the limit."""
         low, high = 0, max(self.in_use)
         while high - low > max(high // 100, 1):
             middle = (low + high) // 2
-            low, high = (middle, high) if self._cheapest(middle) is None else (low, middle)
-        found = [self._cheapest(high * percent // 100) or () for percent in (120, 110, 104, 100)]
-        return min([(), *found], key=self.size)
+            low, high = (middle, high) if self._cheapest(middle, {}) is None else (low, middle)
+        low, high = high, min(self._try(splits)[0] for splits in ((), self._cheapest(high, {}) or ()))
+        for _ in range(_BISECTIONS if high > low else 0):
+            middle = (low + high) // 2
+            low, high = (low, middle) if self.within(middle, _MOST_TRIALS // 4) else (middle, high)
 
-    def _cheapest(self, budget: int) -> tuple[Split, ...] | None:
+    def _cheapest(self, limit: int, budgets: dict[Region, int]) -> tuple[Split, ...] | None:
         """The shortest path through the schedule, on which a step that does not fit must lie in a region."""
         best: dict[int, tuple[int, tuple[Split, ...]]] = {0: (0, ())}
         for start in range(len(self.order)):
             if start not in best:
                 continue
             cost, splits = best[start]
-            paths = [(start + 1, cost, splits)] * (self.in_use[start] <= budget)
-            for stop in self._stops(start, budget):
+            paths = [(start + 1, cost, splits)] * (self.in_use[start] <= limit)
+            for stop in self._stops(start, limit):
                 for estimate in self._estimate(start, stop):
-                    if found := estimate.cheapest(budget):
+                    if found := estimate.cheapest(budgets.get(estimate.region, limit)):
                         split = Split(start, stop, estimate.region, *found)
                         paths.append((stop, cost + split.cost, (*splits, split)))
             for stop, total, chosen in paths:
@@ -196,18 +206,20 @@ class _Search:
                     estimates.append(_Estimate(region, bystanders, lasting))
         return self._estimates[start, stop]
 
-    def size(self, splits: tuple[Split, ...]) -> int:
-        """Plans the graph with these splits, and takes them out again."""
-        if splits not in self._sizes:
+    def _try(self, splits: tuple[Split, ...]) -> tuple[int, list[int]]:
+        """Plans the graph with these splits and takes them out again. Gives the size, and how high each one reaches."""
+        if splits not in self.tried:
             order, writers = self.write(splits)
-            self._sizes[splits] = plan_memory(self.graph, order).size
+            _, offsets, size = plan_memory(self.graph, order)
+            touched = ([x for op in each.order for x in (*op.inputs, op.output) if x in offsets] for each in writers)
+            self.tried[splits] = size, [max(offsets[x] + arena_bytes(x) for x in arrays) for arrays in touched]
             for writer in writers:
                 for old, new in writer.results.items():
                     self.graph.redirect(new, old)
             for writer in writers:
                 for op in writer.order:
                     self.graph.remove(op)
-        return self._sizes[splits]
+        return self.tried[splits]
 
     def write(self, splits: tuple[Split, ...]) -> tuple[list[Operator], list[StripeWriter]]:
         order = list(self.order)
@@ -222,14 +234,18 @@ class _Search:
 def split_to_fit(graph: Graph, order: list[Operator], limit: int) -> tuple[Plan, tuple[Split, ...]]:
     """Adds stripes to the graph. The operators that they replace go with the next sort."""
     search = _Search(graph, order)
-    splits = search.within(limit)
-    if splits is None:
-        splits = search.smallest()
-        if search.size(splits) > limit:
+    if not any(search.within(limit * percent // 100) for percent in (100, 90)):
+        earlier, search.tried = search.tried, {}
+        search.go_lowest()
+        least = min(size for size, _ in search.tried.values())
+        search.tried |= earlier
+        if all(size > limit for size, _ in search.tried.values()):
             raise ConversionError(
-                f"the activations do not fit into {limit:,} bytes. The least that splitting reaches is"
-                f" {search.size(splits):,}: pass --activation-limit {search.size(splits)}{_advice(graph)}"
+                f"the activations do not fit into {limit:,} bytes. The least that splitting reaches is {least:,}:"
+                f" pass --activation-limit {least}{_advice(graph)}"
             )
+    fitting = [splits for splits, (size, _) in search.tried.items() if size <= limit]
+    splits = min(fitting, key=lambda splits: sum(split.cost for split in splits))
     return plan_memory(graph, search.write(splits)[0]), splits
 
 
