@@ -50,9 +50,9 @@ def resolve(source: Source, request: Request, options: Options, observer: Observ
         inferred = {name: x.type for name, x in zip(probe.outputs, probe.graph.outputs, strict=True)}
     notes: list[str] = []
     if options.target == "micro":
-        from toco_py.transforms.micro.shapes import with_static_inputs
+        from toco_py.transforms.micro.phase import prepare
 
-        request, notes = with_static_inputs(source.read(request, inferred), request)
+        request, notes = prepare(source.read(request, inferred), request)
     while True:  # variables are taken for constants until a write to them survives
         observer.progress("reading")
         model = source.read(request, inferred)

@@ -129,8 +129,6 @@ def problem(op: Operator, has_own_kernels: bool) -> str | None:
     """Why Micro cannot run an operator, with the way out."""
     kind, cut = builtin(op), "Cut it off with --input or --output"
     if isinstance(kind, ops.Custom):
-        if kind.custom_code == ETHOS_U:
-            return "Vela has compiled and planned this model. Use it as it is, or start from Vela's input"
         if kind.custom_code not in CUSTOM_KERNELS and not has_own_kernels:
             return f"TFLite Micro has no such custom op. {cut}, or add --custom-ops if you supply its kernel"
     elif kind.code not in KERNELS:

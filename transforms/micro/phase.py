@@ -2,13 +2,14 @@
 
 from toco_py import ops
 from toco_py.errors import ConversionError
+from toco_py.importers.request import Request
 from toco_py.model import Model, costs
 from toco_py.transforms import driver
 from toco_py.transforms.legalize.phase import legalize
 from toco_py.transforms.lower.refusals import NodesRefusedError, Refusal
 from toco_py.transforms.micro import kernels, rewrites, shapes
 from toco_py.transforms.micro.overheads import bookkeeping_bytes
-from toco_py.transforms.micro.plan import Plan, embed_plan, plan_memory, unplanned_bytes
+from toco_py.transforms.micro.plan import Plan, embed_plan, is_too_tangled, plan_memory, unplanned_bytes
 from toco_py.transforms.micro.schedule import apply_order, schedule
 from toco_py.transforms.micro.sharing import arena_bytes
 from toco_py.transforms.options import Observer, Options
@@ -28,6 +29,13 @@ def check_options(options: Options) -> None:
         raise ConversionError(f"TFLite Micro has no kernels for --quantize {options.quantize}. Choose int8 or int16x8")
     if options.flex_ops:
         raise ConversionError("TFLite Micro has no Flex delegate. Leave out --flex-ops")
+
+
+def prepare(model: Model, request: Request) -> tuple[Request, list[str]]:
+    """From the model as it is read: the request to read it with, and lines for the summary."""
+    if any(isinstance(op.kind, ops.Custom) and op.kind.custom_code == kernels.ETHOS_U for op in model.graphs[0]):
+        raise ConversionError("Vela has compiled and planned this model. Use it as it is, or start from Vela's input")
+    return shapes.with_static_inputs(model, request)
 
 
 def use_micro_kernels(model: Model, options: Options, log: driver.Log | None) -> None:
@@ -66,7 +74,10 @@ def fit(model: Model, options: Options, observer: Observer) -> None:
     limit = options.activation_limit
     # Some releases of Micro apply the first graph's offsets to every graph.
     if any(arena_bytes(x) for graph in others for x in graph.arrays.values()):
-        _leave_to_the_runtime(model, limit)
+        _leave_to_the_runtime(model, limit, "with loops or branches")
+        return
+    if is_too_tangled(main):
+        _leave_to_the_runtime(model, limit, "with so many tensors")
         return
     orders = dict.fromkeys((tuple(main), tuple(schedule(main))))
     plan = min((plan_memory(main, order) for order in orders), key=lambda plan: plan.size)
@@ -98,15 +109,15 @@ def _split(model: Model, whole: Plan, limit: int) -> Plan:
     return plan
 
 
-def _leave_to_the_runtime(model: Model, limit: int | None) -> None:
+def _leave_to_the_runtime(model: Model, limit: int | None, cause: str) -> None:
     if limit is not None:
         raise ConversionError(
-            "--activation-limit needs a memory plan, which a model with loops or branches cannot have."
-            " Leave the limit out, or export the model without control flow"
+            f"--activation-limit needs a memory plan, which a model {cause} cannot have."
+            " Leave the limit out, or convert a part of the model"
         )
     for graph in model.graphs:
         order = schedule(graph)
         if max(costs.live_bytes(graph, order), default=0) < max(costs.live_bytes(graph), default=0):
             apply_order(graph, order)
     size = unplanned_bytes(model.graphs[0])
-    model.notes.append(f"memory:    about {size:,} bytes of activations; the runtime plans models with control flow")
+    model.notes.append(f"memory:    about {size:,} bytes of activations; the runtime plans a model {cause}")

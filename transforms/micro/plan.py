@@ -8,7 +8,7 @@ import numpy as np
 from toco_py import ops
 from toco_py.errors import ConversionError
 from toco_py.exporters.tflite import tensors_of
-from toco_py.model import Array, Graph, Model, Operator
+from toco_py.model import Array, Graph, Model, Operator, costs
 from toco_py.transforms.micro import placement
 from toco_py.transforms.micro.overheads import scratch_bytes
 from toco_py.transforms.micro.placement import Block, Extent
@@ -26,12 +26,19 @@ from toco_py.transforms.micro.sharing import (
 
 METADATA_NAME = "OfflineMemoryAllocation"
 _LEFT_TO_THE_RUNTIME = -1
+_MOST_ARRAY_STEPS = 200_000
 
 
 class Plan(NamedTuple):
     order: Sequence[Operator]
     offsets: dict[Array, int]
     size: int  # with room for the kernels' scratch buffers, which the runtime puts into the gaps
+
+
+def is_too_tangled(graph: Graph) -> bool:
+    """Whether planning would take minutes. No microcontroller has room for the bookkeeping of such a graph."""
+    spans = arena_lifetimes(graph, list(graph)).values()
+    return sum(last - first + 1 for first, last in spans) > _MOST_ARRAY_STEPS
 
 
 def plan_memory(graph: Graph, order: Sequence[Operator]) -> Plan:
@@ -77,6 +84,8 @@ def bytes_by_step(graph: Graph, order: Sequence[Operator]) -> list[int]:
 
 def unplanned_bytes(graph: Graph) -> int:
     """About what the runtime's own planner needs for a graph and those that it calls."""
+    if is_too_tangled(graph):
+        return costs.peak_bytes(graph)
     order = list(graph)
     lifetimes = arena_lifetimes(graph, order)
     _, size = placement.pack(_blocks([{x: 0} for x in lifetimes], order, lifetimes), goal=1 << 62)

@@ -19,6 +19,7 @@ from toco_py.transforms.micro import kernels
 from toco_py.transforms.micro.kernels import MOST_JOINED, builtin, takes, takes_data, type_name
 
 _HIGHEST_POWER = 16
+_MOST_STORED_BYTES = 1 << 20
 
 
 def _is_static(op: Operator) -> bool:
@@ -60,6 +61,18 @@ def widen_weights(graph: Graph, op_index: int) -> bool:
     if widened:
         graph.set_inputs(op, [widened.get(x, x) for x in op.inputs])
     return bool(widened)
+
+
+@transformation(ops.BroadcastTo, ops.Fill, ops.Tile)
+def store_repeated_constant(graph: Graph, op_index: int) -> bool:
+    """Flash is less scarce than the arena."""
+    op = graph[op_index]
+    is_known = _is_modelled(op) and all(x.is_constant for x in op.inputs)
+    if not is_known or costs.array_bytes(op.output) > _MOST_STORED_BYTES:
+        return False
+    whole = graph.constant(op.kind.evaluate(*(x.data for x in op.inputs)).copy())
+    whole.quantization = op.output.quantization
+    return graph.replace(op_index, whole)
 
 
 @transformation(ops.Builtin)
@@ -260,6 +273,7 @@ def narrow_integers(graph: Graph) -> None:
 
 RULES = [
     widen_weights,
+    store_repeated_constant,
     narrow_constant_indices,
     cast_from_narrow_index,
     move_another_way,

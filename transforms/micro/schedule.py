@@ -9,6 +9,7 @@ from toco_py.transforms.micro.overheads import scratch_bytes
 from toco_py.transforms.micro.sharing import aligned, arena_bytes, overwritable
 
 _WORK = 60_000  # partial schedules kept, over all steps
+_MOST_OPERATORS = 20_000  # the sets take memory in proportion to the square of this
 _MOST_CHOICES = 12  # of the operators that are ready, the earliest are tried
 
 
@@ -32,6 +33,8 @@ class _Costs(NamedTuple):
 def schedule(graph: Graph) -> list[Operator]:
     """A dynamic program over the sets of operators that have run. It is exact while those sets fit into its beam."""
     order = list(graph)
+    if len(order) > _MOST_OPERATORS:
+        return order
     before = _predecessors(order)
     followers: list[list[int]] = [[] for _ in order]
     for index, earlier in enumerate(before):

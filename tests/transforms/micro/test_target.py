@@ -10,6 +10,7 @@ import tensorflow as tf
 import toco_py
 from tests.support import DIGITS, ROOT, assert_close, convert, floats, refusal, session, trace
 from tests.transforms.micro.running import invoke, load
+from toco_py.deploy.c_sources import export_c
 from toco_py.deploy.shipped import read_tflite
 
 SAMPLES = ROOT / "examples" / "digits_samples.npz"
@@ -53,20 +54,20 @@ def test_state_keeps_its_order_and_carries_over(tmp_path):
     class Stream(tf.Module):
         history = None
 
-        @tf.function(input_signature=[tf.TensorSpec([1, 16])])
+        @tf.function(input_signature=[tf.TensorSpec([1, 1024])])
         def step(self, x):
             window = tf.concat([self.history, tf.tanh(x)], 0)
             self.history.assign(window[1:])
             return tf.reduce_sum(window * window, 0) + self.history[0]
 
     stream = Stream()
-    stream.history = tf.Variable(floats(3, 16))
+    stream.history = tf.Variable(tf.zeros([3, 1024]))
     tf.saved_model.save(stream, str(tmp_path), signatures=stream.step)
     result = toco_py.convert(tmp_path, target="micro")
     assert b"OfflineMemoryAllocation" in result.contents
     interpreter = load(result.contents)
     for seed in range(5):
-        assert_close(invoke(interpreter, [floats(1, 16, seed=seed)])[0], stream.step(floats(1, 16, seed=seed)))
+        assert_close(invoke(interpreter, [floats(1, 1024, seed=seed)])[0], stream.step(floats(1, 1024, seed=seed)))
 
 
 def test_several_signatures_are_refused(tmp_path):
@@ -117,4 +118,5 @@ def test_vela_takes_every_operator_and_writes_its_own_plan(tmp_path):
     plan = np.frombuffer(read_tflite(compiled).stale_metadata["OfflineMemoryAllocation"], "<i4")
     assert plan[2] < 10
     with pytest.raises(toco_py.ConversionError, match="Vela has compiled"):
-        toco_py.convert(compiled, target="micro")
+        toco_py.convert(compiled, target="vela")
+    assert "resolver.AddEthosU()" in export_c(compiled, tmp_path).files[2].read_text()
