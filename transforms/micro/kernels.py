@@ -2,7 +2,7 @@
 
 from toco_py import ops
 from toco_py.model import Array, Operator, costs, dims
-from toco_py.schema.dtypes import ABSENT, FLOAT32, INT32, RESOURCE, STRING, dtype_name
+from toco_py.schema.dtypes import ABSENT, FLOAT32, INT16, INT32, RESOURCE, STRING, dtype_name
 
 MOST_JOINED = 10  # operands of a CONCATENATION
 
@@ -96,7 +96,20 @@ def takes(code: str, name: str) -> bool:
 
 def takes_data(op: Operator) -> bool:
     kind = builtin(op)
-    return takes(kind.code, type_name(op.inputs[kind.data_input]) if op.inputs else "")
+    return takes(kind.code, type_name(op.inputs[kind.data_input]) if op.inputs else "") and _takes_scales(op)
+
+
+def _takes_scales(op: Operator) -> bool:
+    """These kernels abort unless their multiplier is below 1."""
+    if not isinstance(op.kind, ops.Comparison | ops.Additive | ops.SquaredDifference):
+        return True
+    largest = max((float(x.quantization.scale.max()) for x in op.inputs if x.quantization), default=0.0)
+    if not op.output.quantization:
+        return largest < 1
+    result, is_wide = float(op.output.quantization.scale.max()), op.output.dtype == INT16
+    if isinstance(op.kind, ops.Additive):
+        return 2 * largest < result * (1 << (15 if is_wide else 20))
+    return is_wide or (2 * largest) ** 2 < result * (1 << 14)
 
 
 def can_cut(x: Array) -> bool:
@@ -155,7 +168,7 @@ def _lacking_types(op: Operator) -> str | None:
     kind = builtin(op)
     data = type_name(op.inputs[kind.data_input]) if op.inputs else ""
     if not takes_data(op):
-        return data
+        return data if _takes_scales(op) else f"{data} with these scales"
     if any(x.dtype == STRING for x in (*op.inputs, *op.outputs)):
         return "string"
     if packed_weights(op):

@@ -12,7 +12,7 @@ from tests.transforms.micro.running import (
     measured_activations,
     reported_activations,
 )
-from tests.transforms.micro.samples import TYPES, Sample, sample
+from tests.transforms.micro.samples import TYPES, Sample, sample, scaled
 from toco_py import ops
 from toco_py.exporters.runtime import real_values
 from toco_py.importers.tflite_graph import _modelled_kinds
@@ -101,6 +101,15 @@ def test_slice_masks_that_micro_ignores_are_spelt_out(tmp_path):
     kind = ops.StridedSlice(ellipsis_mask=1, new_axis_mask=2, shrink_axis_mask=4, end_mask=8, begin_mask=8)
     s.add(kind, s.x((2, 3, 4)), [0, 0, -1, 0], [0, 0, 0, 0], [1, 1, 1, -1])
     agrees_with_numpy(s, tmp_path)
+
+
+@pytest.mark.parametrize("kind", [ops.Sub, ops.Greater, ops.SquaredDifference])
+def test_scales_on_which_a_kernel_would_abort_are_computed_in_float(kind, tmp_path):
+    s = Sample("q8")
+    s.scale = scaled(2.0)
+    y = s.add(kind(), s.x(low=-9, high=9), s.x(low=-9, high=9))
+    y.quantization = y.quantization and scaled(1e-7)
+    assert "DEQUANTIZE" in agrees_with_numpy(s, tmp_path)[0].operators
 
 
 def test_a_cast_to_bool_compares_with_zero(tmp_path):
