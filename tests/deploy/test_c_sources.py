@@ -1,11 +1,13 @@
 import importlib.util
+import re
+import runpy
 import shutil
 import subprocess
 
 import pytest
 
 import toco_py
-from tests.support import DIGITS
+from tests.support import DIGITS, ROOT
 from tests.transforms.micro.networks import inverted_residuals, random_network
 from tests.transforms.micro.running import file_of, runtime
 from tests.transforms.micro.samples import Sample, sample
@@ -123,3 +125,14 @@ def test_refusals_write_nothing(tmp_path):
         with pytest.raises(toco_py.ConversionError, match=message):
             export_c(*arguments)
     assert not out.exists()
+
+
+@needs_compiler
+def test_the_worked_example(tmp_path, capsys):
+    runpy.run_path(str(ROOT / "examples" / "digits_on_micro.py"))["main"](tmp_path)
+    assert int(re.search(r"reads (\d+) of 200", capsys.readouterr().out)[1]) >= 195
+    methods = ["AddConv2D", "AddMaxPool2D", "AddReshape", "AddFullyConnected", "AddSoftmax"]
+    printed = compile_and_run(
+        tmp_path, "digits", [each for each in methods if each in (tmp_path / "digits_ops.h").read_text()]
+    )
+    assert printed.startswith(b"image|8|1|0.003922|-128|")

@@ -127,7 +127,7 @@ def _header(name: str, model: Model, size: int, arena: Arena) -> str:
             f"{_BANNER}#ifndef {prefix}_DATA_H_\n#define {prefix}_DATA_H_\n\n#include <stdint.h>\n",
             f"#define {prefix}_DATA_SIZE {size}\n",
             f"// {origin} reference kernels on a 64-bit host. Align the arena to 16 bytes.",
-            "// 32-bit targets need a little less; optimized kernels can need more, as arena_used_bytes() will tell.",
+            "// Another word size or optimized kernels change it: check arena_used_bytes() on the device.",
             f"#define {prefix}_ARENA_SIZE {arena.size}",
             f"#define {prefix}_ARENA_IS_MEASURED {int(arena.is_measured)}",
             f"#define {prefix}_VARIABLE_COUNT {len(variables)}  // for MicroResourceVariables::Create\n",

@@ -99,8 +99,11 @@ def _split(model: Model, whole: Plan, limit: int) -> Plan:
     kept = bookkeeping_bytes(whole.order)
     plan, splits = split_to_fit(model.graphs[0], list(whole.order), limit)
     before, after = (sum(map(costs.multiply_adds, each.order)) for each in (whole, plan))
-    parts = ", ".join(f"{split.stop - split.start} in {len(split.marks) - 1} stripes" for split in splits)
-    model.notes.append(f"split:     runs of operators: {parts}; unsplit, it needs {whole.size:,} bytes")
+    parts = ", ".join(
+        f"{stop - start} operator{'s' * (stop - start > 1)} into {len(marks) - 1} stripes"
+        for start, stop, _, marks, *_ in splits
+    )
+    model.notes.append(f"split:     {parts}; unsplit, it needs {whole.size:,} bytes")
     bookkeeping = bookkeeping_bytes(plan.order) - kept
     model.notes.append(
         f"cost:      {after - before:+,} multiply-adds ({after / before - 1 if before else 0:+.1%}),"

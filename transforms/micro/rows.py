@@ -4,7 +4,7 @@ An array's rows lie along its first spatial axis that is longer than 1. With a b
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -18,11 +18,11 @@ def row_axis(x: Array) -> int:
 
 
 def height(x: Array) -> int:
-    return costs.smallest_shape(x)[row_axis(x)] if x.rank in (3, 4) else 0
+    return cast(int, x.shape[row_axis(x)]) if x.rank in (3, 4) else 0
 
 
 def row_bytes(x: Array) -> int:
-    return costs.array_bytes(x) // height(x)
+    return cast(int, x.size) * x.dtype.itemsize // height(x)
 
 
 def with_height(x: Array, rows: int) -> list[int]:
