@@ -16,7 +16,7 @@ import numpy as np
 from tflite_micro import runtime
 
 import toco_py
-from benchmarks.cache import BUILD_TIMEOUT_SECONDS
+from benchmarks.cache import BUILD_TIMEOUT_SECONDS, DEFAULT_CACHE
 from benchmarks.process import run_python
 from benchmarks.source import SAVED_MODEL
 from toco_py.deploy.arena import measure
@@ -76,9 +76,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("files", nargs="*", type=Path, metavar="FILE.tflite")
     parser.add_argument("-k", default="", metavar="WORD", help="only the built-in models whose name contains this")
-    parser.add_argument("--cache", type=Path, default=Path.home() / ".cache" / "toco_py" / "benchmarks" / "micro")
+    parser.add_argument("--cache", type=Path, default=DEFAULT_CACHE / "micro")
     arguments = parser.parse_args()
-    cache, names = arguments.cache, [name for name in MODELS if arguments.k in name]
+    cache, names = arguments.cache.expanduser(), [name for name in MODELS if arguments.k in name]
     if missing := [name for name in names if not (cache / name / "peer.tflite").exists()]:
         cache.mkdir(parents=True, exist_ok=True)
         run_python(["-m", "benchmarks.micro_models", cache, *missing], cache / "build.log", BUILD_TIMEOUT_SECONDS)

@@ -19,7 +19,6 @@ from toco_py.importers.request import Request
 from toco_py.importers.tflite import open_tflite
 from toco_py.model import Array, Model, costs
 from toco_py.schema.dtypes import BOOL, FLOAT32
-from toco_py.transforms.lower.refusals import NodesRefusedError, Refusal
 from toco_py.transforms.micro import kernels
 from toco_py.transforms.micro.shapes import trust_declared_shapes
 
@@ -79,15 +78,10 @@ def _read(path: Path) -> Model:
     model = source.read(Request(shapes=declared), {}) if declared else model
     for graph in model.graphs:
         trust_declared_shapes(graph)
-    refusals = [
-        Refusal(op.origin, op.kind.name, problem)
-        for graph in model.graphs
-        for op in graph
-        if not isinstance(op.kind, ops.Custom) and (problem := kernels.problem(op, has_own_kernels=True))
-    ]
-    if refusals:
-        advice = f"Converting {path} with --target micro rewrites what it can"
-        raise ConversionError(f"{NodesRefusedError(refusals)}\n{advice}")
+    try:
+        kernels.check_model(model, has_own_kernels=True)
+    except ConversionError as error:
+        raise ConversionError(f"{error}\nConverting {path} with --target micro rewrites what it can") from None
     return model
 
 

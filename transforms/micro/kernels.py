@@ -1,8 +1,10 @@
 """What TFLite Micro's kernels take."""
 
 from toco_py import ops
-from toco_py.model import Array, Operator, costs, dims
+from toco_py.errors import ConversionError
+from toco_py.model import Array, Model, Operator, costs, dims
 from toco_py.schema.dtypes import ABSENT, FLOAT32, INT16, INT32, RESOURCE, STRING, dtype_name
+from toco_py.transforms.lower.refusals import NodesRefusedError, Refusal
 
 MOST_JOINED = 10  # operands of a CONCATENATION
 
@@ -77,6 +79,9 @@ _CONSTANT_OPERANDS = {
     "RESIZE_NEAREST_NEIGHBOR": 1, "REVERSE_V2": 1, "SPLIT": 0, "SPLIT_V": 2, "TRANSPOSE": 1,
 }  # fmt: skip
 _INDEX_OPERANDS = {"GATHER": 1, "GATHER_ND": 1, "MIRROR_PAD": 1, "PAD": 1, "PADV2": 1}  # taken as int32 only
+_LAST_WEIGHTS_OR_STATE = {
+    "CONV_2D": 1, "DEPTHWISE_CONV_2D": 1, "FULLY_CONNECTED": 1, "SVDF": 4, "UNIDIRECTIONAL_SEQUENCE_LSTM": 19,
+}  # fmt: skip
 _LSTM_EXTRAS = (9, 10, 11, 16, 17, 20, 21, 22, 23)  # peepholes, projection and layer normalization
 
 
@@ -127,7 +132,7 @@ def rank(op: Operator) -> int:
 def wide_index(op: Operator) -> int | None:
     """The position of an index operand that is not int32, and must be."""
     position = _INDEX_OPERANDS.get(builtin(op).code)
-    return position if position is not None and op.inputs[position].dtype != INT32 else None
+    return position if position is not None and any(x.dtype != INT32 for x in op.inputs[position:][:1]) else None
 
 
 def packed_weights(op: Operator) -> list[Array]:
@@ -136,6 +141,18 @@ def packed_weights(op: Operator) -> list[Array]:
     if not is_weighted or op.output.dtype != FLOAT32:
         return []
     return [x for x in op.inputs if x.quantization and x.dtype != FLOAT32]
+
+
+def check_model(model: Model, has_own_kernels: bool) -> None:
+    operators = (op for graph in model.graphs for op in graph)
+    if refusals := [Refusal(op.origin, op.kind.name, why) for op in operators if (why := problem(op, has_own_kernels))]:
+        raise NodesRefusedError(refusals)
+    _, graph, inputs, outputs = model.signatures[0]
+    for name, x in zip([*inputs, *outputs], [*graph.inputs, *graph.outputs], strict=True):
+        if x.dtype == STRING:
+            raise ConversionError(
+                f"{name!r} is a string, and TFLite Micro has none. Cut it off with --input or --output"
+            )
 
 
 def problem(op: Operator, has_own_kernels: bool) -> str | None:
@@ -151,6 +168,9 @@ def problem(op: Operator, has_own_kernels: bool) -> str | None:
             return f"TFLite Micro needs static shapes, and this one is {dims.show(x.known_shape)} until it runs. {cut}"
     if isinstance(kind, ops.Custom):
         return None
+    read = (table.get(kind.code, -1) for table in (_CONSTANT_OPERANDS, _INDEX_OPERANDS, _LAST_WEIGHTS_OR_STATE))
+    if max(read) >= len(op.inputs) or not (op.outputs or kind.code in ("ASSIGN_VARIABLE", "CALL_ONCE", "IF", "WHILE")):
+        return "it lacks an operand or a result, so the file is damaged. Copy or convert it again"
     if lacking := _lacking_types(op):
         return f"TFLite Micro's {kind.code} does not take {lacking.replace('_', ' ')}. {_way_out(lacking)}"
     if rank(op) > most_axes(op):

@@ -6,7 +6,6 @@ from toco_py.importers.request import Request
 from toco_py.model import Model, costs
 from toco_py.transforms import driver
 from toco_py.transforms.legalize.phase import legalize
-from toco_py.transforms.lower.refusals import NodesRefusedError, Refusal
 from toco_py.transforms.micro import kernels, rewrites, shapes
 from toco_py.transforms.micro.overheads import bookkeeping_bytes
 from toco_py.transforms.micro.plan import Plan, embed_plan, is_too_tangled, plan_memory, unplanned_bytes
@@ -61,14 +60,7 @@ def use_micro_kernels(model: Model, options: Options, log: driver.Log | None) ->
 
 def fit(model: Model, options: Options, observer: Observer) -> None:
     """Checks the kernels, then schedules, splits and plans."""
-    refusals = [
-        Refusal(op.origin, op.kind.name, problem)
-        for graph in model.graphs
-        for op in graph
-        if (problem := kernels.problem(op, options.custom_ops))
-    ]
-    if refusals:
-        raise NodesRefusedError(refusals)
+    kernels.check_model(model, options.custom_ops)
     observer.progress("planning memory")
     main, *others = model.graphs
     limit = options.activation_limit

@@ -85,6 +85,7 @@ def test_several_signatures_are_refused(tmp_path):
         (tf.tanh, (None, None), {}, r"input 'in0' is \[\?,\?\].*--input NAME=1,96"),
         (lambda x: x[: tf.cast(x[0, 0], tf.int32)], (2, 2), {}, "needs static shapes"),
         (lambda x: tf.nn.top_k(x).values, (2, 2), {}, "node 'TopKV2'.*no TOPK_V2 kernel"),
+        (lambda x: tf.constant("a"), (2, 2), {}, "'out0' is a string"),
         (tf.tanh, (2, 2), {"quantize": "float16"}, "no kernels for --quantize float16"),
         (tf.tanh, (2, 2), {"activation_limit": 0}, "a number of bytes"),
         (tf.tanh, (2, 2), {"activation_limit": 99, "target": "litert"}, "Use --target micro"),
