@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 from keras import layers
 
-from benchmarks.models.vision import _double_convolution, _imitate_training, _start_model
+from benchmarks.models.vision import double_convolution, imitate_training, start_model
 from benchmarks.source import SAVED_MODEL
 
 Tensor = keras.KerasTensor
@@ -27,12 +27,12 @@ def _classifier(image: Tensor, x: Tensor) -> keras.Model:
 
 
 def _application(name: str, size: int, **settings: object) -> keras.Model:
-    image = _start_model(size)
+    image = start_model(size)
     return getattr(keras.applications, name)(weights=None, input_tensor=image, input_shape=image.shape[1:], **settings)
 
 
 def resnet() -> keras.Model:
-    image = _start_model(96)
+    image = start_model(96)
     x = _convolution(image, 16)
     for filters, stride in ((16, 1), (32, 2), (64, 2)):
         path = layers.BatchNormalization()(
@@ -43,7 +43,7 @@ def resnet() -> keras.Model:
 
 
 def squeezenet() -> keras.Model:
-    image = _start_model(128)
+    image = start_model(128)
     x = layers.MaxPooling2D(3, 2)(_convolution(image, 64, 3, 2))
     for index, filters in enumerate((16, 16, 32, 32)):
         x = _convolution(x, filters, 1)
@@ -53,7 +53,7 @@ def squeezenet() -> keras.Model:
 
 
 def inception() -> keras.Model:
-    image = _start_model(96)
+    image = start_model(96)
     x = _convolution(image, 24, 3, 2)
     for filters in (8, 16, 24):
         wide = [_convolution(_convolution(x, 6 * filters, 1), filters, size) for size in (3, 5)]
@@ -63,15 +63,15 @@ def inception() -> keras.Model:
 
 
 def unet() -> keras.Model:
-    x = image = _start_model(80)
+    x = image = start_model(80)
     skips = []
     for filters in (8, 16):
-        skips.append(_double_convolution(x, filters))
+        skips.append(double_convolution(x, filters))
         x = layers.MaxPooling2D()(skips[-1])
-    x = _double_convolution(x, 32)
+    x = double_convolution(x, 32)
     for skip in reversed(skips):
         x = layers.Conv2DTranspose(skip.shape[-1], 2, strides=2)(x)
-        x = _double_convolution(layers.Concatenate()([x, skip]), skip.shape[-1])
+        x = double_convolution(layers.Concatenate()([x, skip]), skip.shape[-1])
     return keras.Model(image, layers.Conv2D(2, 1)(x))
 
 
@@ -87,7 +87,7 @@ MODELS = {
 
 def build(folder: Path, model: keras.Model) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    images = _imitate_training(model)
+    images = imitate_training(model)
     np.savez(folder / "calibration.npz", image=images)
     model.export(
         str(folder / SAVED_MODEL), verbose=False, input_signature=[tf.TensorSpec(images[:1].shape, name="image")]

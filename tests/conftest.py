@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ.setdefault("PYTHONWARNINGS", "ignore::FutureWarning")  # LiteRT warns of older Pythons on stderr
 
 GOLDEN = Path(__file__).with_name("golden")
 

@@ -21,7 +21,7 @@ def application(folder: Path, name: str, brightest_pixel: int = 1) -> None:
 
 def frozen_inception_v3(folder: Path) -> None:
     model = _untrained_application("InceptionV3", size=299)
-    images = _imitate_training(model)
+    images = imitate_training(model)
     function = tf.function(lambda image: model(image, training=False))
     traced = function.get_concrete_function(tf.TensorSpec(model.input_shape, name="image"))
     frozen = convert_variables_to_constants_v2(traced)
@@ -29,36 +29,36 @@ def frozen_inception_v3(folder: Path) -> None:
 
 
 def unet(folder: Path) -> None:
-    x = image = _start_model(size=256)
+    x = image = start_model(size=256)
     skips = []
     for filters in (32, 64, 128, 256):
-        skips.append(_double_convolution(x, filters))
+        skips.append(double_convolution(x, filters))
         x = keras.layers.MaxPooling2D()(skips[-1])
-    x = _double_convolution(x, 512)
+    x = double_convolution(x, 512)
     for skip in reversed(skips):
         x = keras.layers.Conv2DTranspose(skip.shape[-1], 2, strides=2)(x)
-        x = _double_convolution(keras.layers.Concatenate()([x, skip]), skip.shape[-1])
+        x = double_convolution(keras.layers.Concatenate()([x, skip]), skip.shape[-1])
     _export(folder, keras.Model(image, keras.layers.Conv2D(3, 1, activation="softmax")(x)))
 
 
-def _double_convolution(x: keras.KerasTensor, filters: int) -> keras.KerasTensor:
+def double_convolution(x: keras.KerasTensor, filters: int) -> keras.KerasTensor:
     for _ in range(2):
         x = keras.layers.Conv2D(filters, 3, padding="same", use_bias=False)(x)
         x = keras.layers.ReLU()(keras.layers.BatchNormalization()(x))
     return x
 
 
-def _start_model(size: int) -> keras.KerasTensor:
+def start_model(size: int) -> keras.KerasTensor:
     keras.utils.set_random_seed(0)
     return keras.Input((size, size, 3), name="image")
 
 
 def _untrained_application(name: str, size: int) -> keras.Model:
-    image = _start_model(size)
+    image = start_model(size)
     return getattr(keras.applications, name)(weights=None, input_tensor=image, input_shape=image.shape[1:])
 
 
-def _imitate_training(model: keras.Model, brightest_pixel: int = 1) -> Array:
+def imitate_training(model: keras.Model, brightest_pixel: int = 1) -> Array:
     """Give each batch norm the statistics of what reaches it, so that activations stay in range. Returns the images."""
     randomize_gains_and_biases(model)
     for layer in model.layers:
@@ -72,6 +72,6 @@ def _imitate_training(model: keras.Model, brightest_pixel: int = 1) -> Array:
 
 
 def _export(folder: Path, model: keras.Model, brightest_pixel: int = 1) -> None:
-    images = _imitate_training(model, brightest_pixel)
+    images = imitate_training(model, brightest_pixel)
     model.export(str(folder / SAVED_MODEL), verbose=False)
     record_saved_model(folder, {"image": as_samples(images)})

@@ -22,7 +22,7 @@ def merge_axes(graph: Graph, op_index: int) -> bool:
     op = graph[op_index]
     if not excess_rank(op):
         return False
-    results = _Merger(graph, op).results()
+    results = Merger(graph, op).results()
     return results is not None and graph.replace(op_index, *results)
 
 
@@ -30,7 +30,7 @@ def _runs(axes: Sequence[int], key: Callable[[int], Hashable]) -> Groups:
     return [list(run) for _, run in groupby(axes, key)]
 
 
-class _Merger(Builder):
+class Merger(Builder):
     def __init__(self, graph: Graph, op: Operator) -> None:
         super().__init__(graph)
         assert isinstance(op.kind, ops.Builtin)

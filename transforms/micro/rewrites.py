@@ -136,7 +136,7 @@ def merge_axes(graph: Graph, op_index: int) -> bool:
     op = graph[op_index]
     if not _is_modelled(op) or kernels.rank(op) <= kernels.most_axes(op):
         return False
-    merger = ranks._Merger(graph, op)
+    merger = ranks.Merger(graph, op)
     merger.kind = builtin(op).but(max_rank=kernels.most_axes(op))
     results = merger.results()
     return results is not None and graph.replace(op_index, *results)
