@@ -43,8 +43,8 @@ def tensorflow_ops() -> bytes:
         op.input_arg.extend(source.input_arg)
         op.output_arg.extend(source.output_arg)
         for attr in source.attr:
-            if attr.HasField("default_value"):
-                op.attr.add(name=attr.name, default_value=attr.default_value)
+            default = attr.default_value if attr.HasField("default_value") else None
+            op.attr.add(name=attr.name, type=attr.type, default_value=default)
     return bytes(ops.SerializeToString(deterministic=True))
 
 

@@ -15,6 +15,7 @@ from toco_py.schema.protos import Message, op_definitions
 
 MAX_PADDED_BYTES = 1 << 28  # of a constant that lists a few values and repeats the last
 
+_TYPE_NAMES = {"s": "string", "i": "int", "f": "float", "b": "bool"}
 _VALUE_FIELDS = {
     dtypes.FLOAT32: "float_val",
     dtypes.FLOAT64: "double_val",
@@ -73,7 +74,17 @@ def decode_tensor(tensor: Message) -> np.ndarray:
 @cache
 def _defaults(op: str) -> dict[str, Message]:
     definition = op_definitions().get(op)
-    return {attr.name: attr.default_value for attr in definition.attr} if definition else {}
+    return (
+        {attr.name: attr.default_value for attr in definition.attr if attr.HasField("default_value")}
+        if definition
+        else {}
+    )
+
+
+@cache
+def _types(op: str) -> dict[str, str]:
+    definition = op_definitions().get(op)
+    return {attr.name: attr.type for attr in definition.attr} if definition else {}
 
 
 class Attributes(Mapping[str, Any]):
@@ -94,9 +105,15 @@ class Attributes(Mapping[str, Any]):
     def __getitem__(self, name: str) -> Any:
         value = self.raw(name)
         field = value.WhichOneof("value")
-        if field != "list":
-            return [] if field is None else self._decode(field, getattr(value, field))
-        return [self._decode(field.name, item) for field, items in value.list.ListFields() for item in items]
+        wanted = _types(self.node.op).get(name)
+        if field in (None, "list"):
+            lists = [(each.name, items) for each, items in value.list.ListFields()]
+            found = [f"list({_TYPE_NAMES.get(each, each)})" for each, _ in lists]
+            if wanted is None or found == [wanted] or (not found and wanted.startswith("list")):
+                return [self._decode(each, item) for each, items in lists for item in items]
+        elif wanted in (None, _TYPE_NAMES.get(field, field)):
+            return self._decode(field, getattr(value, field))
+        raise NodeError(f"attribute {name!r} of node {self.node.name!r} must be of type {wanted}. Export it again")
 
     def dtype(self, name: str) -> DType | None:
         value = self.get(name)
