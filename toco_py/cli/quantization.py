@@ -1,6 +1,7 @@
 """The quantization flags of `toco-py convert`."""
 
 import argparse
+import re
 from typing import Any
 
 from toco_py.transforms.quantize.phase import MODES
@@ -30,6 +31,7 @@ class _Collect(argparse.Action):
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Each flag's destination is a field of `Options`."""
+    parser._negative_number_matcher = re.compile(r"-\.?\d")  # or argparse takes -6,6 for a flag
     add = parser.add_argument_group("quantization").add_argument
     add("--quantize", choices=MODES, help="float16, dynamic and int4 shrink weights; the others compute in integers")
     add("--calibration", metavar="PATH", help="real inputs: an .npz keyed by input name, an .npy, or a folder of them")

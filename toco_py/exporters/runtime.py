@@ -33,7 +33,9 @@ def refusing_failures() -> Iterator[None]:
         yield
     except (RuntimeError, ValueError) as error:
         reason = " ".join(str(error).split())[:300].rstrip(".")
-        raise ConversionError(f"LiteRT cannot run the model: {reason}. Check the inputs' shapes and values") from None
+        lacks_kernel = "custom op" in reason or "Select TensorFlow" in reason
+        way_out = "Cut that operator off with --output" if lacks_kernel else "Check the inputs' shapes and values"
+        raise ConversionError(f"LiteRT cannot run the model: {reason}. {way_out}") from None
 
 
 @contextmanager

@@ -38,6 +38,7 @@ def squared_gradients(
         accumulate(x, noise(x, 1 / len(outputs)))
     for op in reversed(list(graph)):
         wanted = [at for at, x in enumerate(op.inputs) if x.dtype == FLOAT32 and not x.is_constant and x in values]
+        wanted = [position for position in wanted if values[op.inputs[position]].size]
         known = [x for x in op.outputs if x in gradients and values[x].size]
         decides = isinstance(op.kind, ops.ArgExtremum | ops.TopK | ops.AssignVariable)
         with np.errstate(all="ignore"):

@@ -148,8 +148,21 @@ class Planner:
             )
         if goal.dtype == INT16 and goal.may_promote:  # or tables would take 16 bits an element
             able = {op for op in able if not storage.is_table_lookup(op)}
+        if not goal.is_strict:
+            able -= self._moving_carried_values()
         able -= goal.kept | recipe.floated | recipe.exact
         return frozenset(self._without_islands(able) if goal.may_promote and len(able) < len(floats) else able)
+
+    def _moving_carried_values(self) -> set[Operator]:
+        """A loop carries floats. Quantizing a whole list of them to read or write one row would repeat at each step."""
+        found = set()
+        for body in (op.kind.body for op in self.operators if isinstance(op.kind, ops.While)):
+            carried = set(reals(body.inputs))
+            for op in body:
+                if isinstance(op.kind, ops.Mover) and not carried.isdisjoint(op.inputs):
+                    found.add(op)
+                    carried.update(op.outputs)
+        return found
 
     def _fits(self, op: Operator) -> bool:
         if not isinstance(op.kind, ops.Cast) or op.inputs[0].dtype.itemsize == 1:
@@ -215,6 +228,11 @@ class Planner:
                 if mode and storage.shrinkable(op, mode):
                     modes[op] = mode
         return modes
+
+    def expected_error(self, draft: Draft) -> float:
+        """What the choices of a draft add. It is rougher than a measurement, but no single sample sways it."""
+        weights = sum(self.weight_noise(draft.plan).values()) / (1 if draft.recipe.compensates else COMPENSATED_SHARE)
+        return math.sqrt(weights + sum(error for family, error in draft.noise if not family.pinned))
 
     def weight_noise(self, plan: Plan) -> dict[Operator, float]:
         """The squared relative output error expected of each operator's rounded weights."""

@@ -80,7 +80,7 @@ def worthwhile_steps(planner: Planner, draft: Draft, price: float, least_share: 
         remaining = max(remaining - step.gain, 0)
         spent += sum(works.pop(op, 0) for op in step.floated)
         scores.append(math.log(remaining + 1e-12) + price * spent / total)
-    return steps[: int(np.argmin(scores))]
+    return steps[: int(np.argmin(scores))] if price else steps
 
 
 def all_steps(planner: Planner, draft: Draft) -> list[Step]:

@@ -52,9 +52,10 @@ class Families:
         for made, read in all_ties:
             operands = [op.inputs[position] for op, position in read]
             pins = [self._pins.get(sets.root(x)) for x in operands]
-            # Padding and the like bring constants, which a pinned grid may not hold.
-            is_forced = len(made) == 1 or len(operands) == 1
-            if is_forced and pins and pins[0] and pins[0].dtype == goal.dtype and pins.count(pins[0]) == len(pins):
+            # Whole numbers have a grid that is too coarse for what is computed from them.
+            is_cast = any(x.producer and isinstance(x.producer.kind, ops.Cast) for x in operands)
+            is_forced = (len(made) == 1 or len(operands) == 1) and not is_cast
+            if is_forced and pins and pins[0] and pins.count(pins[0]) == len(pins):
                 if sets.root(made[0]) not in self._pins:
                     sets.join(operands[0], made[0])
             elif sets.root(made[0]) not in self._pins:
@@ -154,7 +155,7 @@ def choose_grids(
         grid = covering(
             goal.dtype, max(low * room, min(least, low)), min(high * room, max(most, high)), root in symmetric
         )
-        chosen[root] = grid, rounding + clipping
+        chosen[root] = grid, rounding * room**2 + clipping
     return chosen
 
 
@@ -200,7 +201,7 @@ def _clipping(extremes: np.ndarray, rows: np.ndarray, profile: Profile, limit: f
         count, total, squares = (
             np.bincount(bins, weights * beyond**power, len(ends))[::-1].cumsum()[::-1] for power in range(3)
         )
-        errors += np.maximum(squares - 2 * ends * total + ends**2 * count, 0)
+        errors = np.maximum(errors, squares - 2 * ends * total + ends**2 * count)
     errors *= min(math.sqrt(profile.row_count), _CLIPPING_HARM)
     # Unseen inputs reach further than the samples did: the more so, the fewer and the more varied those were.
     drift = has_room * _DRIFT * math.sqrt(variety_of(extremes)) * (64 / profile.visits) ** 0.2 + 1e-9
@@ -213,7 +214,7 @@ def _clipping(extremes: np.ndarray, rows: np.ndarray, profile: Profile, limit: f
 def variety_of(extremes: np.ndarray) -> float:
     """From 0, if each channel reaches as far in every sample, to 1."""
     peaks = np.maximum(extremes, 0).astype(float)
-    return min(float(peaks.std(0).sum() / (peaks.mean(0).sum() + 1e-30)), 1) if len(peaks) > 1 else 1
+    return min(float(peaks.std(0).sum() / (peaks.mean(0).sum() + 1e-30)), 1) if len(peaks) > 1 else 0.5
 
 
 def _implied_bounds(members: list[Array]) -> tuple[float, float] | None:

@@ -1,5 +1,6 @@
 """The lines of the summary that say what was quantized, and how well."""
 
+import math
 from collections import Counter
 
 from toco_py.model import costs
@@ -38,7 +39,7 @@ def coverage(planner: Planner, plan: Plan) -> list[str]:
 
 def errors(planner: Planner, draft: Draft, error: float, plain_error: float, samples: str) -> list[str]:
     line = f"error:     {error:.3g} (relative RMS, on {samples}"
-    lines = [line + (f"; {plain_error:.3g} with plain min/max ranges)" if plain_error > error else ")")]
+    lines = [line + (f"; {plain_error:.3g} with plain min/max ranges)" if error < plain_error < math.inf else ")")]
     by_layer: Counter[str] = Counter()
     for op, noise in planner.weight_noise(draft.plan).items():
         by_layer[op.origin] += noise  # type: ignore[assignment]

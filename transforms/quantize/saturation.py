@@ -69,7 +69,7 @@ def _needed(
     other = op.inputs[1 - position] if len(op.inputs) == 2 else x
     match kind:
         case ops.Softmax() if x in profiles and profiles[x].least_peak < math.inf and kind.beta > 0:
-            return profiles[x].least_peak - (reach + 5) / kind.beta, math.inf
+            return profiles[x].least_peak - (reach + math.log(profiles[x].rows.shape[1] + 1) / 2) / kind.beta, math.inf
         case ops.Clamp():
             return kind.bounds
         case ops.HardSwish():

@@ -29,9 +29,10 @@ _PROBES = 3, 32  # and that gradients are taken of
 _CHECK_WORK, _PROBE_WORK = 2e10, 4e9  # multiply-adds; between those limits, these decide
 _MOST_STEPS_RETRIED = 8
 # Above each error: the price of speed, and the share of the multiply-adds that stays in integers.
-_OFFERS = ((0.06, 12.0, 0.75), (0.06, 4.0, 0.75), (0.08, 1.0, 0.55))
+_OFFERS = ((0.06, 12.0, 0.75), (0.06, 4.0, 0.75), (0.08, 1.0, 0.55), (0.15, 0.3, 0.25), (0.25, 0.0, 0.0))
 _WORTH_FLOAT, _WORTH_BYTES = 0.85, 0.98  # of the error, that a technique with such a cost must get below
-_AFFORDS_ROOM = 0.8  # of the plain error: room is paid for out of what the techniques gain
+_MOST_FOR_ROOM = 1.7  # times the error without it
+_AFFORDS_ROOM = 0.85  # of the plain error
 
 
 class Trial(NamedTuple):
@@ -79,6 +80,7 @@ class _Search:
         self.planner, self.samples, self.observer = planner, samples, observer
         self.plain_error, self.measured_on = math.inf, ""
         self._seen = 0
+        self._failure: ConversionError | None = None
         self._calibrator = Calibrator(len(samples), self._count_sample)
         self._held_out: dict[Graph, list[int]] = {}
         # Runs of samples, each from a fresh state, with the float model's outputs.
@@ -95,7 +97,7 @@ class _Search:
         self.plain_error = plain.error
         is_integer, has_channel_scales = goal.dtype != FLOAT32, goal.mode not in ("float16", "uint8")
         if is_integer:  # room insures against inputs unlike any sample, so held-out samples cannot show its worth
-            best = self._try(Recipe(), "ranges with room")
+            best = self._better(best, "ranges with room", _MOST_FOR_ROOM, has_room=True)
         if has_channel_scales:
             best = self._better(best, "corrected biases", _WORTH_BYTES, corrects_biases=True)
         if goal.dtype.itemsize == 1:
@@ -106,8 +108,15 @@ class _Search:
             best = self._promote_worthwhile(best)
         if has_channel_scales:
             best = self._better(best, "compensated weights", compensates=True)
-        if is_integer and best.error > min(_AFFORDS_ROOM * plain.error, goal.max_error or math.inf):
-            best = self._better(best, "ranges without room", has_room=False)
+        if best.draft.plan.integer and best.draft.recipe.has_room:
+            best = self._reconsider_room(best, plain)
+        if plain.error < _WORTH_BYTES * best.error and not best.draft.recipe.has_room:
+            best = plain
+        if best.error == math.inf and self._failure and goal.max_error is None:
+            raise ConversionError(
+                f"the model fails on the samples once it is quantized ({str(self._failure).rpartition('. ')[0]})."
+                " Leave the layers before that operator out with --keep-float"
+            )
         if goal.max_error is not None:
             return self._meet_budget(best, goal.max_error)
         if not self._held_out or not best.draft.plan.integer:
@@ -118,6 +127,15 @@ class _Search:
         draft = planner.draft(best.draft.recipe, best.draft.plan.divisors)
         draft = draft._replace(plan=draft.plan._replace(plainly_rounded=best.draft.plan.plainly_rounded))
         return Trial(draft, rewritten(planner.model, draft.plan, planner.store), best.error)
+
+    def _reconsider_room(self, best: Trial, plain: Trial) -> Trial:
+        """Room is paid for out of what the techniques gain. Where they gain little, it must show its own worth."""
+        expected, before = map(self.planner.expected_error, (best.draft, plain.draft))
+        if best.error > (self.planner.goal.max_error or math.inf):
+            return self._better(best, "ranges without room", has_room=False)
+        if best.error > _AFFORDS_ROOM * plain.error or expected > _AFFORDS_ROOM * before:
+            return self._better(best, "ranges without room", _MOST_FOR_ROOM, has_room=False)
+        return best
 
     def _calibrate(self) -> None:
         goal = self.planner.goal
@@ -154,12 +172,15 @@ class _Search:
         self.observer.progress(f"quantizing: trying {what}")
         draft = self.planner.draft(recipe)
         graphs = rewritten(self.planner.model, draft.plan, self.planner.store)
-        error = max(
-            _relative_error([each[index] for each in got], [each[index] for each in expected])
-            for graph, positions, expected in self._checks
-            for got in [self._outputs(graphs[graph], positions)]
-            for index in range(len(graph.outputs))
-        )
+        try:
+            error = max(
+                _relative_error([each[index] for each in got], [each[index] for each in expected])
+                for graph, positions, expected in self._checks
+                for got in [self._outputs(graphs[graph], positions)]
+                for index in range(len(graph.outputs))
+            )
+        except ConversionError as failure:  # rounding may push a computed index out of range
+            error, self._failure = math.inf, failure
         if self.observer.log:
             self.observer.log(f"Quantize: {what}: error {error:.4g}")
         return Trial(draft, graphs, error)

@@ -20,8 +20,9 @@ from toco_py.transforms.quantize.storage import has_hybrid_kernel
 
 _STRENGTHS = ((0.25, 0.25), (0.5, 0.5), (0, 0.5), (0.5, 0.25))  # powers of the inputs' and of the weights' sizes
 _UNEVEN = 0.2  # the logarithm of how far some column must be from the median
-_WORTH_A_PRODUCT = 0.6  # of the layers' squared error, that smoothing must get below
+_SEEN_GAIN, _ESTIMATED_GAIN = 0.6, 0.35  # of the layers' squared error, that smoothing must get below
 _FLOOR = 0.1  # of the mean channel
+_MOST_CORRELATION = -0.2
 _PEAK = 3.0  # over the RMS of a channel
 _SAMPLED = 128
 _ROTATION = (reduce(np.kron, [np.array([[1, 1], [1, -1]])] * 5) / 32**0.5).astype(FLOAT32)  # its own inverse
@@ -48,12 +49,11 @@ def smoothings(
         elif profile := profiles.get(x):  # a dense layer quantizes each row on its own, a convolution each image
             rows = profile.rows[:: max(len(profile.rows) // _SAMPLED, 1)].astype(float)
             peaks = np.abs(rows) if is_dense else np.maximum(profile.highs, -profile.lows)
-            divisors = _best(peaks, np.square(rows).mean(0), layers)
+            divisors = _best(peaks, np.square(rows).mean(0), layers, _SEEN_GAIN)
         elif is_dense:
             divisors = evening
-        elif x in reaches:
-            reach = reaches[x].astype(float) + _FLOOR * reaches[x].mean()
-            divisors = _best(reach[None], np.square(reach / _PEAK), layers)
+        elif x in reaches and _is_borne_out(reach := reaches[x].astype(float) + _FLOOR * reaches[x].mean(), layers):
+            divisors = _best(reach[None], np.square(reach / _PEAK), layers, _ESTIMATED_GAIN)
         if divisors is not None and np.isfinite(divisors).all() and divisors.all():
             found |= dict.fromkeys(layers, (divisors / np.median(divisors)).astype(FLOAT32))
     return found
@@ -73,7 +73,17 @@ def _evening_columns(layers: list[Operator]) -> np.ndarray | None:
     return columns**-0.5 if np.abs(np.log(columns)).max() > _UNEVEN + by_chance else None
 
 
-def _best(peaks: np.ndarray, powers: np.ndarray, layers: list[Operator]) -> np.ndarray | None:
+def _is_borne_out(reach: np.ndarray, layers: list[Operator]) -> bool:
+    """A channel that ReLU silences may be estimated large. Truly large ones have learnt small weights."""
+    columns = sum(
+        np.square(op.inputs[1].data[:: max(len(op.inputs[1].base) // _SAMPLED, 1)]).sum((0, 1, 2)) for op in layers
+    )
+    return len(reach) > 2 and bool(
+        np.corrcoef(np.log(reach), np.log(columns + _FLOOR**2 * np.mean(columns)))[0, 1] < _MOST_CORRELATION
+    )
+
+
+def _best(peaks: np.ndarray, powers: np.ndarray, layers: list[Operator], gain: float) -> np.ndarray | None:
     """`peaks` has a row for each part of the input that gets a scale; `powers` has each channel's mean square."""
     rows = [op.inputs[1].data[:: max(len(op.inputs[1].base) // _SAMPLED, 1)] for op in layers]
     sizes = np.concatenate([np.abs(as_rows(each, 0)).max(1) for each in rows]).astype(float)
@@ -87,7 +97,7 @@ def _best(peaks: np.ndarray, powers: np.ndarray, layers: list[Operator]) -> np.n
 
     reach, width = (each + _FLOOR * each.mean() for each in (peaks.mean(0), columns))
     best: np.ndarray = min((reach**a / width**b for a, b in _STRENGTHS), key=error)
-    return best if error(best) < _WORTH_A_PRODUCT * error(np.ones_like(best)) else None
+    return best if error(best) < gain * error(np.ones_like(best)) else None
 
 
 def _estimated_reaches(graph: Graph) -> dict[Array, np.ndarray]:
@@ -106,7 +116,7 @@ def _estimated_reaches(graph: Graph) -> dict[Array, np.ndarray]:
         if isinstance(kind, ops.Layer) and has_stored_weights(op):
             rows = as_rows(op.inputs[1].data, kind.channel_axis)
             rows = rows[..., :: max(rows.shape[2] // 512, 1)]
-            spread = _PEAK * np.sqrt(np.einsum("ijk,ijk->i", rows, rows))
+            spread = _PEAK * (np.sqrt(np.einsum("ijk,ijk->i", rows, rows)) + np.abs(rows.sum((1, 2))))
             bias = op.inputs[-1].data if has_bias(op) else 0
             reaches[x] = spread + (np.maximum(bias, 0) if kind.fused_activation_function else np.abs(bias))
             if kind.fused_activation_function == ops.Activation.RELU6:

@@ -183,7 +183,12 @@ def test_the_same_request_gives_the_same_bytes():
 
 def test_command_line_reports_the_error(tmp_path, capsys):
     words = ["convert", str(DIGITS), "-o", str(tmp_path / "out.tflite"), "--quantize", "int8", "--calibration"]
-    assert cli.main([*words, str(SAMPLES), "--input-type", "uint8", "--input-stats", "image=0,255"]) == 0
+    assert (
+        cli.main(
+            [*words, str(SAMPLES), "--input-type", "uint8", "--input-stats", "image=0,255", "--default-range", "-6,6"]
+        )
+        == 0
+    )
     summary = capsys.readouterr().out
     assert "image uint8" in summary and "on 40 held-out samples of 200" in summary and "dense/Softmax" in summary
 
