@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from tests.support import check, floats, ints
 from toco_py.transforms import optimize
+from toco_py.transforms.control_flow import phase
 
 raw = tf.raw_ops
 ROWS, IMAGE, CUBE = floats(3, 4), floats(2, 4, 4, 4), floats(3, 3, 3)
@@ -79,6 +80,10 @@ def deconv(x, size, stride, padding="SAME"):
 
 def interior(function):
     return lambda x: tf.nest.map_structure(tf.tanh, function(tf.sin(x)))
+
+
+def loop(body, *values):
+    return tf.while_loop(lambda i, *_: i < 3, lambda i, *xs: (i + 1, *body(*xs)), (0, *values))[1:]
 
 
 def dense(x, seed, width=4):
@@ -323,6 +328,38 @@ RULES = {
             Case(lambda x: tf.nn.max_pool2d(pad(x - 3, 1, 1), 3, 1, "VALID"), IMAGE),
         ],
     ),
+    "InlineTakenBranch": (
+        [lambda x: tf.cond(tf.reduce_sum(tf.exp(tf.constant(floats(64, 64)))) > 0, lambda: tf.sin(x), lambda: -x)],
+        [lambda x: tf.cond(x[0, 0] > 0, lambda: tf.sin(x), lambda: -x)],
+    ),
+    "TrimBranches": (
+        [lambda x: tf.cond(x[0, 0] > 0, lambda: (tf.sin(x), x), lambda: (-x, x))],
+        [lambda x: tf.cond(x[0, 0] > 0, lambda: (tf.sin(x), x), lambda: (x, -x))],
+    ),
+    "MergeTwinVariables": (
+        [lambda x: loop(lambda a, b: (a * 2, b * 2), x, x)],
+        [lambda x: loop(lambda a, b: (a * 2, b * 3), x, x)],
+    ),
+    "BypassFixedVariables": (
+        [lambda x: loop(lambda a, b: (a + b, b * 1), x, tf.constant(ROWS))],
+        [lambda x: loop(lambda a, b: (a + b, b * 2), x, tf.constant(ROWS))],
+    ),
+    "RemoveUnusedVariables": (
+        [lambda x: loop(lambda a, b: (tf.where(True, tf.sin(a), b), b * 2), x, -x)[0]],
+        [lambda x: loop(lambda a, b: (a + b, b * 2), x, -x)[0]],
+    ),
+    "HoistInvariants": (
+        [lambda x: loop(lambda a: [a + tf.sin(x)], x)],
+        [lambda x: loop(lambda a: [x + tf.sin(a)], x)],
+    ),
+    "HoistInputProjection": (
+        [Case(lambda x: tf.scan(lambda state, row: tf.tanh(row @ MATRIX + state), x, x[0]), IMAGE[0])],
+        [Case(lambda x: tf.scan(lambda state, row: tf.tanh((row + state) @ MATRIX), x, x[0]), IMAGE[0])],
+    ),
+    "SeparateInputWeights": (
+        [Case(lambda x: tf.scan(lambda state, row: tf.concat([row, state], 1) @ floats(8, 4), x, x[0]), IMAGE[0])],
+        [Case(lambda x: tf.scan(lambda state, row: tf.concat([row, state], 0)[:4] @ MATRIX, x, x[0]), IMAGE[0])],
+    ),
     "MergeSiblingLayers": (
         [lambda x: tf.sigmoid(dense(x, 1)) * tf.tanh(dense(x, 2)) + dense(x, 3)],
         [
@@ -380,7 +417,7 @@ def test_leaves_look_alikes(rule):
 
 
 def test_every_rule_is_listed():
-    rules = [*optimize.SIMPLIFY, *optimize.RECOGNIZE, *optimize.FUSE, *optimize.FOR_DELEGATES]
+    rules = [*optimize.SIMPLIFY, *optimize.RECOGNIZE, *optimize.FUSE, *optimize.FOR_DELEGATES, *phase.RULES]
     assert {rule.name for rule in rules} <= set(RULES)
 
 

@@ -6,12 +6,12 @@ import numpy as np
 
 from toco_py.errors import ConversionError, NodeError
 from toco_py.model import Array, Graph, Operator
-from toco_py.ops.source import Enter, Merge, Switch, TensorFlowOp, Variable, operands
+from toco_py.ops.source import Enter, Merge, Switch, TensorFlowOp, Variable, operands, resource_of
 from toco_py.schema.dtypes import BOOL
 from toco_py.transforms import driver
 from toco_py.transforms.lower.refusals import NodesRefusedError, Refusal, remaining_refusals, unsupported
 from toco_py.transforms.lower.registry import Lowering, find_lowering
-from toco_py.transforms.lower.variables import values_of
+from toco_py.transforms.lower.variables import forget_value, values_of
 from toco_py.transforms.options import Options
 from toco_py.transforms.resolve.switches import resolve_merge, resolve_switch
 
@@ -50,6 +50,11 @@ class Resolver:
         self.is_initializing = True
         self.resolve_what_can_be(graph)
         self.is_initializing = False
+        for op in graph:
+            if isinstance(op.kind, TensorFlowOp) and op.kind.writes:
+                for variable in map(resource_of, operands(op)[: 1 if op.kind.op.startswith("Assign") else None]):
+                    if isinstance(variable, Variable):
+                        forget_value(variable)
 
     def resolve_what_can_be(self, graph: Graph) -> None:
         if self._depth > MAX_NESTING:

@@ -8,6 +8,7 @@ from toco_py.model import Array, Shape, dims
 from toco_py.ops.source import Variable, resource_of
 from toco_py.schema.dtypes import BOOL, FLOAT32, INT32, DType
 from toco_py.transforms.lower.registry import Lowering, lowers
+from toco_py.transforms.resolve.constants import known_value
 
 
 def _variable(handle: Array) -> Variable:
@@ -53,14 +54,22 @@ def values_of(g: Lowering, *inputs: Array) -> list[Array]:
     return [read_variable(g, x) if isinstance(resource_of(x), Variable) else x for x in inputs]
 
 
+def forget_value(variable: Variable) -> None:
+    """For a variable that loading the model sets to something that is not constant, or not understood."""
+
+    def refuse() -> NoReturn:
+        raise ConversionError(f"variable {variable.name!r} gets a new value at each load. Save it with the model")
+
+    variable.load = refuse
+
+
 def write_variable(g: Lowering, handle: Array, value: Array) -> Array:
     variable = _variable(handle)
     if g.resolver.is_initializing:
-
-        def refuse() -> NoReturn:
-            raise ConversionError(f"variable {variable.name!r} gets a new value at each load. Save it with the model")
-
-        variable.load = (lambda: value.data) if value.is_constant else refuse
+        if (data := known_value(value)) is None:
+            forget_value(variable)
+        else:
+            variable.load = lambda: data
         return handle
     if (shape := _stored_shape(variable)) is not None and value.known_shape is not None:
         dims.unify(shape, value.shape)

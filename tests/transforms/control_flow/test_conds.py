@@ -84,6 +84,28 @@ def test_case_takes_the_last_branch_for_an_index_out_of_range(count):
     check(model, X, np.int32(0), more=[[X, np.int32(index)] for index in (-1, 1, 2, 3, 4, 7)])
 
 
+def test_a_case_that_checks_its_input():
+    def checked(x):
+        with tf.control_dependencies([tf.Assert(positive(x * x), [x])]):
+            return x + 1
+
+    check(
+        lambda x, index: tf.switch_case(index, [lambda: checked(x), lambda: -x]),
+        X,
+        np.int32(0),
+        more=[[X, np.int32(1)]],
+    )
+
+
+def test_switch_and_merge_on_a_constant(golden):
+    def model(x):
+        if_false, if_true = tf.raw_ops.Switch(data=x, pred=tf.less(1, 2))
+        return list(tf.raw_ops.Merge(inputs=[tf.exp(if_false), tf.sin(if_true)]))
+
+    converted = check(model, X)
+    golden("rules/ResolveSwitch", converted.dumps["import"] + converted.dumps["resolve"])
+
+
 def test_merge_tells_which_input_it_took():
     def model(x):
         if_false, if_true = tf.raw_ops.Switch(data=x, pred=positive(x))

@@ -116,3 +116,25 @@ def test_elements_of_different_ranks_are_refused():
         return tf.TensorArray(tf.float32, 2, infer_shape=False).write(0, x).write(1, x[0]).read(1)
 
     assert "differ in rank" in refusal(model, X)
+
+
+def test_rarer_list_ops():
+    def model(x, order):
+        floats_of = {"element_dtype": tf.float32}
+        first = raw.TensorListScatter(tensor=x, indices=order, element_shape=[3])
+        longer = raw.TensorListScatterV2(tensor=x, indices=order, element_shape=[3], num_elements=6)
+        changed = raw.TensorListScatterIntoExistingList(input_handle=longer, tensor=-x[:2], indices=[5, 1])
+        stacks = [raw.TensorListStack(input_handle=each, element_shape=[3], **floats_of) for each in (first, changed)]
+        joined = raw.TensorListConcat(input_handle=first, element_shape=[3], **floats_of)
+        return *stacks, *joined, raw.TensorListElementShape(input_handle=first, shape_type=tf.int32)
+
+    check(model, X, np.int32([2, 0, 3, 1]))
+
+
+def test_closing_a_tensor_array():
+    def model(x):
+        array = tf.TensorArray(tf.float32, 4).unstack(x)
+        with tf.control_dependencies([row := array.read(2)]), tf.control_dependencies([array.close()]):
+            return tf.cond(row[0] > 0, lambda: row + 1, lambda: row)
+
+    check(model, X, v1_control_flow=True)

@@ -29,7 +29,7 @@ UPDATES = {
     "scatter_update": lambda v, x: v.scatter_update(tf.IndexedSlices(x[:2], ROWS[:2])),
     **{
         name: lambda v, x, name=name: getattr(v, name)(PLACES, x[0])
-        for name in ("scatter_nd_update", "scatter_nd_add", "scatter_nd_sub")
+        for name in ("scatter_nd_update", "scatter_nd_add", "scatter_nd_sub", "scatter_nd_min", "scatter_nd_max")
     },
     "slice": lambda v, x: v[1:4:2, 0].assign(x[0]),
 }
@@ -91,22 +91,6 @@ def test_signatures_share_state_that_is_initialised_once(tmp_path):
         assert results == [11, 22, 15, 15]
 
 
-def test_reference_variables_of_tf1(tmp_path):
-    with tf.Graph().as_default() as graph, session(graph) as running:
-        x = v1.placeholder(tf.float32, [4, 2], "x")
-        state = v1.Variable(X, use_resource=False)
-        calls = v1.Variable(0, use_resource=False)
-        with tf.control_dependencies([v1.scatter_add(v1.assign_add(state, x), [1], x[:1])]):
-            y = tf.add(state * 2, tf.cast(tf.raw_ops.CountUpTo(ref=calls, limit=99), tf.float32), name="y")
-        running.run(v1.global_variables_initializer())
-        v1.train.Saver().save(running, str(tmp_path / "model"))
-        expected = [running.run(y, {x: run["x"]}) for run in RUNS]
-    for load in RUNTIMES.values():
-        interpreter = load(convert(tmp_path / "model.meta", outputs="y").contents)
-        for run, want in zip(RUNS, expected, strict=True):
-            assert_close(invoke(interpreter, [run["x"]])[0], want)
-
-
 WORDS = np.array([b"b", b"?", b"a", b"c"], object)
 WORDS_SPEC = tf.TensorSpec([4], tf.string, "x")
 NUMBERS = np.int64([5, -3, 7, 10**12, 6, 0, 2**62])
@@ -129,7 +113,7 @@ def test_lookup_tables(case):
     def model(x):
         default = tf.constant(b"none" if values.dtype == object else -1, tf.as_dtype(values.dtype))
         table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(keys, values), default)
-        return table.lookup(x), table.lookup(tf.constant(wanted)), table.size()
+        return table.lookup(x), table.lookup(tf.constant(wanted)), table.size(), tf.size(table.export()[0])
 
     check(model, wanted)
 
@@ -181,3 +165,96 @@ def test_a_branch_with_an_empty_result_still_writes(tmp_path):
         return tf.concat([nothing, state], 0)
 
     check_saved_model(save(tmp_path, tf.Variable(X), step), RUNS)
+
+
+def check_checkpoint(folder, model):
+    """Compares calls in a row of a TF1 graph that is saved with its variables."""
+    with tf.Graph().as_default() as graph, session(graph) as running:
+        x = v1.placeholder(tf.float32, [4, 2], "x")
+        y = tf.identity(model(x), "y")
+        running.run([v1.global_variables_initializer(), v1.tables_initializer()])
+        v1.train.Saver().save(running, str(folder / "model"))
+        expected = [running.run(y, {x: run["x"]}) for run in RUNS]
+    for load in RUNTIMES.values():
+        interpreter = load(convert(folder / "model.meta", outputs="y").contents)
+        for run, want in zip(RUNS, expected, strict=True):
+            assert_close(invoke(interpreter, [run["x"]])[0], want)
+
+
+REFERENCE_UPDATES = {
+    **{op: lambda x: {"value": x} for op in ("Assign", "AssignAdd", "AssignSub")},
+    **{
+        f"Scatter{how}": lambda x: {"indices": [3, 1], "updates": x[:2]}
+        for how in ("Update", "Add", "Sub", "Mul", "Div", "Min", "Max")
+    },
+    **{
+        f"ScatterNd{how}": lambda x: {"indices": PLACES, "updates": x[0]}
+        for how in ("Update", "Add", "Sub", "Min", "Max")
+    },
+    "StridedSliceAssign": lambda x: {"begin": [1], "end": [3], "strides": [1], "value": x[:2]},
+}
+
+
+@pytest.mark.parametrize("op", REFERENCE_UPDATES)
+def test_reference_variables_of_tf1(op, tmp_path):
+    def model(x):
+        state = v1.Variable(X, use_resource=False)
+        with tf.control_dependencies([getattr(tf.raw_ops, op)(ref=state, **REFERENCE_UPDATES[op](x))]):
+            return state * tf.cast(v1.is_variable_initialized(state), tf.float32)
+
+    check_checkpoint(tmp_path, model)
+
+
+@pytest.mark.parametrize("uses_resources", [False, True])
+def test_counting_calls(uses_resources, tmp_path):
+    def model(x):
+        calls = v1.Variable(0, use_resource=uses_resources)
+        count = calls.count_up_to(99)
+        if uses_resources:
+            count += tf.raw_ops.VariableShape(input=v1.Variable(X).handle)[0] + tf.cast(
+                calls.is_initialized(), tf.int32
+            )
+        return x * tf.cast(count, tf.float32)
+
+    check_checkpoint(tmp_path, model)
+
+
+def test_tables_of_early_tf1(tmp_path):
+    (tmp_path / "sizes.txt").write_text("1\t0.5\n0\t2\n")
+
+    def model(x):
+        raw, keys = tf.raw_ops, tf.cast(x * 2, tf.int64)
+        tables = [raw.HashTable(key_dtype=tf.int64, value_dtype=tf.float32, shared_name=name) for name in "abc"]
+        contents = {"keys": np.int64([1, -1]), "values": X[0]}
+        fills = [
+            raw.InitializeTable(table_handle=tables[0], **contents),
+            raw.LookupTableImport(table_handle=tables[1], **contents),
+            raw.InitializeTableFromTextFile(
+                table_handle=tables[2], filename=str(tmp_path / "sizes.txt"), key_index=0, value_index=1
+            ),
+        ]
+        tables.append(raw.HashTableV2(key_dtype=tf.int64, value_dtype=tf.float32))
+        fills.append(raw.InitializeTableV2(table_handle=tables[3], **contents))
+        for fill in fills:
+            v1.add_to_collection(v1.GraphKeys.TABLE_INITIALIZERS, fill)
+        found = [raw.LookupTableFind(table_handle=table, keys=keys, default_value=9.0) for table in tables[:3]]
+        found.append(raw.LookupTableFindV2(table_handle=tables[3], keys=keys, default_value=9.0))
+        _, values = raw.LookupTableExport(table_handle=tables[2], Tkeys=tf.int64, Tvalues=tf.float32)
+        size = tf.cast(raw.LookupTableSize(table_handle=tables[0]), tf.float32)
+        return tf.stack(found) * v1.Variable(2.0) + size + tf.reduce_sum(values)
+
+    check_checkpoint(tmp_path, model)
+
+
+@pytest.mark.parametrize("is_constant", [True, False])
+def test_a_variable_that_is_set_when_the_model_is_loaded(is_constant, tmp_path):
+    with tf.Graph().as_default() as graph, session(graph) as running:
+        x, state = v1.placeholder(tf.float32, [4, 2]), v1.Variable(X[0])
+        on_load = state.assign(X[1] if is_constant else tf.linalg.svd(X, compute_uv=False), read_value=False)
+        running.run(state.initializer)
+        v1.saved_model.simple_save(running, str(tmp_path / "model"), {"x": x}, {"y": x + state}, on_load)
+    if is_constant:
+        check_saved_model(tmp_path / "model", RUNS)
+    else:
+        with pytest.raises(toco_py.ConversionError, match="gets a new value at each load"):
+            convert(tmp_path / "model")
