@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks.cache import DEFAULT_CACHE
 from benchmarks.source import EXPECTED_FILE, SAVED_MODEL
 
 CALIBRATION_FILE = "calibration.npz"
@@ -75,7 +76,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.quantization", description=__doc__)
     parser.add_argument("models", nargs="*", metavar="MODEL", default=list(MODELS), help=", ".join(MODELS))
     parser.add_argument("--mode", action="append", choices=TOOLS, help="default: all")
-    parser.add_argument("--cache", type=Path, default=Path.home() / ".cache" / "toco_py" / "quantization")
+    parser.add_argument("--cache", type=Path, default=DEFAULT_CACHE.expanduser().with_name("quantization"))
     parser.add_argument("--again", action="store_true", help="run the other tools again, though their files are cached")
     parser.add_argument(
         "--litert-quantizer", metavar="PYTHON", help="a Python that has litert-quantizer, which pins its own LiteRT"

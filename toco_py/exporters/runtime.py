@@ -11,7 +11,7 @@ import numpy as np
 
 from toco_py.errors import ConversionError
 from toco_py.exporters.tflite import tensors_of, write_model
-from toco_py.model import Array, Graph, Model, Signature
+from toco_py.model import Array, Graph, Model, Quantization, Signature
 from toco_py.schema.dtypes import RESOURCE, STRING, VARIANT
 
 
@@ -121,14 +121,19 @@ def real_values(x: Array, stored: np.ndarray) -> np.ndarray:
     if quantization.block_size:
         blocks = stored.reshape(scale.size, -1)
         return np.reshape((blocks - zero_point.reshape(-1, 1)) * scale.reshape(-1, 1), stored.shape)
-    shape = [-1 if axis == quantization.axis and scale.size > 1 else 1 for axis in range(stored.ndim)]
+    shape = _broadcasting_shape(quantization, stored.ndim)
     return np.asarray((stored.astype(np.float32) - zero_point.reshape(shape)) * scale.reshape(shape))
 
 
 def stored_values(x: Array, real: np.ndarray) -> np.ndarray:
-    """The nearest values that an array with one scale can store."""
+    """The nearest values that an array can store."""
     if x.quantization is None or x.dtype.kind == "f":
         return real
     limits = np.iinfo(x.dtype)
-    steps = np.rint(real / x.quantization.scale.item()) + x.quantization.zero_point.item()
+    shape = _broadcasting_shape(x.quantization, real.ndim)
+    steps = np.rint(real / x.quantization.scale.reshape(shape)) + x.quantization.zero_point.reshape(shape)
     return np.asarray(np.clip(steps, limits.min, limits.max)).astype(x.dtype)
+
+
+def _broadcasting_shape(quantization: Quantization, rank: int) -> list[int]:
+    return [-1 if axis == quantization.axis else 1 for axis in range(rank)]

@@ -49,6 +49,10 @@ class Draft(NamedTuple):
     noise: list[tuple[Family, float]]  # the squared relative output error expected of each grid
 
 
+def _memory(x: Array) -> Hashable:
+    return x if x.factors else (x.base.ctypes.data, x.base.nbytes)
+
+
 class Planner:
     def __init__(self, model: Model, goal: Goal) -> None:
         self.model, self.goal = model, goal
@@ -151,7 +155,10 @@ class Planner:
         if not goal.is_strict:
             able -= self._moving_carried_values()
         able -= goal.kept | recipe.floated | recipe.exact
-        return frozenset(self._without_islands(able) if goal.may_promote and len(able) < len(floats) else able)
+        if goal.may_promote and len(able) < len(floats):
+            paying = self._without_islands(able)
+            able = paying if paying or recipe.floated or recipe.exact else able
+        return frozenset(able)
 
     def _moving_carried_values(self) -> set[Operator]:
         """A loop carries floats. Quantizing a whole list of them to read or write one row would repeat at each step."""
@@ -227,7 +234,19 @@ class Planner:
                     mode = "dynamic" if mode == "int4" else "int8"
                 if mode and storage.shrinkable(op, mode):
                     modes[op] = mode
-        return modes
+        # Weights that another operator reads in float would be stored twice.
+        floats = {
+            _memory(x)
+            for op in self.operators
+            if op not in integer and op not in modes
+            for x in reals(op.inputs)
+            if x.is_constant
+        }
+        return {
+            op: mode
+            for op, mode in modes.items()
+            if floats.isdisjoint(_memory(op.inputs[at]) for at in storage.shrinkable(op, mode))
+        }
 
     def expected_error(self, draft: Draft) -> float:
         """What the choices of a draft add. It is rougher than a measurement, but no single sample sways it."""

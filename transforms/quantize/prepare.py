@@ -3,18 +3,19 @@
 import numpy as np
 
 from toco_py import ops
-from toco_py.exporters.runtime import real_values
-from toco_py.model import Array, Graph, Model
+from toco_py.exporters.runtime import real_values, stored_values
+from toco_py.model import Array, Graph, Model, Operator
 from toco_py.schema.dtypes import FLOAT32
 from toco_py.transforms import driver
 from toco_py.transforms.builder import Builder
 from toco_py.transforms.driver import transformation
 from toco_py.transforms.quantize.goal import Goal
 from toco_py.transforms.quantize.grids import Grid, step_count
+from toco_py.transforms.resolve.constants import resolve_constant
 
 
 def prepare(model: Model, goal: Goal, log: driver.Log | None) -> None:
-    rules = [widen_weights, widen_hybrid_weights]
+    rules = [widen_weights, widen_hybrid_weights, resolve_constant]
     if goal.dtype != FLOAT32:
         rules += [recover_trained_range, spell_out_for_integers]
     for graph in model.graphs:
@@ -29,6 +30,9 @@ def _widened(graph: Graph, x: Array) -> Array:
 @transformation(ops.Dequantize)
 def widen_weights(graph: Graph, op_index: int) -> bool:
     (x,) = graph[op_index].inputs
+    match x.producer:
+        case Operator(ops.Quantize(), [source]) if source.is_constant and source.dtype == FLOAT32:  # trained weights
+            return graph.replace(op_index, graph.constant(real_values(x, stored_values(x, source.data))))
     return x.is_constant and not x.file_fields and graph.replace(op_index, _widened(graph, x))
 
 

@@ -134,7 +134,7 @@ class _Search:
         if best.error > (self.planner.goal.max_error or math.inf):
             return self._better(best, "ranges without room", has_room=False)
         if best.error > _AFFORDS_ROOM * plain.error or expected > _AFFORDS_ROOM * before:
-            return self._better(best, "ranges without room", _MOST_FOR_ROOM, has_room=False)
+            return self._better(best, "ranges without room", 1 / _AFFORDS_ROOM, has_room=False)
         return best
 
     def _calibrate(self) -> None:

@@ -156,7 +156,7 @@ class Streaming(tf.Module):
 def test_variables_and_signatures(tmp_path, integer_only):
     module = Streaming()
     tf.saved_model.save(module, str(tmp_path), signatures={"step": module.step, "other": module.other})
-    samples = [{"x": x} for x in normal(60, 1, 8)] + [("other", {"z": z}) for z in normal(60, 1, 4)]
+    samples = [{"x": x} for x in normal(300, 1, 8)] + [("other", {"z": z}) for z in normal(60, 1, 4)]
     contents = toco_py.convert(tmp_path, quantize="int8", calibration=samples, integer_only=integer_only).contents
     inputs = normal(40, 1, 8)
     expected = [module.step(x)["y"] for x in inputs]

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+import toco_py
 from tests.support import RUNTIMES
-from tests.transforms.quantize.helpers import has_floats, normal, quantized, uniform, weights
+from tests.transforms.quantize.helpers import has_floats, normal, quantized, run_on_reals, uniform, weights
 from toco_py import ConversionError
 
 nn, quantization = tf.nn, tf.quantization
@@ -66,6 +67,18 @@ def test_layers_without_a_trained_range_stay_in_float():
     result = quantized(function, IMAGES, samples=0)
     assert "in float:  1 EXP, 1 FULLY_CONNECTED" in result.notes
     assert result.error < 0.005
+
+
+def test_ranges_that_another_converter_wrote_as_operators(tmp_path):
+    function = tf.function(lambda x: fake(fake(x, -1.0, 1.0) @ fake_weights(weights(4, 6)), -2.0, 2.0))
+    concrete = function.get_concrete_function(tf.TensorSpec([1, 4]))
+    (tmp_path / "in.tflite").write_bytes(
+        tf.lite.TFLiteConverter.from_concrete_functions([concrete], tf.Module()).convert()
+    )
+    result = toco_py.convert(tmp_path / "in.tflite", quantize="int8", **INTEGERS)
+    assert result.operators == {"FULLY_CONNECTED": 1}
+    x = normal(1, 4) / 3
+    np.testing.assert_allclose(run_on_reals(RUNTIMES["LiteRT plain"](result.contents), [x])[0], function(x), atol=0.02)
 
 
 def unsigned_network(x):
