@@ -42,9 +42,16 @@ def squared_gradients(
         known = [x for x in op.outputs if x in gradients and values[x].size]
         decides = isinstance(op.kind, ops.ArgExtremum | ops.TopK | ops.AssignVariable)
         with np.errstate(all="ignore"):
+            operands: list[Any] = [x.data if x.is_constant else values.get(x) for x in op.inputs]
+            parts = _parts(op, operands, gradients[known[0]]) if known else None
             for position in wanted if known or decides else ():
-                operands = [x.data if x.is_constant else values.get(x) for x in op.inputs]
-                gradient = _backward(op, position, operands, values, gradients) if known else None
+                gradient = (
+                    parts[position]
+                    if parts
+                    else _backward(op, position, operands, values, gradients)
+                    if known
+                    else None
+                )
                 if gradient is None:  # relative noise is taken to pass through unchanged
                     gain = sum(_energy(gradients[x]) / values[x].size * _energy(values[x]) for x in known)
                     gradient = noise(op.inputs[position], gain if known else 1)
@@ -57,6 +64,13 @@ def squared_gradients(
 def _energy(value: np.ndarray) -> float:
     total = float(np.vdot(value, value))
     return total if np.isfinite(total) else 1e30
+
+
+def _parts(op: Operator, operands: list[np.ndarray], gradient: np.ndarray) -> list[np.ndarray] | None:
+    """The gradients of all the operands of a join, which may have thousands."""
+    if isinstance(op.kind, ops.Concatenation):
+        return np.split(gradient, np.cumsum([x.shape[op.kind.axis] for x in operands])[:-1], op.kind.axis)
+    return list(np.moveaxis(gradient, op.kind.axis, 0)) if isinstance(op.kind, ops.Pack) else None
 
 
 def _backward(

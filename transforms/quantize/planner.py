@@ -29,6 +29,7 @@ from toco_py.transforms.quantize.rounding import COMPENSATED_SHARE, weight_error
 from toco_py.transforms.quantize.saturation import without_saturated
 from toco_py.transforms.quantize.smoothing import smoothings
 
+_LARGE_TABLE = 1 << 20  # elements
 _HARMLESS_SHARE = 0.02  # of the squared error
 _4_BIT_ERROR = 100  # times the squared error of 8 bits
 
@@ -150,8 +151,9 @@ class Planner:
             raise ConversionError(
                 f"these operators have no {goal.mode} kernel: {listed}. Drop --integer-only to leave them in float"
             )
-        if goal.dtype == INT16 and goal.may_promote:  # or tables would take 16 bits an element
-            able = {op for op in able if not storage.is_table_lookup(op)}
+        if goal.may_promote:  # a table in integers has one scale for all its rows, and as many bits as activations
+            least = 0 if goal.dtype == INT16 else _LARGE_TABLE
+            able = {op for op in able if not storage.is_table_lookup(op) or op.inputs[0].base.size < least}
         if not goal.is_strict:
             able -= self._moving_carried_values()
         able -= goal.kept | recipe.floated | recipe.exact

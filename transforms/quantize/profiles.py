@@ -9,6 +9,7 @@ import numpy as np
 from toco_py import ops
 from toco_py.exporters.runtime import Runner, computed_arrays
 from toco_py.model import Array, Graph, Operator
+from toco_py.model.model import with_subgraphs
 from toco_py.transforms.quantize.gradients import squared_gradients
 from toco_py.transforms.quantize.kernels import reals
 from toco_py.transforms.quantize.samples import Sample
@@ -60,6 +61,7 @@ class _Tally:
         self.visits = self.total_rows = self.probes = 0
         self.weights = np.zeros(self.channels)
         self.least_peak = np.inf
+        self.is_settled = False
 
     def add(self, value: np.ndarray, rng: np.random.Generator) -> None:
         rows = value.reshape(-1, self.channels)
@@ -73,7 +75,7 @@ class _Tally:
         if len(self.lows) == 2 * _MOST_EXTREMES:
             self.lows = list(np.minimum(self.lows[::2], self.lows[1::2]))
             self.highs = list(np.maximum(self.highs[::2], self.highs[1::2]))
-        if self.visits % self.stride == 0:
+        if self.visits % self.stride == 0 and not self.is_settled:
             few = len(rows) <= self.rows_per_visit
             self.rows.append(rows if few else rows[rng.integers(len(rows), size=self.rows_per_visit)])
             if len(self.rows) * len(self.rows[0]) > 2 * self.wanted_rows:
@@ -85,7 +87,10 @@ class _Tally:
         self.total_rows += len(rows)
 
     def profile(self) -> Profile:
-        rows = np.concatenate(self.rows)
+        """From the first one on, further values only add to the extremes."""
+        if not self.is_settled:
+            self.rows, self.is_settled = [np.concatenate(self.rows)], True
+        (rows,) = self.rows
         if self.probes:  # a few probes miss channels that rarely matter, so each gets a share of the mean
             weights = (self.weights + 0.1 * self.weights.mean()) / self.probes
         else:  # its relative error is taken to reach the output unchanged
@@ -118,20 +123,19 @@ class Calibrator:
     def profiles(self) -> dict[Array, Profile]:
         return {x: tally.profile() for x, tally in self._tallies.items()}
 
-    def observe(self, graph: Graph, samples: Iterable[Sample], probe_every: int = 0) -> list[list[np.ndarray]]:
-        """On every so many samples, also finds how much each tensor matters. Returns the outputs if it does not."""
-        outputs = []
+    def observe(self, graph: Graph, samples: Iterable[Sample], probe_every: int = 0) -> None:
+        """On every so many samples, also finds how much each tensor matters."""
         for number, sample in enumerate(samples):
             self._on_sample()
             values = self._run(graph, sample)
-            if not probe_every:
-                outputs.append([values[x] for x in graph.outputs])
-            elif number % probe_every == 0:
+            if probe_every and number % probe_every == 0:
                 for x, squares in squared_gradients(graph, values, self._rng):
                     if tally := self._tallies.get(x):
                         tally.weights += squares.reshape(-1, tally.channels).sum(0)
                         tally.probes += 1
-        return outputs
+
+    def has_run_all(self, graph: Graph) -> bool:
+        return all(each in self._runners or not reals(each.inputs) for each in with_subgraphs([graph]))
 
     def _run(self, graph: Graph, sample: Sample) -> dict[Array, np.ndarray]:
         if graph not in self._runners:

@@ -197,9 +197,10 @@ def _clipping(extremes: np.ndarray, rows: np.ndarray, profile: Profile, limit: f
         at = np.flatnonzero(values > ends[0])
         beyond = values.reshape(-1)[at].astype(float)
         weights = profile.weights[at % values.shape[1]] * share
+        moments = weights * beyond
         bins = np.clip(np.log2(beyond / ends[0]) * _PER_OCTAVE, 0, _EXTREME).astype(int)
         count, total, squares = (
-            np.bincount(bins, weights * beyond**power, len(ends))[::-1].cumsum()[::-1] for power in range(3)
+            np.bincount(bins, each, len(ends))[::-1].cumsum()[::-1] for each in (weights, moments, moments * beyond)
         )
         errors = np.maximum(errors, squares - 2 * ends * total + ends**2 * count)
     errors *= min(math.sqrt(profile.row_count), _CLIPPING_HARM)

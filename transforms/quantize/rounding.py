@@ -78,9 +78,14 @@ def round_to_8_bits(
     scales = _trained_scales(rows, peaks)
     if is_per_tensor and scales is not None:
         scales = np.full_like(scales, scales.min())
-    if scales is not None or not compensates:
+    if (
+        scales is not None
+        or not compensates
+        or (inputs is None and rows.shape[1] == 1 and rows.shape[2] > _FEW_WEIGHTS)
+    ):
         scales = peaks / 127 if scales is None else scales
-        return Rounded(np.rint(rows / scales[:, None, None]).astype(INT8), scales)
+        steps = rows / scales[:, None, None]
+        return Rounded(np.rint(steps, out=steps).astype(INT8), scales)
     scales = peaks / 127
     if rows[0].size <= _FEW_WEIGHTS and not is_per_tensor:
         trials = (peaks / np.arange(127, 111, -0.5, dtype=FLOAT32)[:, None])[..., None, None]
@@ -162,7 +167,8 @@ def _round_in_turn(
     """`units` [outputs, inputs] is the size of each weight's step, if that is not 1."""
     _, taps, channels = rows.shape
     if inputs is None and (taps == 1 or not window):
-        return np.clip(np.rint(rows if units is None else rows / units[:, None]), low, high).astype(INT8)  # type: ignore[no-any-return]
+        nearest = np.rint(rows if units is None else rows / units[:, None])
+        return np.clip(nearest, low, high, out=nearest).astype(INT8)  # type: ignore[no-any-return]
     parts = np.array_split(np.arange(channels), -(-channels // _MOST_COUPLED_CHANNELS))
     spans = [slice(part[0], part[-1] + 1) for part in parts]
     feedbacks = [] if inputs is None else [_channel_feedback(inputs[:, span]) for span in spans]

@@ -1,6 +1,7 @@
 """Quantizes a model: calibrates, keeps each technique that measures better on held-out samples, and reports."""
 
 import math
+from operator import attrgetter
 from tempfile import TemporaryFile
 from typing import Any, NamedTuple
 
@@ -28,6 +29,7 @@ _CHECKS = 8, 256  # the least and the most samples that a plan is measured on
 _PROBES = 3, 32  # and that gradients are taken of
 _CHECK_WORK, _PROBE_WORK = 2e10, 4e9  # multiply-adds; between those limits, these decide
 _MOST_STEPS_RETRIED = 8
+_RUINED = 0.3  # an error
 # Above each error: the price of speed, and the share of the multiply-adds that stays in integers.
 _OFFERS = ((0.06, 12.0, 0.75), (0.06, 4.0, 0.75), (0.08, 1.0, 0.55), (0.15, 0.3, 0.25), (0.25, 0.0, 0.0))
 _WORTH_FLOAT, _WORTH_BYTES = 0.85, 0.98  # of the error, that a technique with such a cost must get below
@@ -91,11 +93,32 @@ class _Search:
         self.observer.progress(f"calibrating: sample {self._seen} of {len(self.samples)}")
 
     def run(self) -> Trial:
-        planner, goal = self.planner, self.planner.goal
+        goal = self.planner.goal
         self._calibrate()
-        plain = best = self._try(Recipe(has_room=False), "plain ranges")
+        plain = self._try(Recipe(has_room=False), "plain ranges")
         self.plain_error = plain.error
+        best = self._improve(plain)
+        if best.draft.plan.integer and best.draft.recipe.has_room:
+            best = self._reconsider_room(best, plain)
+        if plain.error < _WORTH_BYTES * best.error and not best.draft.recipe.has_room:
+            best = plain
+        if goal.max_error is not None:
+            return self._meet_budget(best, goal.max_error)
+        if best.error == math.inf and self._failure:
+            raise ConversionError(
+                f"the model fails on the samples once it is quantized ({str(self._failure).rpartition('. ')[0]})."
+                " Leave the layers before that operator out with --keep-float"
+            )
+        return self._with_held_out(best) if self._held_out and best.draft.plan.integer else best
+
+    def _improve(self, best: Trial) -> Trial:
+        goal = self.planner.goal
         is_integer, has_channel_scales = goal.dtype != FLOAT32, goal.mode not in ("float16", "uint8")
+        promotes = is_integer and has_channel_scales and goal.may_promote and goal.max_error is None
+        if promotes and best.error > _RUINED:  # until the worst is mended, no technique can show its worth alone
+            together = Recipe(clips=True, equalizes=True, corrects_biases=True)
+            best = min(best, self._promote_worthwhile(self._try(together, "all techniques")), key=attrgetter("error"))
+            return self._better(best, "compensated weights", compensates=True)
         if is_integer:  # room insures against inputs unlike any sample, so held-out samples cannot show its worth
             best = self._better(best, "ranges with room", _MOST_FOR_ROOM, has_room=True)
         if has_channel_scales:
@@ -104,28 +127,19 @@ class _Search:
             best = self._better(best, "clipped ranges", clips=True)
         if has_channel_scales and goal.mode != "int4":
             best = self._better(best, "equalized channels", _WORTH_BYTES, equalizes=True)
-        if is_integer and has_channel_scales and goal.may_promote and goal.max_error is None:
+        if promotes:
             best = self._promote_worthwhile(best)
-        if has_channel_scales:
-            best = self._better(best, "compensated weights", compensates=True)
-        if best.draft.plan.integer and best.draft.recipe.has_room:
-            best = self._reconsider_room(best, plain)
-        if plain.error < _WORTH_BYTES * best.error and not best.draft.recipe.has_room:
-            best = plain
-        if best.error == math.inf and self._failure and goal.max_error is None:
-            raise ConversionError(
-                f"the model fails on the samples once it is quantized ({str(self._failure).rpartition('. ')[0]})."
-                " Leave the layers before that operator out with --keep-float"
-            )
-        if goal.max_error is not None:
-            return self._meet_budget(best, goal.max_error)
-        if not self._held_out or not best.draft.plan.integer:
-            return best
-        for graph, positions in self._held_out.items():  # they have served as a test, and now widen the ranges
+        return self._better(best, "compensated weights", compensates=True) if has_channel_scales else best
+
+    def _with_held_out(self, best: Trial) -> Trial:
+        """The held-out samples have served as a test, and now widen the ranges. The weights stay as they are."""
+        planner, plan = self.planner, best.draft.plan
+        for graph, positions in self._held_out.items():
             self._calibrator.observe(graph, map(self.samples.__getitem__, positions))
         planner.learn(self._calibrator.profiles())
-        draft = planner.draft(best.draft.recipe, best.draft.plan.divisors)
-        draft = draft._replace(plan=draft.plan._replace(plainly_rounded=best.draft.plan.plainly_rounded))
+        floated = frozenset(planner.operators) - plan.integer  # the divisors suit only these integer operators
+        draft = planner.draft(best.draft.recipe._replace(floated=floated), plan.divisors)
+        draft = draft._replace(plan=draft.plan._replace(plainly_rounded=plan.plainly_rounded))
         return Trial(draft, rewritten(planner.model, draft.plan, planner.store), best.error)
 
     def _reconsider_room(self, best: Trial, plain: Trial) -> Trial:
@@ -151,6 +165,9 @@ class _Search:
             fitted = sorted(set(positions).difference(held_out))
             probe_every = -(-len(fitted) // int(np.clip(_PROBE_WORK / work, *_PROBES)))
             self._calibrator.observe(graph, map(self.samples.__getitem__, fitted), probe_every)
+            if goal.is_strict and not self._calibrator.has_run_all(graph):  # a rare branch may need every sample
+                self._calibrator.observe(graph, map(self.samples.__getitem__, held_out))
+                held_out = []
             if held_out:
                 self._held_out[graph] = held_out
             runs = [held_out or _spread(fitted, checks)]
