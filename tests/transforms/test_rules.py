@@ -121,7 +121,10 @@ RULES = {
         [lambda x: tf.reshape(tf.reshape(x, [6, 2]) @ floats(2, 4), [8, 3])],
     ),
     "RemoveNeutralOperand": (
-        [lambda x: tf.sin((x * 1 + 0 - 0) / 1)],
+        [
+            lambda x: tf.sin((x * 1 + 0 - 0) / 1),
+            Case(lambda x: tf.sin(x) * np.ones([1] * 5, np.float32), IMAGE, ANY_SIZE),
+        ],
         [lambda x: x * np.ones([2, 1, 1], np.float32), lambda x: (0 - x, 1 / x)],
     ),
     "RemoveRepeatedOperand": ([lambda x: tf.sin(tf.maximum(x, x))], [lambda x: x + x]),

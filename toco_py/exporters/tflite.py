@@ -292,7 +292,7 @@ class _Writer:
         code = litert.OPERATOR_CODES[name]
         return self.out.table(
             "OperatorCode",
-            custom_code=custom_code and self.out.string(custom_code),
+            custom_code=None if custom_code is None else self.out.string(custom_code),
             version=version,
             builtin_code=code,
             deprecated_builtin_code=min(code, _LAST_DEPRECATED_CODE),

@@ -144,7 +144,7 @@ class TfliteSource:
             reader.arrays[index] = graph.constant(bound_value(name, request.bindings[name], dtype, shape))
             file.annotate(reader.arrays[index], entry.subgraph, index)
         reader.read_operators()
-        graph.outputs = [reader.array(index) for _, index in outputs]
+        graph.outputs = reader.results([index for _, index in outputs])
         if is_cut or request.outputs:
             _remove_unread_writes(graph)
             inputs = {index: name for index, name in inputs.items() if index in named or reader.arrays[index].uses}

@@ -1,5 +1,6 @@
 """Turns a subgraph of a .tflite file into a graph, inferring its shapes afresh from those of its inputs."""
 
+import inspect
 from collections.abc import Iterator, Sequence
 from enum import Enum
 from functools import cache
@@ -14,7 +15,7 @@ from toco_py.model import Array, Graph, Shape, Type, dims
 from toco_py.ops.constraints import scale_problem
 from toco_py.ops.opaque import Opaque, OpaqueCustom
 from toco_py.schema import litert
-from toco_py.schema.dtypes import FLOAT32, FROM_TFLITE, INT32, PACKED_BITS, RESOURCE, VARIANT
+from toco_py.schema.dtypes import ABSENT, FLOAT32, FROM_TFLITE, INT32, PACKED_BITS, RESOURCE, VARIANT
 
 Sizes = list[int] | None  # -1 for an unknown size, None for an unknown rank
 
@@ -82,6 +83,12 @@ class GraphReader:
         if index not in self.arrays:
             self.arrays[index] = self.file.stored_array(self.graph, self.index, index)
         return self.arrays[index]
+
+    def results(self, indices: Sequence[int]) -> list[Array]:
+        arrays = list(map(self.array, indices))
+        if any(x.dtype == ABSENT for x in arrays):
+            raise ValueError("a subgraph lacks a result")
+        return arrays
 
     def read_operators(self) -> None:
         cuts = set(self.arrays)
@@ -161,7 +168,10 @@ class GraphReader:
             inputs = [inputs[0], self.graph.constant([] if sizes == [0] else sizes, INT32)]  # [0] was a scalar's
         if isinstance(kind, ops.Layer) and len(inputs) == max(kind.data_input + 1, 2):
             inputs = [*inputs, self.graph.absent()]
+        if any(x.dtype == ABSENT for x in (inputs[:-1] if isinstance(kind, ops.Layer) else inputs)):
+            return None
         try:
+            inspect.signature(kind.evaluate).bind(*inputs)  # `infer` may not look at every operand
             inferred = kind.infer(*inputs)
         except NodeError as error:
             if self._is_resized and not isinstance(error, UnknownRankError):
@@ -217,6 +227,8 @@ class GraphReader:
 
     def _caller(self, code: str, settings: dict[str, Any], inputs: list[Array]) -> ops.Caller:
         sizes = list(map(_sizes_of, inputs))
+        if any(x.dtype == ABSENT for x in inputs) or (code == "CALL_ONCE") == bool(inputs):
+            raise ValueError("a caller lacks an operand")
         if code == "CALL_ONCE":
             return ops.CallOnce(initializer=self._callee(settings["init_subgraph_index"]))
         if code == "IF":
@@ -226,7 +238,10 @@ class GraphReader:
             body = self._callee(settings["body_subgraph_index"], sizes)
             widened = [_widened(each, _sizes_of(x)) for each, x in zip(sizes, body.outputs, strict=True)]
             if widened == sizes:
-                return ops.While(cond=self._callee(settings["cond_subgraph_index"], sizes), body=body)
+                cond = self._callee(settings["cond_subgraph_index"], sizes)
+                if len(cond.outputs) != 1:
+                    raise ValueError("a condition has one result")
+                return ops.While(cond=cond, body=body)
             sizes = widened
 
     def _callee(self, index: int, sizes: Sequence[Sizes] | None = None) -> Graph:
@@ -239,7 +254,9 @@ class GraphReader:
             reader._is_resized |= _contradict(given, declared)
             reader.add_input(tensor, given)
         reader.read_operators()
-        reader.graph.outputs = [reader.array(tensor) for tensor in reader.subgraph.ints("outputs")]
+        reader.graph.outputs = reader.results(reader.subgraph.ints("outputs"))
+        if sizes is not None and len(sizes) != len(reader.graph.inputs):
+            raise ValueError("a subgraph does not take its caller's operands")
         self._called[index] = reader.graph
         return reader.graph
 

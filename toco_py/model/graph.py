@@ -120,6 +120,12 @@ class Graph:
                 new.quantization = old.quantization
                 mapping[old] = new
 
+    def inline(self, source: Graph, arguments: Sequence[Array]) -> list[Array]:
+        """Appends a copy of another graph, and returns its results."""
+        mapping = dict(zip(source.inputs, arguments, strict=True))
+        self.copy_operators(source, mapping)
+        return [mapping.get(x) or self.copy_constant(x) for x in source.outputs]
+
     # Editing
 
     def replace(self, op_index: int, *results: Array) -> bool:

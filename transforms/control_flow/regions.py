@@ -38,9 +38,7 @@ class Region:
         template.outputs = [mapping[x] for x in results]
 
     def instantiate(self, graph: Graph, arguments: Sequence[Array]) -> list[Array]:
-        mapping = dict(zip(self._template.inputs, arguments, strict=True))
-        graph.copy_operators(self._template, mapping)
-        return [mapping.get(x) or graph.copy_constant(x) for x in self._template.outputs]
+        return graph.inline(self._template, arguments)
 
 
 def operators_for(

@@ -111,9 +111,7 @@ def inline_taken_branch(graph: Graph, op_index: int) -> bool:
     if not op.inputs[0].is_constant:
         return False
     taken = op.kind.subgraphs[0 if op.inputs[0].data.any() else 1]
-    mapping = dict(zip(taken.inputs, op.inputs[1:], strict=True))
-    graph.copy_operators(taken, mapping)
-    return graph.replace(op_index, *(mapping.get(x) or graph.copy_constant(x) for x in taken.outputs))
+    return graph.replace(op_index, *graph.inline(taken, op.inputs[1:]))
 
 
 @transformation(ops.If)

@@ -35,10 +35,10 @@ def _filled_list(op: Operator, position: int) -> _List | None:
     if not write or cond.inputs[position].uses or not rows.has_one_use or rows.quantization or not rows.known_shape:
         return None
     growth, corner = solely_made_by(write.inputs[0], ops.GrowRows), made_by(write.inputs[2], (ops.Pack, ops.Reshape))
-    if (growth or write).inputs[0] is not rows or not corner or write.inputs[1].shape[0] != 1:
+    if (growth or write).inputs[0] is not rows or not corner or (write.inputs[1].known_shape or ())[:1] != (1,):
         return None
     row, step = corner.inputs[0], step_of(corner.inputs[0], body)
-    if step not in (1, -1) or row.dtype != INT32 or row.shape:
+    if step not in (1, -1) or row.dtype != INT32 or row.known_shape != ():
         return None
     if isinstance(corner.kind, ops.Pack) and any(x.scalar() != 0 for x in corner.inputs[1:]):
         return None
@@ -102,9 +102,9 @@ def fill_lists_through_windows(graph: Graph, op: Operator) -> bool:
 
 def _copy(source: Graph, shapes: list[dims.Shape | None]) -> Graph:
     copy = Graph(source.name)
-    mapping = {x: copy.add_input(x.dtype, shape) for x, shape in zip(source.inputs, shapes, strict=True)}
-    copy.copy_operators(source, mapping)
-    copy.outputs = [mapping[x] for x in source.outputs]
+    copy.outputs = copy.inline(
+        source, [copy.add_input(x.dtype, shape) for x, shape in zip(source.inputs, shapes, strict=True)]
+    )
     return copy
 
 

@@ -40,7 +40,7 @@ def per_channel_affine(op: Operator, channels: int = 0) -> Affine | None:
     """
     a, b = op.inputs
     x, constant = (b, a) if a.is_constant else (a, b)
-    if x.is_constant or not constant.is_constant or x.shape != op.output.shape:
+    if x.is_constant or not constant.is_constant or not constant.base.size or x.shape != op.output.shape:
         return None
     seed = weights.compact(constant.base)
     if (seed.size > channels and not varies_along_last_axis_only(seed)) or (value := finite_constant(constant)) is None:

@@ -22,11 +22,14 @@ _NEUTRAL_OPERANDS: dict[type[Kind], int] = {
 
 @transformation(*_NEUTRAL_OPERANDS)
 def remove_neutral_operand(graph: Graph, op_index: int) -> bool:
-    """Needs a constant that does not broadcast the other operand to a larger shape."""
+    """Needs a constant that gives the other operand no more than leading axes of size 1."""
     op = graph[op_index]
-    found = with_scalar(op)
-    neutral = _NEUTRAL_OPERANDS[type(op.kind)]
-    return found is not None and found[1] == neutral and is_plain(op) and graph.replace(op_index, found[0])
+    for x, other in either_way(op):
+        if other.is_constant and other.scalar() == _NEUTRAL_OPERANDS[type(op.kind)] and is_plain(op):
+            added = op.output.rank - x.rank if other.rank else 0
+            if not other.rank or op.output.shape == (1,) * added + x.shape:
+                return graph.replace(op_index, Builder(graph).expand(x, *[0] * added))
+    return False
 
 
 @transformation(ops.LogicalAnd, ops.LogicalOr, ops.Extremum)
