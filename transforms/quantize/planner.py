@@ -38,6 +38,7 @@ class Recipe(NamedTuple):
     has_room: bool = True  # for inputs that reach further than the samples
     clips: bool = False
     equalizes: bool = False
+    strength: float = 1.0  # the power to which the divisors are raised
     corrects_biases: bool = False
     compensates: bool = False
     floated: frozenset[Operator] = frozenset()  # they compute in float, on weights of 8 bits
@@ -94,6 +95,7 @@ class Planner:
                 divisors = (
                     channel_divisors(model, integer, self.profiles, goal, self.store.shared) if recipe.equalizes else {}
                 )
+                divisors = {x: each**recipe.strength for x, each in divisors.items()}
             families = Families(model, integer, goal)
             chosen = choose_grids(families, self.profiles, divisors, goal, recipe.clips, recipe.has_room)
             grids = {x: grid for root, (grid, _) in chosen.items() for x in families.by_root[root].members}

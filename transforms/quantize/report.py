@@ -23,7 +23,7 @@ def coverage(planner: Planner, plan: Plan) -> list[str]:
     if goal.dtype == FLOAT32:
         if not plan.storage:
             return ["quantized: nothing, as no weights are large enough to gain from it"]
-        return [f"quantized: {goal.mode}, the weights of {len(plan.storage)} operators"]
+        return [f"quantized: {goal.mode}, the weights of {len(plan.storage)} of {len(operators)} operators"]
     floats = [op for op in operators if op not in plan.integer]
     if not floats:
         return [f"quantized: {goal.mode}, all operators"]

@@ -25,6 +25,7 @@ from toco_py.transforms.quantize.rounding import (
 )
 
 _LEAST_TERM_RATIO = 2.0**-9  # between the scales of a term and of its sum, that XNNPACK takes
+_DRIFT_ROWS = 256
 
 
 class Plan(NamedTuple):
@@ -255,7 +256,8 @@ class _Rewriter:
             inputs[1], scales = self._constant(filters.data, grid, filters.name), np.array([grid.scale], FLOAT32)
         else:
             (steps, scales), drift = self.store.get(op, filters, kind.channel_axis, 8, plan)
-            bias = bias if drift is None else bias - drift
+            if drift is not None and data:
+                bias = bias - drift - self._input_drift(op, kind, data, Rounded(steps, scales))
             scales = scales / divisors
             least = least.max() if op in plan.per_tensor else least
             if (scales < least).any():
@@ -271,6 +273,21 @@ class _Rewriter:
         else:
             inputs[-1] = self.graph.absent()
         return inputs
+
+    def _input_drift(self, op: Operator, kind: ops.Layer, grid: Grid, rounded: Rounded) -> np.ndarray:
+        """A channel that hardly varies always rounds the same way, which shifts each sum that it enters."""
+        x = op.inputs[kind.data_input]
+        rows = self.store.profiles[x].rows
+        rows = rows[:: max(len(rows) // _DRIFT_ROWS, 1)] / self.plan.divisors.get(x, np.float32(1))
+        errors = (grid.stored(rows) - np.float32(grid.zero_point)) * np.float32(grid.scale) - rows
+        means = errors.mean(0)
+        means *= np.abs(means) > 3 * (errors.std(0) / np.sqrt(len(rows)) + grid.scale / len(rows))
+        if isinstance(kind, ops.DepthwiseConv2D):
+            return np.asarray(
+                rounded.steps.sum((1, 2)) * rounded.scales * np.repeat(means, len(rounded.steps) // len(means))
+            )
+        (steady,) = means.nonzero()
+        return np.asarray(rounded.steps[..., steady].sum(1) @ means[steady] * rounded.scales, FLOAT32)
 
     def _float_operands(self, op: Operator, kind: Any) -> tuple[Any, list[Array]]:
         mode = self.plan.storage.get(op)

@@ -29,6 +29,7 @@ _CHECKS = 8, 256  # the least and the most samples that a plan is measured on
 _PROBES = 3, 32  # and that gradients are taken of
 _CHECK_WORK, _PROBE_WORK = 2e10, 4e9  # multiply-adds; between those limits, these decide
 _MOST_STEPS_RETRIED = 8
+_STRENGTHS = 1.0, 0.9, 0.8
 _RUINED = 0.3  # an error
 # Above each error: the price of speed, and the share of the multiply-adds that stays in integers.
 _OFFERS = ((0.06, 12.0, 0.75), (0.06, 4.0, 0.75), (0.08, 1.0, 0.55), (0.15, 0.3, 0.25), (0.25, 0.0, 0.0))
@@ -126,10 +127,22 @@ class _Search:
         if goal.dtype.itemsize == 1:
             best = self._better(best, "clipped ranges", clips=True)
         if has_channel_scales and goal.mode != "int4":
-            best = self._better(best, "equalized channels", _WORTH_BYTES, equalizes=True)
+            best = self._equalize(best)
         if promotes:
             best = self._promote_worthwhile(best)
         return self._better(best, "compensated weights", compensates=True) if has_channel_scales else best
+
+    def _equalize(self, best: Trial) -> Trial:
+        """A steady channel that lands between two steps can spoil a good plan. A slightly weaker one moves it."""
+        expected = self.planner.expected_error
+        for strength in _STRENGTHS:
+            recipe = best.draft.recipe._replace(equalizes=True, strength=strength, corrects_biases=True)
+            trial = self._try(recipe, "equalized channels")
+            if trial.error < _WORTH_BYTES * best.error:
+                return trial
+            if not trial.draft.plan.divisors or expected(trial.draft) > _WORTH_FLOAT * expected(best.draft):
+                break
+        return best
 
     def _with_held_out(self, best: Trial) -> Trial:
         """The held-out samples have served as a test, and now widen the ranges. The weights stay as they are."""

@@ -103,6 +103,14 @@ def test_an_impossible_budget_says_what_was_reached(integer_only):
         quantized(damaged_by_one_step, uniform((8, 64)), max_error=1e-6, integer_only=integer_only)
 
 
+def test_the_rounding_of_a_constant_channel_is_made_up_for(monkeypatch):
+    matrix = weights(8, 4) * np.float32([30] + [1] * 7)[:, None]
+    draw = lambda rng: [np.float32(np.c_[np.full(64, 0.023), rng.uniform(-2, 2, (64, 7))])]
+    result = quantized(lambda x: x @ matrix + 1, draw, input_type="int8", output_type="int8")
+    monkeypatch.setattr("toco_py.transforms.quantize.rewrite._Rewriter._input_drift", lambda *_: 0)
+    assert result.error < quantized(lambda x: x @ matrix + 1, draw, input_type="int8", output_type="int8").error
+
+
 def test_dead_channels_and_huge_biases():
     matrix = weights(8, 4) * np.float32([0, 1e-12, 1, 1])
     assert quantized(lambda x: x @ matrix + np.float32([3, -2, 0, 1]), uniform((4, 8))).error < 0.02
