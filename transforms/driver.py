@@ -12,6 +12,8 @@ Rule = Callable[[Graph, int], bool]
 Log = Callable[[str], None]
 
 _REWRITES_PER_OPERATOR = 200
+# What an operator with the wrong number, kind or range of operands or attributes makes a rule raise.
+_MALFORMED = (TypeError, ValueError, LookupError, ArithmeticError, AttributeError)
 
 
 class Transformation:
@@ -109,6 +111,11 @@ class _Driver:
                     del graph.touched[touched:]
         except NodeError as error:
             raise ConversionError(f"node {op.origin!r} ({op.kind.name}): {error}") from error
+        except _MALFORMED as error:
+            raise ConversionError(
+                f"node {op.origin!r} ({op.kind.name}): its operands or attributes are not valid ({error!r})."
+                " Check that the source model runs; if it does, please report this as a bug"
+            ) from error
 
     def _record(self, rule: Transformation, op: Operator, first_added: int) -> None:
         added = [each for each in self.graph.operators[first_added:] if each is not None]

@@ -177,7 +177,13 @@ class GraphReader:
             if self._is_resized and not isinstance(error, UnknownRankError):
                 raise
             return None
-        except (TypeError, ValueError, IndexError, AttributeError):  # operands or options that the class lacks
+        except (
+            TypeError,
+            ValueError,
+            IndexError,
+            AttributeError,
+            ArithmeticError,
+        ):  # operands or options that the class lacks
             return None
         types = inferred if isinstance(inferred, list) else [inferred]
         if [dtype for dtype, _ in types] != [dtype for dtype, _ in declared]:

@@ -69,14 +69,47 @@ def reveal_growth(graph: Graph, op_index: int) -> bool:
     changing = [y for y in changing if not y.known_shape or not _is_broadcast(y.shape[0])]
     if not changing:
         return False
-    g, zero = Builder(body), graph.constant(0, INT32)
-    shape = g.add(ops.ShapeOf(), changing[0])
-    hidden = body.add_operator(ops.Add(), [shape, add_fixed_variable(op, zero)], _UNFORESEEN).output
-    hidden.elements = None
-    same = body.add(ops.Reshape(), changing[0], hidden)
-    same.known_shape, same.quantization = changing[0].known_shape, changing[0].quantization
+    zero = graph.constant(0, INT32)
+    same = _unforeseen(body, changing[0], add_fixed_variable(op, zero))
     body.outputs = [same if y is changing[0] else y for y in body.outputs]
     return rebuild(graph, op, [*op.inputs, zero], range(len(op.outputs)))
+
+
+def _unforeseen(graph: Graph, x: Array, zero: Array) -> Array:
+    """`x`, in a shape that the runtime learns only as it runs, and so prepares nothing after it sooner."""
+    sizes = graph.add_operator(ops.Add(), [graph.add(ops.ShapeOf(), x), zero], _UNFORESEEN).output
+    sizes.elements = None
+    same = graph.add(ops.Reshape(), x, sizes)
+    same.known_shape, same.quantization = x.known_shape, x.quantization
+    return same
+
+
+@transformation(ops.If)
+def prepare_only_the_taken_branch(graph: Graph, op_index: int) -> bool:
+    """The kernel checks the shapes in both branches, although a test of sizes may be there to keep one from running."""
+    op = graph[op_index]
+    branches = op.kind.subgraphs
+    if not any(x.static_shape is None and x.uses for branch in branches for x in branch.inputs) or not _tests_sizes(
+        op.inputs[0]
+    ):
+        return False
+    if any(each.origin == _UNFORESEEN for branch in branches for each in branch):
+        return False
+    for branch in branches:
+        readers = {x: x.users for x in branch.inputs if x.static_shape is None and x.uses}
+        zero = branch.add_input(INT32, ())
+        for x, users in readers.items():
+            same = _unforeseen(branch, x, zero)
+            for user in users:
+                branch.set_inputs(user, [same if y is x else y for y in user.inputs])
+    return rebuild(graph, op, [*op.inputs, graph.constant(0, INT32)], range(len(op.outputs)))
+
+
+def _tests_sizes(x: Array, depth: int = 8) -> bool:
+    op = x.producer
+    if op is None or not depth or x.dtype.kind not in "bi":
+        return False
+    return isinstance(op.kind, ops.Measuring) or any(_tests_sizes(y, depth - 1) for y in op.inputs[:2])
 
 
 def _is_broadcast(dim: Dim) -> bool:
@@ -93,4 +126,4 @@ def hide_changing_shape(graph: Graph, op_index: int) -> bool:
     return graph.replace(op_index, copy_of(graph, graph.add(op.kind.but(shape=None), *op.inputs)))
 
 
-RULES = [copy_swapped_variables, reveal_growth, hide_changing_shape, *xnnpack.RULES]
+RULES = [copy_swapped_variables, reveal_growth, prepare_only_the_taken_branch, hide_changing_shape, *xnnpack.RULES]

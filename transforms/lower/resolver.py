@@ -18,9 +18,6 @@ from toco_py.transforms.resolve.switches import resolve_merge, resolve_switch
 MAX_NESTING = 64  # of loops and branches
 MAX_LOWERED_NODES = 5_000_000  # after inlining, and counting each attempt at a loop's body
 
-# What a node with the wrong number, kind or range of operands or attributes makes a lowering raise.
-_MALFORMED = (TypeError, ValueError, LookupError, ArithmeticError, AttributeError)
-
 
 class Resolver:
     """Resolves the graphs of one model, and holds what they share."""
@@ -82,9 +79,6 @@ class Resolver:
             self._refusals[op] = error.refusals
         except NodeError as error:
             self._refusals[op] = [Refusal(op.origin, op.kind.name, str(error))]
-        except _MALFORMED as error:
-            problem = f"its operands or attributes are not valid ({error!r}). Check that TensorFlow runs it"
-            raise NodeError(problem) from error
         return False
 
     def _results(self, g: Lowering) -> list[Array]:

@@ -106,6 +106,21 @@ def test_switch_and_merge_on_a_constant(golden):
     golden("rules/ResolveSwitch", converted.dumps["import"] + converted.dumps["resolve"])
 
 
+@BOTH_CONTROL_FLOWS
+def test_a_branch_whose_shapes_fit_only_when_it_is_taken(v1_control_flow):
+    def model(x):
+        pairs = lambda: tf.reduce_sum(tf.reshape(tf.sin(x), [-1, 6]) + floats(2, 6), 0)
+        return tf.cond(tf.equal(tf.shape(x)[0], 4), pairs, lambda: tf.tile(x[0], [2]))
+
+    check(
+        model,
+        floats(4, 3),
+        shapes=[[None, 3]],
+        more=[[floats(3, 3)], [floats(1, 3)], [floats(4, 3, seed=1)]],
+        v1_control_flow=v1_control_flow,
+    )
+
+
 def test_merge_tells_which_input_it_took():
     def model(x):
         if_false, if_true = tf.raw_ops.Switch(data=x, pred=positive(x))
