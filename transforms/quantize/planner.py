@@ -199,7 +199,8 @@ class Planner:
         has_ranges = self.profiles or any(isinstance(op.kind, ops.FakeQuant) for op in integer)
         if goal.is_strict or not has_ranges or (goal.mode == "uint8" and not self.profiles):
             names = listing(dict.fromkeys(op.origin if x.is_anonymous else x.name for op, x in unknown.items()), 3)
-            way_out = "Add samples that reach them" if self.profiles else "Give samples with --calibration"
+            unseen = "Add samples that reach them (none can in a loop or branch that uses variables)"
+            way_out = unseen if self.profiles else "Give samples with --calibration"
             raise ConversionError(
                 f"{goal.mode} needs the range of each activation, and none is known for {names}."
                 f" {way_out}, or a guess with --default-range MIN,MAX"
