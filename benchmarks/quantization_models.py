@@ -19,7 +19,7 @@ from safetensors.numpy import load_file
 from sklearn.datasets import load_sample_image
 
 from benchmarks.arrays import Arrays
-from benchmarks.models.pretrained import SEQUENCE_LENGTH, _load
+from benchmarks.models.pretrained import SEQUENCE_LENGTH, load_pretrained
 from benchmarks.quantization import CALIBRATION_FILE, MODELS
 from benchmarks.source import EXPECTED_FILE, INPUTS_FILE, SAVED_MODEL, SIGNATURE
 
@@ -137,7 +137,7 @@ def main(name: str, folder: Path) -> None:
         forward = getattr(Timm(repository), name)
     else:
         head = {"resnet50": "ForImageClassification", "distilbert_sst2": "ForSequenceClassification"}.get(name, "")
-        model = _load(getattr(transformers, f"TFAutoModel{head}"), repository)
+        model = load_pretrained(getattr(transformers, f"TFAutoModel{head}"), repository)
         module.weights = list(model.weights)
 
         def forward(image: Any = None, **tokens: Any) -> Any:

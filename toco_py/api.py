@@ -14,6 +14,7 @@ from typing import Any, BinaryIO, NamedTuple
 from toco_py import ops
 from toco_py.errors import ConversionError, suggestion
 from toco_py.exporters.atomic import replacing
+from toco_py.exporters.streaming import InMemory
 from toco_py.exporters.tflite import write_model
 from toco_py.importers.request import Request, Sizes, Source
 from toco_py.importers.sources import open_source
@@ -165,7 +166,7 @@ def check_output(output: PathLike, model: PathLike) -> None:
 
 def _destination(output: PathLike | None, *inputs: object) -> Any:
     if output is None:
-        return nullcontext(io.BytesIO())
+        return nullcontext(InMemory())
     for each in inputs:
         if isinstance(each, str | os.PathLike):
             check_output(output, each)

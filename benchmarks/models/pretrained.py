@@ -20,31 +20,31 @@ SEQUENCE_LENGTH = 128
 
 
 def text_encoder(folder: Path, repository: str) -> None:
-    model = _load(transformers.TFAutoModel, repository)
+    model = load_pretrained(transformers.TFAutoModel, repository)
     batch = _random_text(model.config.vocab_size)
     batch["token_type_ids"] = batch["attention_mask"] * (np.arange(SEQUENCE_LENGTH) >= SEQUENCE_LENGTH // 4)
     _export(folder, model, batch, ["last_hidden_state", "pooler_output"])
 
 
 def language_model(folder: Path, repository: str) -> None:
-    model = _load(transformers.TFAutoModelForCausalLM, repository, use_cache=False)
+    model = load_pretrained(transformers.TFAutoModelForCausalLM, repository, use_cache=False)
     _export(folder, model, _random_text(model.config.vocab_size), ["logits"])
 
 
 def image_classifier(folder: Path, repository: str) -> None:
-    model = _load(transformers.TFAutoModelForImageClassification, repository)
+    model = load_pretrained(transformers.TFAutoModelForImageClassification, repository)
     channels_first = random_images(SAMPLE_COUNT, 224).transpose(0, 3, 1, 2)
     _export(folder, model, {"pixel_values": channels_first * 2 - 1}, ["logits"])
 
 
 def speech_encoder(folder: Path, repository: str) -> None:
-    model = _load(transformers.TFAutoModelForSpeechSeq2Seq, repository)
+    model = load_pretrained(transformers.TFAutoModelForSpeechSeq2Seq, repository)
     shape = (SAMPLE_COUNT, model.config.num_mel_bins, 2 * model.config.max_source_positions)
     spectrograms = np.random.default_rng(0).normal(0, 0.5, shape).astype(np.float32)
     _export(folder, model.get_encoder(), {"input_features": spectrograms}, ["last_hidden_state"])
 
 
-def _load(auto_class: Any, repository: str, **settings: object) -> Any:
+def load_pretrained(auto_class: Any, repository: str, **settings: object) -> Any:
     """Stands in for `from_pretrained`, which fails on safetensors files in transformers 4.57's TensorFlow classes."""
     model = auto_class.from_config(transformers.AutoConfig.from_pretrained(repository, **settings))
     model.build_in_name_scope()

@@ -1,12 +1,30 @@
 """Writes pieces on one core while the other prepares the next ones."""
 
+import io
 import queue
 import threading
 from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO
 
+import numpy as np
+
 _BATCH_BYTES = 1 << 20
 _BATCHES_IN_FLIGHT = 4
+
+
+class InMemory(io.BytesIO):
+    """A file that is told its size first. NumPy then fills it without the interpreter's lock, and it never moves."""
+
+    def reserve(self, size: int) -> None:
+        super().__init__(bytes(size))
+
+    def writelines(self, pieces: Iterable[Any]) -> None:
+        position = self.tell()
+        whole = np.frombuffer(self.getbuffer(), np.uint8)
+        for piece in pieces:
+            whole[position : position + len(piece)] = np.frombuffer(piece, np.uint8)
+            position += len(piece)
+        self.seek(position)
 
 
 def write_pieces(file: BinaryIO, pieces: Iterable[Any]) -> None:

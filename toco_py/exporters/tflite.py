@@ -10,7 +10,7 @@ import numpy as np
 
 from toco_py import ops
 from toco_py.errors import ConversionError
-from toco_py.exporters.streaming import write_pieces
+from toco_py.exporters.streaming import InMemory, write_pieces
 from toco_py.exporters.tables import TableWriter
 from toco_py.model import Array, Graph, Model, Operator, Signature, dims, weights
 from toco_py.ops.constraints import scale_problem
@@ -147,6 +147,8 @@ class _Writer:
                 struct.pack_into("<I", tables, field, start - 4 - field)
             headers.append(bytes(start - 4 - position) + struct.pack("<I", 0 if outside[index] else size))
             position = start + size
+        if isinstance(file, InMemory):
+            file.reserve(position)
         file.write(tables)
         pairs = zip(order, headers, strict=True)
         write_pieces(

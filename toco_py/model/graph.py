@@ -182,12 +182,8 @@ class Graph:
         self._orphans.extend(candidates)
         while self._orphans:
             op = self._orphans.pop()
-            for array in op.outputs:
-                if array.uses:
-                    break
-            else:
-                if op in self and not op.kind.has_effects:
-                    self.remove(op)
+            if op in self and not any(array.uses for array in op.outputs) and not op.kind.has_effects:
+                self.remove(op)
 
     def refine(self, op: Operator) -> None:
         """Infers an operator's types again, and passes on any gain."""
