@@ -60,6 +60,15 @@ def test_every_spelling_gives_the_same_bytes(name, tmp_path):
     assert toco_py.convert(tmp_path / name, bind=bind).contents == convert(graph, bind=bind).contents
 
 
+@pytest.mark.parametrize("separator", ["\n", "\r\n", " "])
+def test_large_weights_in_a_text_graph(separator, tmp_path):
+    with tf.Graph().as_default() as graph:
+        inner = tf.function(lambda x: x @ tf.constant(floats(40, 30, seed=1)))
+        tf.identity(inner(v1.placeholder(tf.float32, [1, 50], "x") @ floats(50, 40)), "y")
+    (tmp_path / "model.pbtxt").write_bytes((text_of(graph).replace("\n", separator) + "\n").encode())
+    assert toco_py.convert(tmp_path / "model.pbtxt").contents == convert(graph).contents
+
+
 def test_inputs_and_the_output_are_inferred(golden):
     converted = convert(classifier(), bind={"is_training": False})
     assert interface(converted) == [["x float32[?,3]"], ["y float32[?,4]"]]

@@ -192,7 +192,7 @@ RULES = {
         [lambda x: tf.reshape(x @ MATRIX, [4, 3]) + floats(3)],
     ),
     "UseDenseLayer": (
-        [Case(lambda x: x @ MATRIX, IMAGE, ANY_BATCH)],
+        [Case(lambda x: tf.einsum("abcd,de->abce", x, MATRIX), IMAGE, ANY_BATCH)],
         [Case(lambda x: x @ floats(3, 3, 3, seed=1), CUBE)],
     ),
     "RecognizeClamp": (

@@ -13,7 +13,7 @@ from toco_py.importers.request import Source
 from toco_py.importers.tensorflow import TensorFlowSource
 from toco_py.model import weights
 from toco_py.schema.litert import FILE_IDENTIFIER
-from toco_py.schema.protos import POOL, Message, message
+from toco_py.schema.protos import Message, message
 
 _SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 _TEXT_START = re.compile(rb"(\xef\xbb\xbf)?(\s|#[^\n]*\n)*[a-z_]+\s*[:{<][\t\r\n -~]")
@@ -102,16 +102,9 @@ def _choose_graph(path: Path, metas: Message, tags: Collection[str] | None) -> M
 def _parse(path: Path, message_name: str, is_text: bool) -> Message:
     parsed = message(message_name)()
     if is_text:
-        from google.protobuf import text_format
+        from toco_py.importers.text_format import parse_text
 
-        try:
-            text = path.read_text("utf-8-sig")
-            return text_format.Parse(text, parsed, descriptor_pool=POOL, allow_unknown_field=True)
-        except UnicodeDecodeError:
-            raise damaged(path, "it is not UTF-8 text") from None
-        except text_format.ParseError as error:
-            problem = str(error).rpartition("': ")[2][:120]
-            raise ConversionError(f"{path} has a syntax error on line {error.GetLine()}: {problem}") from None
+        return parse_text(path, parsed)
     contents = weights.map_file(path)
     try:
         parsed.ParseFromString(memoryview(contents))  # type: ignore[arg-type]

@@ -36,7 +36,8 @@ def parameters(model: Model) -> dict[Array, Operator]:
     for graph in model.graphs:
         for op in graph:
             for x in op.inputs:
-                if x.is_constant and (x.quantization or x.dtype.kind in "fc"):
+                is_no_bias = x.is_constant and x.base.strides == (0,) and x.scalar() == 0
+                if x.is_constant and (x.quantization or x.dtype.kind in "fc") and not is_no_bias:
                     found.setdefault(pool.first_equal(x), _layer(op))
     return found
 

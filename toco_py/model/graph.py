@@ -176,6 +176,7 @@ class Graph:
         self.set_inputs(op, ())
         for array in op.outputs:
             self.arrays.pop(array.name, None)
+            array.producer = None  # no cycle is left, so the memory is free at once
 
     def remove_dead(self, candidates: Iterable[Operator] = ()) -> None:
         """Removes the operators that edits have left without a use, and those that only they used."""

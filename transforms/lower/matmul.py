@@ -1,4 +1,4 @@
-"""Matrix products. Those by constant weights become dense layers when they are simplified."""
+"""Matrix products."""
 
 from toco_py import ops
 from toco_py.errors import NodeError
@@ -7,6 +7,7 @@ from toco_py.schema.dtypes import FLOAT32, DType
 from toco_py.transforms.builder import Size
 from toco_py.transforms.complex_parts import conjugate
 from toco_py.transforms.lower.registry import Lowering, lowers
+from toco_py.transforms.simplify.products import as_dense_layer
 
 
 @lowers("MatMul", "SparseMatMul")
@@ -19,7 +20,8 @@ def matmul(g: Lowering, a: Array, b: Array, *, transpose_a: bool, transpose_b: b
 
 
 def _product(g: Lowering, a: Array, b: Array, transpose_a: bool, transpose_b: bool) -> Array:
-    product = g.add(ops.BatchMatMul(adj_x=transpose_a, adj_y=transpose_b), a, b)
+    kind = ops.BatchMatMul(adj_x=transpose_a, adj_y=transpose_b)
+    product = as_dense_layer(g, kind, a, b) or g.add(kind, a, b)
     if a.shape[-1 - transpose_a] == 0:  # XNNPACK rejects a product over nothing
         return g.zeros(g.sizes(product), a.dtype)
     return product

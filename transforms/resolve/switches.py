@@ -40,9 +40,8 @@ def _remove_branch(graph: Graph, start: Array) -> None:
         array = dead.pop()
         for user in array.users:
             if user is graph.sink:
-                name = array.producer.origin if array.producer else array.name
                 raise ConversionError(
-                    f"output {name!r} lies in a branch that is never taken. Choose one after the Merge"
+                    f"output {array.name!r} lies in a branch that is never taken. Choose one after the Merge"
                 )
             if isinstance(user.kind, Merge) and _drop_input(graph, user, array):
                 continue
