@@ -13,6 +13,7 @@ import tf_keras
 import toco_py as lite
 from tests.cli.support import toco_in_new_process
 from tests.support import assert_close, floats, invoke
+from toco_py.importers.tracing import import_extra
 
 pytestmark = pytest.mark.filterwarnings("ignore:You are saving your model as an HDF5")
 both = pytest.mark.parametrize("k", [keras, tf_keras], ids=["Keras 3", "Keras 2"])
@@ -145,3 +146,10 @@ def test_files_that_hold_no_whole_model(tmp_path):
             lite.convert(tmp_path / name)
     finished = toco_in_new_process("inspect", tmp_path / "model.keras", hidden=["tensorflow", "keras", "h5py"])
     assert finished.stderr.count("\n") == 1 and "pip install tensorflow" in finished.stderr
+
+
+def test_an_extra_that_fails_to_import_is_named(tmp_path, monkeypatch):
+    (tmp_path / "broken_extra.py").write_text("raise AttributeError('too new')")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(lite.ConversionError, match=r"needs broken_extra, which fails as it is imported .*too new"):
+        import_extra("broken_extra", "tracing")

@@ -41,6 +41,11 @@ def import_extra(module: str, purpose: str) -> Any:
         return imported
     except ImportError:
         raise ConversionError(f"{purpose} needs TensorFlow. Run: pip install tensorflow") from None
+    except Exception as error:  # such as beside a NumPy that is too new for it
+        raise ConversionError(
+            f"{purpose} needs {module}, which fails as it is imported ({error!r:.150})."
+            " Install versions that go together with `pip install '.[tensorflow]'` in toco_py's folder"
+        ) from error
     finally:
         os.dup2(stderr, 2)
         os.close(stderr)
