@@ -107,7 +107,7 @@ def _parse(path: Path, message_name: str, is_text: bool) -> Message:
         return parse_text(path, parsed)
     contents = weights.map_file(path)
     try:
-        parsed.ParseFromString(memoryview(contents))  # type: ignore[arg-type]
+        parsed.ParseFromString(memoryview(contents))  # type: ignore[arg-type, unused-ignore]
     except DecodeError:
         raise damaged(path, f"it is cut short, or is not a {message_name}") from None
     weights.release(contents)

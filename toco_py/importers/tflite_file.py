@@ -36,9 +36,9 @@ class TableReader:
 
     def __init__(self, contents: np.ndarray, position: int, name: str) -> None:
         self._contents, self._position, self.name = contents, position, name
-        layout = position - struct.unpack_from("<i", contents, position)[0]  # type: ignore[arg-type]
-        (size,) = struct.unpack_from("<H", contents, layout)  # type: ignore[arg-type]
-        self._offsets = struct.unpack_from(f"<{size // 2 - 2}H", contents, layout + 4)  # type: ignore[arg-type]
+        layout = position - struct.unpack_from("<i", contents, position)[0]  # type: ignore[arg-type, unused-ignore]
+        (size,) = struct.unpack_from("<H", contents, layout)  # type: ignore[arg-type, unused-ignore]
+        self._offsets = struct.unpack_from(f"<{size // 2 - 2}H", contents, layout + 4)  # type: ignore[arg-type, unused-ignore]
 
     def __getitem__(self, field: str) -> Any:
         """A number, or the position of what the field points at (0 for nothing)."""
@@ -46,7 +46,7 @@ class TableReader:
         if slot >= len(self._offsets) or not self._offsets[slot]:
             return default
         position = self._position + self._offsets[slot]
-        (value,) = _SCALARS[kind].unpack_from(self._contents, position)  # type: ignore[arg-type]
+        (value,) = _SCALARS[kind].unpack_from(self._contents, position)  # type: ignore[arg-type, unused-ignore]
         return position + value if kind == _OFFSET else value
 
     @property
@@ -57,7 +57,7 @@ class TableReader:
         position = self[field]
         if not position:
             return np.empty(0, dtype)
-        return np.frombuffer(self._contents, dtype, _read_offset(self._contents, position)[0], position + 4)  # type: ignore[arg-type]
+        return np.frombuffer(self._contents, dtype, _read_offset(self._contents, position)[0], position + 4)  # type: ignore[arg-type, unused-ignore]
 
     def ints(self, field: str) -> list[int]:
         return self.vector(field, "<i4").tolist()  # type: ignore[no-any-return]
@@ -90,7 +90,7 @@ class TfliteFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.contents = weights.map_file(path)
-        self.root = TableReader(self.contents, _read_offset(self.contents, 0)[0], "Model")  # type: ignore[arg-type]
+        self.root = TableReader(self.contents, _read_offset(self.contents, 0)[0], "Model")  # type: ignore[arg-type, unused-ignore]
         if self.root["version"] != litert.SCHEMA_VERSION:
             raise self.cannot_keep(f"schema version {self.root['version']}")
         self.subgraphs = self.root.tables("subgraphs", "SubGraph")

@@ -168,7 +168,7 @@ def _round_in_turn(
     _, taps, channels = rows.shape
     if inputs is None and (taps == 1 or not window):
         nearest = np.rint(rows if units is None else rows / units[:, None])
-        return np.clip(nearest, low, high, out=nearest).astype(INT8)  # type: ignore[no-any-return]
+        return np.clip(nearest, low, high, out=nearest).astype(INT8)  # type: ignore[no-any-return, unused-ignore]
     parts = np.array_split(np.arange(channels), -(-channels // _MOST_COUPLED_CHANNELS))
     spans = [slice(part[0], part[-1] + 1) for part in parts]
     feedbacks = [] if inputs is None else [_channel_feedback(inputs[:, span]) for span in spans]
