@@ -6,7 +6,6 @@ from toco_py.schema.dtypes import INT32
 from toco_py.transforms.builder import Builder
 from toco_py.transforms.control_flow.variables import add_fixed_variable, loop_of, rebuild
 from toco_py.transforms.driver import transformation
-from toco_py.transforms.legalize import xnnpack
 from toco_py.transforms.match import constant_sizes
 
 _UNFORESEEN = "unforeseen shape"
@@ -126,4 +125,4 @@ def hide_changing_shape(graph: Graph, op_index: int) -> bool:
     return graph.replace(op_index, copy_of(graph, graph.add(op.kind.but(shape=None), *op.inputs)))
 
 
-RULES = [copy_swapped_variables, reveal_growth, prepare_only_the_taken_branch, hide_changing_shape, *xnnpack.RULES]
+RULES = [copy_swapped_variables, reveal_growth, prepare_only_the_taken_branch, hide_changing_shape]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from toco_py import ops
 from toco_py.model import Graph, Model, Operator
 from toco_py.transforms import driver
-from toco_py.transforms.legalize import aliasing, boundaries, check, operands, quirks
+from toco_py.transforms.legalize import aliasing, boundaries, check, operands, quirks, xnnpack
 from toco_py.transforms.options import Options
 from toco_py.transforms.resolve.duplicates import merge_duplicates
 
@@ -19,6 +19,7 @@ RULES = [
     quirks.reverse_axis_by_axis,
     quirks.unfuse_volume_activation,
     *boundaries.RULES,
+    *xnnpack.RULES,
 ]
 
 

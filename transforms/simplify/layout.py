@@ -75,7 +75,7 @@ class _Transposed:
         """Whether a move to the present layout and this user make at most one move."""
         return isinstance(user.kind, ops.Transpose) and user.inputs[1].is_constant
 
-    def cancels(self, x: Array, user: Operator) -> bool:
+    def cancels(self, user: Operator) -> bool:
         return self.shown_by(user.output) == tuple(self.inverse)
 
     def needs_no_move(self, x: Array) -> bool:
@@ -146,7 +146,7 @@ class _Reshaped:
     def leaves_by_itself(self, x: Array, user: Operator) -> bool:
         return isinstance(user.kind, ops.Reshape) and user.inputs[0] is x
 
-    def cancels(self, x: Array, user: Operator) -> bool:
+    def cancels(self, user: Operator) -> bool:
         return user.output.known_shape == self.shape
 
     def needs_no_move(self, x: Array) -> bool:
@@ -189,7 +189,7 @@ def _move(graph: Graph, layouts: type[_Transposed] | type[_Reshaped]) -> bool:
         }
         for x, users in exits.items():
             moves = [user for user in users if layouts.connects(x) and layout.leaves_by_itself(x, user)]
-            gain += sum(layout.cancels(x, user) for user in moves)
+            gain += sum(layout.cancels(user) for user in moves)
             gain -= len(moves) < len(users) and not layout.needs_no_move(x)
         if (gain > 0 or (gain == 0 and any(map(_follows_a_layer, sources)))) and layout.suits(region):
             _compute_in(graph, layout, region, list(exits))
