@@ -15,11 +15,16 @@ OPTION_UNIONS: dict[str, tuple[str, int]] = _GENERATED["options"]
 TABLES: dict[str, dict[str, tuple[int, str, float]]] = _GENERATED["tables"]
 # "OptionTable.field" -> the size of its elements. An option that is an offset and is not listed is a string.
 VECTOR_ELEMENT_BYTES: dict[str, int] = _GENERATED["vectors"]
+OFFSET = "UOffsetTRelative"  # the type of a field that points at a table, vector or string
+SCALAR_FORMATS = {
+    "Bool": "?", "Int8": "b", "Uint8": "B", "Int16": "h", "Uint16": "H", "Int32": "i", "Uint32": "I", "Int64": "q",
+    "Uint64": "Q", "Float32": "f", "Float64": "d", OFFSET: "I",
+}  # fmt: skip
 
 # What the `tflite` package is too old to know.
 OPERATOR_CODES["STABLEHLO_CASE"] = 209
 OPTION_UNIONS["StablehloCaseOptions"] = ("builtin_options2", 22)
-TABLES["StablehloCaseOptions"] = {"branch_subgraph_indices": (0, "UOffsetTRelative", 0)}
+TABLES["StablehloCaseOptions"] = {"branch_subgraph_indices": (0, OFFSET, 0)}
 VECTOR_ELEMENT_BYTES["StablehloCaseOptions.branch_subgraph_indices"] = 4
 TABLES["Tensor"]["external_buffer"] = (10, "Uint32", 0)
 TABLES["BlockwiseQuantization"] = {

@@ -19,7 +19,7 @@ import tensorflow as tf
 import toco_py
 from tests.random_graphs import Builder, Value
 from tests.support import DIGITS, floats, trace
-from toco_py.importers import checkpoint
+from toco_py.importers.tensorflow import checkpoint
 
 ODD_NUMBERS = [0, 1, -1, 2, 3, 7, -7, 127, 255, 2**31 - 1, -(2**31)]
 

@@ -13,7 +13,7 @@ from tensorflow.python.ops import control_flow_util
 
 import toco_py
 from toco_py.exporters.text import dump
-from toco_py.importers.tensorflow import TensorFlowSource
+from toco_py.importers.tensorflow.source import TensorFlowSource
 from toco_py.schema.protos import message
 from toco_py.transforms.options import Observer
 

@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from toco_py import ops
-from toco_py.errors import ConversionError, suggestion
+from toco_py.errors import ConversionError, printable, suggestion
 from toco_py.exporters.atomic import replacing
 from toco_py.exporters.streaming import InMemory
 from toco_py.exporters.tflite import write_model
 from toco_py.importers.request import Request, Sizes, Source
 from toco_py.importers.sources import open_source
-from toco_py.model import Array, Kind, Model, dims
+from toco_py.model import Array, Model, dims
 from toco_py.schema.dtypes import dtype_name
 from toco_py.transforms.options import Observer, Options
 from toco_py.transforms.pipeline import convert_source
@@ -36,7 +36,7 @@ class TensorInfo(NamedTuple):
 
     def __str__(self) -> str:
         shape = None if self.shape is None else dims.declared_shape(self.shape)
-        return f"{self.name if self.name.isprintable() else repr(self.name)} {self.dtype}{dims.show(shape)}"
+        return f"{printable(self.name)} {self.dtype}{dims.show(shape)}"
 
 
 class SignatureInfo(NamedTuple):
@@ -217,18 +217,13 @@ def describe_signatures(model: Model) -> dict[str, SignatureInfo]:
     }
 
 
-def operator_name(kind: Kind) -> str:
-    """As the file format spells it."""
-    return kind.code if isinstance(kind, ops.Builtin) and kind.code not in ("", "CUSTOM") else kind.name
-
-
 def _describe(model: Model, contents: bytes, size: int) -> Conversion:
     kinds = [op.kind for graph in model.graphs for op in graph if isinstance(op.kind, ops.Builtin)]
     return Conversion(
         contents,
         size,
         describe_signatures(model),
-        Counter(map(operator_name, kinds)),
+        Counter(kind.code_name for kind in kinds),
         sorted({kind.name for kind in kinds if isinstance(kind, ops.Custom)}),
         model.notes,
     )

@@ -1,6 +1,10 @@
-"""How the converter refuses."""
+"""How the converter refuses, and how its messages show what a model holds."""
 
 from collections.abc import Iterable
+from pathlib import Path
+
+# What an operator with the wrong number, kind or range of operands or attributes makes a rule raise.
+MALFORMED = (TypeError, ValueError, LookupError, ArithmeticError, AttributeError)
 
 
 class ConversionError(Exception):
@@ -29,3 +33,16 @@ def suggestion(name: str, choices: Iterable[str]) -> str:
     choices = list(choices)
     nearest = difflib.get_close_matches(name, choices, n=1)
     return f"Did you mean {nearest[0]!r}?" if nearest else f"The choices are {listing(choices)}."
+
+
+def damaged(path: Path, problem: str) -> ConversionError:
+    """The error for a file that cannot be what its name says."""
+    with path.open("rb") as file:
+        if file.read(40).startswith(b"version https://git-lfs"):
+            return ConversionError(f"{path} is a Git LFS pointer, not the file itself. Run `git lfs pull`")
+    return ConversionError(f"{path} is damaged: {problem}. Copy or export it again")
+
+
+def printable(name: str) -> str:
+    """A name from a model, safe to show on a terminal."""
+    return name if name.isprintable() else repr(name)

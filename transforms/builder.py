@@ -67,6 +67,36 @@ class Builder:
     def minimum(self, a: Operand, b: Operand) -> Array:
         return self.add(ops.Minimum(), a, b)
 
+    def clip(self, x: Array, low: Operand, high: Operand) -> Array:
+        return self.maximum(self.minimum(x, high), low)
+
+    def polynomial(self, x: Array, coefficients: Sequence[float]) -> Array:
+        """Highest power first."""
+        result = self.plus(self.mul(x, coefficients[0]), coefficients[1])
+        for coefficient in coefficients[2:]:
+            result = self.plus(self.mul(result, x), coefficient)
+        return result
+
+    def power(self, x: Array, exponent: int) -> Array:
+        """By squaring, for a positive exponent."""
+        if exponent == 1:
+            return x
+        half = self.power(x, exponent // 2)
+        square = self.mul(half, half)
+        return self.mul(square, x) if exponent % 2 else square
+
+    def equal(self, a: Operand, b: Operand) -> Array:
+        return self.add(ops.Equal(), a, b)
+
+    def less(self, a: Operand, b: Operand) -> Array:
+        return self.add(ops.Less(), a, b)
+
+    def at_most(self, a: Operand, b: Operand) -> Array:
+        return self.add(ops.LessEqual(), a, b)
+
+    def both(self, a: Array, b: Array) -> Array:
+        return self.add(ops.LogicalAnd(), a, b)
+
     def where(self, condition: Array, a: Operand, b: Operand) -> Array:
         return self.add(ops.SelectV2(), condition, a, b)
 
@@ -193,6 +223,15 @@ class Builder:
         return self.add(ops.BroadcastTo(), x, shape if isinstance(shape, Array) else self.vector(shape))
 
     # Layers
+
+    def same_padding(self, size: Size, extent: int, stride: int) -> tuple[Size, Size]:
+        """Like `ops.same_padding`, for a size that may be known only at run time."""
+        if isinstance(size, int) or extent == 1 or stride == 1:
+            return ops.same_padding(size if isinstance(size, int) else 1, extent, stride)
+        last = self.add(ops.FloorMod(), self.sub(size, 1), stride)  # how far the last window starts from the end
+        total = self.maximum(self.sub(extent - 1, last), 0)
+        before = self.add(ops.FloorDiv(), total, 2)
+        return before, self.sub(total, before)
 
     def dense(self, x: Array, weights: Array) -> Array:
         """`x` times weights of shape [units, depth], along its last axis."""

@@ -36,3 +36,7 @@ def conjugate(g: Builder, z: Array) -> Array:
 
 def complex_product(g: Builder, a: Parts, b: Parts, times: Callable[[Array, Array], Array]) -> Parts:
     return g.sub(times(a[0], b[0]), times(a[1], b[1])), g.plus(times(a[0], b[1]), times(a[1], b[0]))
+
+
+def angle_of(g: Builder, z: Array) -> Array:
+    return g.add(ops.Atan2(), *parts_of(g, z)[::-1])

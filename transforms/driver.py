@@ -5,15 +5,13 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from heapq import heappop, heappush
 
-from toco_py.errors import ConversionError, NodeError, UnknownRankError
+from toco_py.errors import MALFORMED, ConversionError, NodeError, UnknownRankError
 from toco_py.model import Graph, Kind, Operator
 
 Rule = Callable[[Graph, int], bool]
 Log = Callable[[str], None]
 
 _REWRITES_PER_OPERATOR = 200
-# What an operator with the wrong number, kind or range of operands or attributes makes a rule raise.
-_MALFORMED = (TypeError, ValueError, LookupError, ArithmeticError, AttributeError)
 
 
 class Transformation:
@@ -111,7 +109,7 @@ class _Driver:
                     del graph.touched[touched:]
         except NodeError as error:
             raise ConversionError(f"node {op.origin!r} ({op.kind.name}): {error}") from error
-        except _MALFORMED as error:
+        except MALFORMED as error:
             raise ConversionError(
                 f"node {op.origin!r} ({op.kind.name}): its operands or attributes are not valid ({error!r})."
                 " Check that the source model runs; if it does, please report this as a bug"

@@ -6,11 +6,10 @@ from toco_py.model import Graph, Model
 from toco_py.transforms import driver, extensions
 from toco_py.transforms.driver import Transformation
 from toco_py.transforms.fuse import activations, affine, convolutions, normalization, siblings
-from toco_py.transforms.legalize import internal
 from toco_py.transforms.options import Options
 from toco_py.transforms.resolve.constants import resolve_constant
 from toco_py.transforms.resolve.duplicates import merge_duplicates
-from toco_py.transforms.simplify import delegates, joins, layout, products, shapes, transposes, trivial
+from toco_py.transforms.simplify import delegates, internal, joins, layout, products, shapes, transposes, trivial
 
 SIMPLIFY = [
     resolve_constant,

@@ -7,6 +7,9 @@ from typing import Any, NamedTuple
 from toco_py.model import Model
 from toco_py.transforms.driver import Log
 
+INTEGER_MODES = ("int8", "int16x8", "uint8")
+MODES = ("float16", "dynamic", "int4", *INTEGER_MODES)
+
 
 class Options(NamedTuple):
     # Operators
@@ -15,7 +18,7 @@ class Options(NamedTuple):
     custom_ops: bool = False  # keep them as custom ops, for kernels that the user supplies
 
     # Quantization
-    quantize: str | None = None  # float16, dynamic, int8, int16x8, int4 or uint8
+    quantize: str | None = None  # one of MODES
     calibration: str | os.PathLike[str] | Iterable[Any] | None = None
     input_type: str | None = None  # the dtype of the inputs that were float
     output_type: str | None = None

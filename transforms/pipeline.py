@@ -4,10 +4,10 @@ from toco_py.importers.request import Request, Source
 from toco_py.model import Graph, Model
 from toco_py.transforms.control_flow import state
 from toco_py.transforms.legalize.phase import legalize
-from toco_py.transforms.lower.resolver import Resolver
 from toco_py.transforms.optimize import optimize
 from toco_py.transforms.options import Observer, Options
 from toco_py.transforms.quantize.phase import quantize
+from toco_py.transforms.resolve.phase import Resolver
 
 
 def convert_source(source: Source, request: Request, options: Options, observer: Observer) -> Model:

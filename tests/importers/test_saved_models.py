@@ -10,7 +10,7 @@ import tf_keras
 
 import toco_py
 from tests.support import DIGITS, RUNTIMES, assert_close, check_saved_model, convert, floats, invoke, session, v1
-from toco_py.importers import checkpoint
+from toco_py.importers.tensorflow import checkpoint
 
 X, W = floats(2, 200), floats(200, 3)
 IMAGES = [{"image": floats(count, 6, 6, 2)} for count in (1, 3)]

@@ -7,7 +7,7 @@ from toco_py import api
 from toco_py.cli import parsing
 from toco_py.exporters.dot import to_dot
 from toco_py.exporters.text import dump
-from toco_py.importers.tflite import TfliteSource
+from toco_py.importers.tflite.source import TfliteSource
 from toco_py.transforms.options import Observer, Options
 from toco_py.transforms.pipeline import convert_source
 

@@ -3,6 +3,7 @@
 import argparse
 
 from toco_py.deploy.c_sources import export_c
+from toco_py.errors import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     files, arena, operators = export_c(arguments.model, arguments.folder, arguments.name)
-    print(f"resolver:  {', '.join(name if name.isprintable() else repr(name) for name in operators) or 'no ops'}")
+    print(f"resolver:  {', '.join(map(printable, operators)) or 'no ops'}")
     if arena.is_measured:
         print(f"arena:     {arena.size:,} bytes, {arena.activations:,} of them activations (measured in tflite-micro)")
     else:

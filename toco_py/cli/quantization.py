@@ -4,7 +4,7 @@ import argparse
 import re
 from typing import Any
 
-from toco_py.transforms.quantize.phase import MODES
+from toco_py.transforms.options import MODES
 
 _INTERFACE_TYPES = ("float32", "int8", "uint8", "int16")
 

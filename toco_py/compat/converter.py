@@ -10,6 +10,7 @@ from toco_py import api
 from toco_py.compat.settings import Optimize, Settings, TargetSpec, constants
 from toco_py.compat.translation import members, options_for
 from toco_py.errors import ConversionError
+from toco_py.exporters.atomic import check_destination
 from toco_py.importers.request import Request, Sizes, Source
 from toco_py.transforms.options import Observer
 
@@ -199,8 +200,10 @@ class TFLiteConverter(Settings):
                 observer = pictures.drawing_phases(observer, Path(self.dump_graphviz_dir), self.dump_graphviz_video)
             if self.conversion_summary_dir:
                 observer = pictures.summarizing(observer, Path(self.conversion_summary_dir))
-        if output is not None and self._selection.path is not None:
-            api.check_output(output, self._selection.path)
+        if output is not None:  # before opening, which may trace a model
+            check_destination(Path(output))
+            if self._selection.path is not None:
+                api.check_output(output, self._selection.path)
         with api.reading_files():
             source = self._selection.open()
         output_format = "dot" if self.output_format == constants.GRAPHVIZ_DOT else "tflite"

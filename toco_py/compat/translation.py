@@ -12,7 +12,8 @@ import numpy as np
 from toco_py.compat.settings import OpsSet, Optimize, RepresentativeDataset
 from toco_py.errors import ConversionError, suggestion
 from toco_py.importers.request import Source
-from toco_py.importers.tensorflow import TensorFlowSource
+from toco_py.importers.tensorflow.source import TensorFlowSource
+from toco_py.transforms.options import INTEGER_MODES
 
 if TYPE_CHECKING:
     from toco_py.compat.converter import TFLiteConverter
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
 _Enum = TypeVar("_Enum", bound=Enum)
 _INT16X8 = OpsSet.EXPERIMENTAL_TFLITE_BUILTINS_ACTIVATIONS_INT16_WEIGHTS_INT8
 _FLOAT_SETS = {OpsSet.TFLITE_BUILTINS, OpsSet.SELECT_TF_OPS}
-_INTEGER_MODES = ("int8", "uint8", "int16x8")
 
 
 def options_for(converter: TFLiteConverter, source: Source) -> dict[str, Any]:
@@ -98,7 +98,7 @@ def _quantization(converter: TFLiteConverter, sets: set[OpsSet], source: Source)
         setting = f"inference_{side}_type"
         dtype = _dtype(getattr(converter, setting) or boundary, setting)
         if dtype != "float32":
-            is_integer = converter.options.get("quantize", options.get("quantize")) in _INTEGER_MODES
+            is_integer = converter.options.get("quantize", options.get("quantize")) in INTEGER_MODES
             if not is_integer and not (side == "input" and converter.quantized_input_stats):
                 raise ConversionError(
                     f"{setting} = {dtype} needs an integer model. Set optimizations and representative_dataset"

@@ -13,7 +13,7 @@ import numpy as np
 from toco_py import ops
 from toco_py.errors import ConversionError
 from toco_py.exporters.tflite import tensors_of
-from toco_py.importers.tflite_file import TfliteFile
+from toco_py.importers.tflite.file import TfliteFile
 from toco_py.model import Model, costs
 from toco_py.transforms.micro.kernels import CUSTOM_KERNELS
 from toco_py.transforms.micro.overheads import bookkeeping_bytes, scratch_bytes

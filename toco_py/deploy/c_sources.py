@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
@@ -14,15 +14,16 @@ from toco_py.api import reading_files
 from toco_py.deploy.arena import Arena, arena_of
 from toco_py.deploy.shipped import is_tflite
 from toco_py.errors import ConversionError
-from toco_py.exporters.atomic import replacing
+from toco_py.exporters.atomic import make_folder, replacing
 from toco_py.importers.request import Request
-from toco_py.importers.tflite import open_tflite
-from toco_py.model import Array, Model, costs
+from toco_py.importers.tflite.source import open_tflite
+from toco_py.model import Array, Model, costs, weights
 from toco_py.schema.dtypes import BOOL, FLOAT32
 from toco_py.transforms.micro import kernels
 from toco_py.transforms.micro.shapes import trust_declared_shapes
 
 _BYTES_PER_LINE = 16
+_BYTES_PER_PIECE = 4096 * _BYTES_PER_LINE
 _LONGEST_NAME = 60
 _SPELLINGS = {"Cumsum": "CumSum", "Matmul": "MatMul", "Padv2": "PadV2", "Lstm": "LSTM"}
 _BANNER = "// Written by toco-py export-c.\n"
@@ -43,23 +44,20 @@ def export_c(model: str | os.PathLike[str], folder: str | os.PathLike[str], name
         raise ConversionError(f"{name!r} cannot start the names in C. Use a letter, then letters, digits and _")
     name = name or _identifier(path.stem)
     with reading_files():
-        read, contents = _read(path), path.read_bytes()
+        read, contents = _read(path), weights.map_file(path)
         arena = arena_of(path, read)
     kinds = [kernels.builtin(op) for graph in read.graphs for op in graph]
     builtins = sorted({kind.code for kind in kinds if not isinstance(kind, ops.Custom)})
     customs = sorted({kind.custom_code for kind in kinds if isinstance(kind, ops.Custom)})
-    texts = {
-        folder / f"{name}_data.h": _header(name, read, len(contents), arena).encode(),
+    texts: dict[Path, Iterable[bytes]] = {
+        folder / f"{name}_data.h": [_header(name, read, len(contents), arena).encode()],
         folder / f"{name}_data.cc": _array(name, contents),
-        folder / f"{name}_ops.h": _resolver(name, builtins, customs).encode(),
+        folder / f"{name}_ops.h": [_resolver(name, builtins, customs).encode()],
     }
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise ConversionError(f"cannot make the folder {folder}: {error.strerror}. Choose another with -o") from None
+    make_folder(folder)
     with ExitStack() as stack:
         for target, text in texts.items():
-            stack.enter_context(replacing(target)).write(text)
+            stack.enter_context(replacing(target)).writelines(text)
     return Export(list(texts), arena, builtins + customs)
 
 
@@ -100,22 +98,8 @@ def _header(name: str, model: Model, size: int, arena: Arena) -> str:
     prefix, first = name.upper(), model.signatures[0]
     variables = {op.kind.key() for graph in model.graphs for op in graph if isinstance(op.kind, ops.VarHandle)}
     origin = "Measured with tflite-micro's" if arena.is_measured else "An estimate, not measured, for"
-    tensors = [
-        line
-        for side, names, arrays in (
-            ("INPUT", first.inputs, first.graph.inputs),
-            ("OUTPUT", first.outputs, first.graph.outputs),
-        )
-        for line in (
-            f"#define {prefix}_{side}_COUNT {len(arrays)}",
-            *(
-                line
-                for index, (key, x) in enumerate(zip(names, arrays, strict=True))
-                for line in _description(f"{prefix}_{side}_{index}", key, x)
-            ),
-            "",
-        )
-    ]
+    tensors = [*_side(f"{prefix}_INPUT", first.inputs, first.graph.inputs)]
+    tensors += _side(f"{prefix}_OUTPUT", first.outputs, first.graph.outputs)
     return "\n".join(
         [
             f"{_BANNER}#ifndef {prefix}_DATA_H_\n#define {prefix}_DATA_H_\n\n#include <stdint.h>\n",
@@ -134,6 +118,13 @@ def _header(name: str, model: Model, size: int, arena: Arena) -> str:
     )
 
 
+def _side(prefix: str, names: list[str], arrays: list[Array]) -> Iterator[str]:
+    yield f"#define {prefix}_COUNT {len(arrays)}"
+    for index, (name, x) in enumerate(zip(names, arrays, strict=True)):
+        yield from _description(f"{prefix}_{index}", name, x)
+    yield ""
+
+
 def _description(prefix: str, name: str, x: Array) -> Iterator[str]:
     shape = costs.smallest_shape(x)
     facts: dict[str, object] = {
@@ -150,12 +141,15 @@ def _description(prefix: str, name: str, x: Array) -> Iterator[str]:
     return (f"#define {prefix}_{fact} {value}" for fact, value in facts.items())
 
 
-def _array(name: str, contents: bytes) -> bytes:
-    spelt = np.array([b" 0x%02x," % value for value in range(256)])
-    text, width = spelt[np.frombuffer(contents, np.uint8)].tobytes(), spelt.itemsize * _BYTES_PER_LINE
+def _array(name: str, contents: np.ndarray) -> Iterator[bytes]:
     start = f'{_BANNER}#include "{name}_data.h"\n\n'
-    start += f"alignas(16) const unsigned char {name}_data[{name.upper()}_DATA_SIZE] = {{"
-    return b"\n ".join([start.encode(), *(text[at : at + width] for at in range(0, len(text), width))]) + b"\n};\n"
+    yield f"{start}alignas(16) const unsigned char {name}_data[{name.upper()}_DATA_SIZE] = {{".encode()
+    spelt = np.array([b" 0x%02x," % value for value in range(256)])
+    width = spelt.itemsize * _BYTES_PER_LINE
+    for at in range(0, len(contents), _BYTES_PER_PIECE):
+        text = spelt[contents[at : at + _BYTES_PER_PIECE]].tobytes()
+        yield b"\n ".join([b"", *(text[line : line + width] for line in range(0, len(text), width))])
+    yield b"\n};\n"
 
 
 def resolver_method(code: str) -> str:

@@ -8,9 +8,10 @@ import numpy as np
 
 from toco_py import ops
 from toco_py.errors import ConversionError
-from toco_py.exporters.runtime import real_values, stored_values
 from toco_py.model import Array, Graph, Operator
 from toco_py.model.graph import dependencies
+from toco_py.model.operator import as_list
+from toco_py.model.quantized import real_values, stored_values
 from toco_py.schema.dtypes import RESOURCE
 
 
@@ -40,8 +41,7 @@ class Evaluator:
             try:
                 with np.errstate(all="ignore"):
                     results = self._evaluate(op, [_value(x, values) for x in op.inputs])
-                    listed = results if isinstance(results, list) else [results]
-                    values.update((x, _typed(x, value)) for x, value in zip(op.outputs, listed, strict=True))
+                    values.update((x, _typed(x, value)) for x, value in zip(op.outputs, as_list(results), strict=True))
             except (ValueError, TypeError, LookupError, ZeroDivisionError) as error:
                 raise ConversionError(
                     f"node {op.origin!r} fails on the inputs: {error}. Give valid ones with --samples"

@@ -2,22 +2,20 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from toco_py import api, ops
 from toco_py.errors import ConversionError
 from toco_py.importers.request import Request, Sizes, Source, natural_order
-from toco_py.importers.resources import upstream
-from toco_py.importers.tensorflow import TensorFlowSource
-from toco_py.importers.tflite import TfliteSource
+from toco_py.importers.tensorflow.source import TensorFlowSource
+from toco_py.importers.tflite.source import TfliteSource
 from toco_py.importers.tracing import TracedSource
 from toco_py.model import Array, Model, costs
 from toco_py.schema.dtypes import FLOAT16, dtype_name
 from toco_py.schema.runtime_versions import least_runtime_version
-from toco_py.transforms.lower.refusals import NodesRefusedError
 from toco_py.transforms.options import Observer, Options
 from toco_py.transforms.pipeline import convert_source
+from toco_py.transforms.refusals import NodesRefusedError
 
 Report = dict[str, Any]  # holds only what JSON can
 
@@ -105,13 +103,9 @@ def _examine_source(source: TensorFlowSource, request: Request) -> Examined:
 def _format(source: TensorFlowSource) -> str:
     if isinstance(source, TracedSource):
         return "Keras"
-    return (
-        "GraphDef"
-        if not source.checkpoint
-        else "MetaGraph"
-        if Path(source.path).suffix.lower() == ".meta"
-        else "SavedModel"
-    )
+    if not source.checkpoint:
+        return "GraphDef"
+    return "MetaGraph" if source.path.suffix.lower() == ".meta" else "SavedModel"
 
 
 def _source_operators(source: TensorFlowSource) -> Counter[str]:
@@ -121,7 +115,7 @@ def _source_operators(source: TensorFlowSource) -> Counter[str]:
     if source.signature_keys:
         outputs = [info for key in source.signature_keys for info in source.meta.signature_def[key].outputs.values()]
         roots = dict.fromkeys(scope.port(info.name)[0] for info in outputs)
-        nodes = list({node.name: node for root in roots for node in upstream(scope, root)}.values())
+        nodes = list({node.name: node for root in roots for node in scope.upstream(root)}.values())
     called = set()
     for node in nodes:
         for name in scope.library.callees(node):
@@ -134,7 +128,7 @@ def _source_operators(source: TensorFlowSource) -> Counter[str]:
 def report_on(model: Model) -> Report:
     """The facts of a model of builtins. Costs are those of one call of its first signature."""
     operators = [(op, op.kind) for graph in model.graphs for op in graph if isinstance(op.kind, ops.Builtin)]
-    counts = Counter(api.operator_name(kind) for _, kind in operators)
+    counts = Counter(kind.code_name for _, kind in operators)
     first = Model(model.signatures[:1])
     return {
         **_interface(model),
@@ -155,7 +149,7 @@ def _interface(model: Model) -> Report:
             {
                 "name": name,
                 "dtype": dtype if x.is_typed else None,
-                "shape": shape and list(shape) if shape != () else [],
+                "shape": None if shape is None else list(shape),
             }
             | _scale(x)
             for (name, dtype, shape), x in zip(infos, arrays, strict=True)

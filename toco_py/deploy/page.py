@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from toco_py.api import operator_name
 from toco_py.deploy import report_text
 from toco_py.exporters.text import describe, options_text
 from toco_py.model import Array, Graph, Model, Operator, costs
@@ -58,7 +57,7 @@ def _nodes(
         known = [errors[name] for x in op.outputs if (name := keys.get(x, x.name)) in errors]
         nodes.append(
             {
-                "kind": operator_name(op.kind),
+                "kind": op.kind.code_name,
                 "name": op.origin,
                 "from": producers(op.inputs),
                 "in": types(op.inputs),

@@ -30,10 +30,10 @@ def measure(path: Path, request: Request, partitions: bool, latency: bool) -> di
             failures.append(error)
     else:
         raise failures[0]
-    report: dict[str, Any] = {"xnnpack": _partitions(file.interpreter)} if partitions else {}
+    report: dict[str, Any] = {"xnnpack": _partitions(file.session.interpreter)} if partitions else {}
     if latency:
         is_first = signature.graph is model.signatures[0].graph
-        invoke = file.interpreter.invoke if is_first else lambda: file.run(*call)
+        invoke = file.session.interpreter.invoke if is_first else lambda: file.run(*call)
         seconds: list[float] = []
         while len(seconds) < _FEWEST_RUNS or (sum(seconds) < _SECONDS and len(seconds) < _MOST_RUNS):
             start = time.perf_counter()

@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from toco_py.errors import ConversionError
-from toco_py.exporters.atomic import replacing
+from toco_py.exporters.atomic import make_folder, replacing
 from toco_py.exporters.dot import to_dot
 from toco_py.model import Model
 from toco_py.transforms.options import Observer
@@ -50,9 +49,6 @@ def summarizing(observer: Observer, folder: Path) -> Observer:
 
 
 def _write(path: Path, text: str) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise ConversionError(f"cannot make the folder {path.parent}: {error.strerror}. Choose another") from None
+    make_folder(path.parent)
     with replacing(path) as file:
         file.write(text.encode())

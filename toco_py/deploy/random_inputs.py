@@ -8,9 +8,9 @@ import numpy as np
 from toco_py import ops
 from toco_py.deploy.evaluation import EndlessLoopError, Evaluator
 from toco_py.errors import ConversionError
-from toco_py.exporters.runtime import real_values
 from toco_py.importers.request import Sizes
 from toco_py.model import Array, Model, Signature, dims
+from toco_py.model.quantized import real_values
 from toco_py.schema.dtypes import BOOL, STRING, UINT8
 
 Call = tuple[Signature, list[np.ndarray]]

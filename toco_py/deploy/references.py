@@ -5,16 +5,17 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from toco_py import runtime
 from toco_py.deploy.evaluation import Evaluator
 from toco_py.deploy.shipped import ShippedFile, read_tflite
 from toco_py.errors import ConversionError
-from toco_py.exporters import runtime
-from toco_py.importers.interface import bound_value
-from toco_py.importers.request import Request, Source
-from toco_py.importers.tensorflow import TensorFlowSource
-from toco_py.importers.tflite import TfliteSource
+from toco_py.importers.request import Request, Source, bound_value
+from toco_py.importers.tensorflow.scope import TABLE_FILLER_PREFIXES
+from toco_py.importers.tensorflow.source import TensorFlowSource
+from toco_py.importers.tflite.source import TfliteSource
 from toco_py.importers.tracing import SessionSource, TracedSource, explaining, import_extra
 from toco_py.model import Graph, Model, Signature
+from toco_py.model.quantized import real_values, stored_values
 from toco_py.schema.dtypes import STRING
 from toco_py.transforms.options import Observer, Options
 from toco_py.transforms.pipeline import resolve
@@ -73,9 +74,9 @@ def watching(graph: Graph, names: Collection[str]) -> runtime.Runner:
 def run_watching(runner: runtime.Runner, signature: Signature, inputs: Sequence[np.ndarray]) -> Values:
     """The real values of the watched tensors and of the outputs, by name."""
     graph = signature.graph
-    stored = runner.run([runtime.stored_values(x, value) for x, value in zip(graph.inputs, inputs, strict=True)])
+    stored = runner.run([stored_values(x, value) for x, value in zip(graph.inputs, inputs, strict=True)])
     named = {x.name: x for x in stored if x.producer} | dict(zip(signature.outputs, graph.outputs, strict=True))
-    return {name: runtime.real_values(x, stored[x]) for name, x in named.items()}
+    return {name: real_values(x, stored[x]) for name, x in named.items()}
 
 
 class TensorFlowReference:
@@ -104,9 +105,8 @@ class TensorFlowReference:
 
     def _is_whole(self, signature: Signature) -> bool:
         inputs, outputs = self._keys(signature.key)
-        return {*signature.inputs, *self._bindings} >= {*inputs} >= {*signature.inputs} and {*signature.outputs} <= {
-            *outputs
-        }
+        has_all_inputs = {*signature.inputs} <= {*inputs} <= {*signature.inputs, *self._bindings}
+        return has_all_inputs and {*signature.outputs} <= {*outputs}
 
     def _start_session(self) -> Any:
         v1, source = self._tf.compat.v1, self._source
@@ -132,8 +132,7 @@ class TensorFlowReference:
                         session.run(v1.raw_ops.AssignVariableOp(resource=variable, value=value))
                     else:
                         session.run(v1.assign(variable, value))
-                fillers = ("InitializeTable", "LookupTableImport")
-                session.run([node.name for node in graph_def.node if node.op.startswith(fillers)])
+                session.run([node.name for node in graph_def.node if node.op.startswith(TABLE_FILLER_PREFIXES)])
         return session
 
     def _tensor(self, name: str, keys: Mapping[str, Any]) -> Any:

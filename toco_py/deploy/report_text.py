@@ -4,8 +4,7 @@ from collections.abc import Iterator, Mapping
 from itertools import accumulate
 from typing import Any
 
-from toco_py.errors import listing
-from toco_py.exporters.text import printable
+from toco_py.errors import listing, printable
 
 _MOST_OPERATORS_LISTED = 40
 _MOST_ERRORS_LISTED = 5

@@ -10,20 +10,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from toco_py import api, ops
+from toco_py import api, ops, runtime
 from toco_py.deploy import references
 from toco_py.deploy.differences import Difference, Tolerance, default_tolerance
 from toco_py.deploy.random_inputs import Call, attempts
 from toco_py.deploy.references import Reference, Values
 from toco_py.deploy.shipped import ShippedFile, read_tflite
 from toco_py.errors import ConversionError, suggestion
-from toco_py.exporters import runtime
 from toco_py.exporters.tflite import write_model
 from toco_py.importers.request import Request, Sizes, Source
-from toco_py.importers.tensorflow import TensorFlowSource
-from toco_py.importers.tflite import TfliteSource
+from toco_py.importers.tensorflow.source import TensorFlowSource
+from toco_py.importers.tflite.source import TfliteSource
 from toco_py.model import Model, Signature, dims
 from toco_py.model.array import ANONYMOUS
+from toco_py.model.quantized import real_values
 from toco_py.transforms.options import Options
 from toco_py.transforms.quantize.samples import read_samples
 
@@ -200,7 +200,7 @@ class Pair:
         reference = self._open(choice)
         if samples is not None:
             calls = [
-                (signature, list(map(runtime.real_values, signature.graph.inputs, stored)))
+                (signature, list(map(real_values, signature.graph.inputs, stored)))
                 for signature, stored in islice(read_samples(samples, self._part), runs)
             ]
             return reference, calls, [self._run(reference, call) for call in calls]

@@ -9,13 +9,17 @@ from typing import BinaryIO
 from toco_py.errors import ConversionError
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` when the block ends well. A bad path fails before the block starts."""
+def check_destination(path: Path) -> None:
     if path.is_dir():
         raise ConversionError(f"{path} is a folder. Name the file to write, such as {path / 'model.tflite'}")
     if not path.parent.is_dir():
         raise ConversionError(f"cannot write {path}: the folder {path.parent} does not exist. Create it first")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` when the block ends well. A bad path fails before the block starts."""
+    check_destination(path)
     is_device = path.exists() and not path.is_file()
     target = path.resolve()
     partial = path if is_device else target.with_name(f".{target.name[:100]}.{os.urandom(4).hex()}.partial")
@@ -33,3 +37,10 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     finally:
         if not is_device:
             partial.unlink(missing_ok=True)
+
+
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise ConversionError(f"cannot make the folder {folder}: {error.strerror}. Choose another") from None

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from toco_py.errors import printable
 from toco_py.exporters.text import describe
 from toco_py.model import Array, Graph, Model
 from toco_py.schema.dtypes import ABSENT
@@ -29,8 +30,7 @@ def to_dot(model: Model, title: str = "") -> str:
 def _quoted(*lines: str) -> str:
     """A label that shows these lines literally, whatever they hold."""
     short = (line if len(line) <= _MOST_CHARACTERS else "..." + line[-_MOST_CHARACTERS:] for line in lines)
-    visible = (line if line.isprintable() else repr(line) for line in short)
-    return '"' + "\\n".join(line.translate(_ESCAPES) for line in visible) + '"'
+    return '"' + "\\n".join(printable(line).translate(_ESCAPES) for line in short) + '"'
 
 
 def _statements(graph: Graph, numbers: dict[Graph, int]) -> Iterator[str]:

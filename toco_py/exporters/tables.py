@@ -8,12 +8,7 @@ import flatbuffers
 import numpy as np
 
 from toco_py.model.array import Table
-from toco_py.schema.litert import TABLES
-
-_FORMATS = {
-    "Bool": "?", "Int8": "b", "Uint8": "B", "Int16": "h", "Uint16": "H", "Int32": "i", "Uint32": "I", "Int64": "q",
-    "Uint64": "Q", "Float32": "f", "Float64": "d", "UOffsetTRelative": "I",
-}  # fmt: skip
+from toco_py.schema.litert import OFFSET, SCALAR_FORMATS, TABLES
 
 
 class _Layout(NamedTuple):
@@ -51,13 +46,13 @@ class TableWriter:
 
     def _add_layout(self, key: tuple[str, ...]) -> _Layout:
         schema = TABLES[key[0]]
-        fields = sorted(key[1:], key=lambda field: -struct.calcsize(_FORMATS[schema[field][1]]))
+        fields = sorted(key[1:], key=lambda field: -struct.calcsize(SCALAR_FORMATS[schema[field][1]]))
         places, formats, layout = {}, "<i", []
         for field in fields:
             slot, kind, _ = schema[field]
             places[slot] = struct.calcsize(formats)
-            formats += _FORMATS[kind]
-            layout.append((field, places[slot] if kind == "UOffsetTRelative" else 0))
+            formats += SCALAR_FORMATS[kind]
+            layout.append((field, places[slot] if kind == OFFSET else 0))
         packer = struct.Struct(formats + "x" * (-struct.calcsize(formats) % 4))
         slots = [places.get(slot, 0) for slot in range(max(places, default=-1) + 1)]
         vtable = self._put(struct.pack(f"<{2 + len(slots)}H", 4 + 2 * len(slots), packer.size, *slots))

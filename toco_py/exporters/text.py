@@ -6,6 +6,7 @@ from typing import Any
 import google_crc32c
 import numpy as np
 
+from toco_py.errors import printable
 from toco_py.model import Array, Graph, Kind, Model, dims, weights
 from toco_py.model.model import with_subgraphs
 from toco_py.ops.custom import Custom
@@ -33,11 +34,6 @@ def dump(model: Model | Graph) -> str:
     for graph in graphs:
         lines += _graph_lines(graph, numbers)
     return "\n".join(lines) + "\n"
-
-
-def printable(name: str) -> str:
-    """A name from a model, safe to show on a terminal."""
-    return name if name.isprintable() else repr(name)
 
 
 def describe(array: Array) -> str:

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from toco_py.errors import ConversionError
-from toco_py.importers.tensorflow import DEFAULT_SIGNATURE
+from toco_py.importers.tensorflow.source import DEFAULT_SIGNATURE
 from toco_py.importers.tracing import Endpoint, TracedSource, explaining, import_extra
 
 _PURPOSE = "converting a Keras model"

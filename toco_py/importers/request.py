@@ -1,10 +1,15 @@
 """Which part of a model the user wants, and what every reader offers."""
 
+import json
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from toco_py.model import Graph, Model, Type
+import numpy as np
+
+from toco_py.errors import ConversionError, NodeError
+from toco_py.model import Graph, Model, Shape, Type, dims
+from toco_py.schema.dtypes import STRING, DType, dtype_name
 
 Sizes = Sequence[int | None]  # None or -1 where a size is unknown
 
@@ -33,3 +38,28 @@ class Source(Protocol):
 def natural_order(name: str) -> list[Any]:
     """A sort key that puts `output_2` before `output_10`."""
     return [int(part) if position % 2 else part for position, part in enumerate(re.split(r"(\d+)", name))]
+
+
+def bound_value(name: str, value: Any, dtype: DType, shape: Shape | None) -> np.ndarray:
+    """A value of `Request.bindings`, as a constant for a tensor of this type."""
+    try:
+        if dtype == STRING:
+            texts = np.array(value, STRING)
+            data = np.array([text.encode() if isinstance(text, str) else text for text in texts.flat], STRING)
+            data = data.reshape(texts.shape)
+        else:
+            given = np.asarray(json.loads(value.lower()) if isinstance(value, str) else value)
+            data = given.astype(dtype)
+            if dtype.kind not in "fc" and not np.array_equal(data, given):
+                raise ValueError
+        if shape is None:
+            return data
+        sizes = dims.static(shape)
+        if sizes is None:
+            dims.unify(shape, data.shape)
+        return data if sizes is None else np.broadcast_to(data, sizes)
+    except (ValueError, TypeError, OverflowError, NodeError):
+        raise ConversionError(
+            f"{name!r} cannot be bound to {value!r}: it is {dtype_name(dtype)}{dims.show(shape)}."
+            " Write a value such as false, 0.5 or [1,2]"
+        ) from None

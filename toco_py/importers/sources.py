@@ -7,10 +7,9 @@ from pathlib import Path
 
 from google.protobuf.message import DecodeError
 
-from toco_py.errors import ConversionError, listing
-from toco_py.importers.checkpoint import damaged
+from toco_py.errors import ConversionError, damaged, listing
 from toco_py.importers.request import Source
-from toco_py.importers.tensorflow import TensorFlowSource
+from toco_py.importers.tensorflow.source import TensorFlowSource
 from toco_py.model import weights
 from toco_py.schema.litert import FILE_IDENTIFIER
 from toco_py.schema.protos import Message, message
@@ -33,7 +32,7 @@ def open_source(path: Path, tags: Collection[str] | None = None) -> Source:
     if not start:
         raise ConversionError(f"{path} is empty. Copy or export it again")
     if start[4:8] == FILE_IDENTIFIER:
-        from toco_py.importers.tflite import open_tflite
+        from toco_py.importers.tflite.source import open_tflite
 
         return open_tflite(path)
     if start.startswith(b"\x89HDF") or (start.startswith(b"PK") and b"metadata.json" in start):
@@ -102,12 +101,12 @@ def _choose_graph(path: Path, metas: Message, tags: Collection[str] | None) -> M
 def _parse(path: Path, message_name: str, is_text: bool) -> Message:
     parsed = message(message_name)()
     if is_text:
-        from toco_py.importers.text_format import parse_text
+        from toco_py.importers.tensorflow.text_format import parse_text
 
         return parse_text(path, parsed)
     contents = weights.map_file(path)
     try:
-        parsed.ParseFromString(memoryview(contents))  # type: ignore[arg-type, unused-ignore]
+        parsed.ParseFromString(contents.data)
     except DecodeError:
         raise damaged(path, f"it is cut short, or is not a {message_name}") from None
     weights.release(contents)

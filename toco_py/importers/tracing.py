@@ -16,13 +16,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from toco_py.errors import ConversionError
-from toco_py.importers.nodes import VARIABLE_OPS, port
 from toco_py.importers.request import Request
-from toco_py.importers.resources import upstream
-from toco_py.importers.tensorflow import DEFAULT_SIGNATURE, TensorFlowSource
+from toco_py.importers.tensorflow.scope import VARIABLE_OPS, port
+from toco_py.importers.tensorflow.source import DEFAULT_SIGNATURE, TensorFlowSource
 from toco_py.model import Array, Model, Type
 from toco_py.ops.source import Variable
 from toco_py.schema.protos import message
+from toco_py.silence import without_native_logs
 
 _MOST_CHARACTERS = 300  # of a message that TensorFlow or Keras wrote
 
@@ -32,11 +32,9 @@ def import_extra(module: str, purpose: str) -> Any:
     if sys.modules.get(module):
         return sys.modules[module]
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    stderr = os.dup(2)
     try:
-        with open(os.devnull, "wb") as nowhere:
-            os.dup2(nowhere.fileno(), 2)
-        imported = importlib.import_module(module)
+        with without_native_logs():
+            imported = importlib.import_module(module)
         logging.getLogger("tensorflow").setLevel(logging.ERROR)
         return imported
     except ImportError:
@@ -46,9 +44,6 @@ def import_extra(module: str, purpose: str) -> Any:
             f"{purpose} needs {module}, which fails as it is imported ({error!r:.150})."
             " Install versions that go together with `pip install '.[tensorflow]'` in toco_py's folder"
         ) from error
-    finally:
-        os.dup2(stderr, 2)
-        os.close(stderr)
 
 
 @contextmanager
@@ -171,7 +166,7 @@ class SessionSource(TensorFlowSource):
         super().__init__(Path("the session"), message("GraphDef").FromString(graph_def))
         nodes = self.scope.nodes
         readers = {node.input[0]: name for name, node in reversed(nodes.items()) if node.op == "ReadVariableOp"}
-        needed = {node.name for name in outputs for node in upstream(self.scope, port(name)[0])}
+        needed = {node.name for name in outputs for node in self.scope.upstream(port(name)[0])}
         tensors = {name: f"{readers.get(name, name)}:0" for name in needed if nodes[name].op in VARIABLE_OPS}
         with explaining("TensorFlow cannot read the session's variables", "Initialise or restore them first"):
             self.values = {name: np.asarray(value) for name, value in session.run(tensors).items()}

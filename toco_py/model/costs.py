@@ -44,7 +44,7 @@ def parameters(model: Model) -> dict[Array, Operator]:
 
 def _layer(op: Operator) -> Operator:
     """Looks past the operators that only unpack weights."""
-    while getattr(op.kind, "code", "") in ("DEQUANTIZE", "DENSIFY") and op.output.uses and op.output.users[0].outputs:
+    while op.kind.code in ("DEQUANTIZE", "DENSIFY") and op.output.uses and op.output.users[0].outputs:
         op = op.output.users[0]
     return op
 
@@ -54,7 +54,7 @@ def multiply_adds(op: Operator) -> int:
     if len(op.inputs) < 2 or not op.outputs:
         return 0
     results, first, filters = element_count(op.output), smallest_shape(op.inputs[0]), smallest_shape(op.inputs[1])
-    match getattr(op.kind, "code", ""):
+    match op.kind.code:
         case "FULLY_CONNECTED" | "CONV_2D":
             return results * math.prod(filters[1:])
         case "DEPTHWISE_CONV_2D" | "CONV_3D":

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from toco_py.errors import ConversionError
-from toco_py.model.array import ANONYMOUS, MAX_SYMBOLIC_ELEMENTS, Array, Type
+from toco_py.model.array import ANONYMOUS, MAX_SYMBOLIC_ELEMENTS, Array
 from toco_py.model.dims import Shape, Sym, product
-from toco_py.model.operator import Kind, Operator
+from toco_py.model.operator import Kind, Operator, as_list
 from toco_py.schema.dtypes import ABSENT, INT32, INT64, UNTYPED, DType
 
 
@@ -91,7 +91,7 @@ class Graph:
     def add_operator(
         self, kind: Kind, inputs: Sequence[Array], origin: str | None = None, names: Sequence[str] = ()
     ) -> Operator:
-        types = _as_list(kind.infer(*inputs))
+        types = as_list(kind.infer(*inputs))
         index, anchor = len(self.operators), self.anchor
         self._has_effects = self._has_effects or kind.has_effects
         # Without effects any order is right, and keys need not grow with the depth of inlined calls.
@@ -189,7 +189,7 @@ class Graph:
     def refine(self, op: Operator) -> None:
         """Infers an operator's types again, and passes on any gain."""
         op.is_stale = False
-        for array, (_, shape) in zip(op.outputs, _as_list(op.kind.infer(*op.inputs)), strict=True):
+        for array, (_, shape) in zip(op.outputs, as_list(op.kind.infer(*op.inputs)), strict=True):
             exact = _most_exact(array.known_shape, shape)
             if exact != array.known_shape or array.elements is not None:
                 array.known_shape, array.elements = exact, None
@@ -256,10 +256,6 @@ def dependencies(roots: Iterable[Operator], boundary: Container[Array] = ()) -> 
     return ordered
 
 
-def _as_list(types: Type | list[Type]) -> list[Type]:
-    return types if isinstance(types, list) else [types]
-
-
 def _most_exact(shape: Shape | None, other: Shape | None) -> Shape | None:
     if shape is None or other is None or len(shape) != len(other):
         return other if shape is None else shape
@@ -282,7 +278,7 @@ def _follow_elements(op: Operator) -> None:
     except (TypeError, IndexError, ValueError, ZeroDivisionError):  # NumPy needed a number where there is a symbol
         return
     if results is not NotImplemented:
-        for array, elements in zip(op.outputs, results if isinstance(results, list) else [results], strict=True):
+        for array, elements in zip(op.outputs, as_list(results), strict=True):
             elements, limit = np.array(elements, object), 1 << 8 * array.dtype.itemsize - 1
             if all(isinstance(value, Sym) or -limit <= value < limit for value in elements.flat):
                 array.elements = elements

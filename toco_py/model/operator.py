@@ -17,6 +17,11 @@ else:
         return lambda cls: cls
 
 
+def as_list(results: Any) -> list[Any]:
+    """What `infer` or `evaluate` gave, with an item for each result."""
+    return results if isinstance(results, list) else [results]
+
+
 @dataclass_transform(kw_only_default=True, eq_default=False)
 class Kind:
     """What an operator computes. Subclasses declare their options as annotated fields and are not edited later.
@@ -25,6 +30,7 @@ class Kind:
     """
 
     fields: ClassVar[tuple[str, ...]] = ()
+    code = ""  # in the BuiltinOperator enum, if it is one of those
     # Whether `evaluate` also works on arrays of Dim, so that shape arithmetic can be followed.
     is_symbolic: ClassVar[bool] = False
 
@@ -40,6 +46,11 @@ class Kind:
     @property
     def name(self) -> str:
         return type(self).__name__
+
+    @property
+    def code_name(self) -> str:
+        """Its name as the file format spells it."""
+        return self.name if self.code in ("", "CUSTOM") else self.code
 
     @property
     def has_effects(self) -> bool:

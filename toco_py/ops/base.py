@@ -47,7 +47,6 @@ ACTIVATION_RANGES = {
 class Builtin(Kind):
     """A TFLite operator. Its fields are named like those of its option table."""
 
-    code = ""  # in the BuiltinOperator enum
     table = ""  # its option table, if it has options
 
     data_input = 0  # the operand whose dtype selects the kernel

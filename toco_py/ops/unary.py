@@ -140,6 +140,9 @@ class Relu0To1(Clamp):
     code, bounds = "RELU_0_TO_1", (0.0, 1.0)
 
 
+FUSABLE_CLAMPS = {kind.bounds: kind for kind in (Relu, Relu6, ReluN1To1)}
+
+
 class Elu(Unary):
     code, function, scaling = "ELU", lambda x: np.where(x < 0, np.expm1(x), x), Scaling.FREE
 

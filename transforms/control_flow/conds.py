@@ -6,7 +6,8 @@ from toco_py.errors import ConversionError
 from toco_py.model import Array, Graph, Operator
 from toco_py.ops.source import Merge, Switch, TensorFlowOp, operands, without_identities
 from toco_py.schema.dtypes import INT32
-from toco_py.transforms.control_flow.regions import Region, connected_groups, operators_for
+from toco_py.transforms.control_flow.regions import Region, operators_for
+from toco_py.transforms.partition import connected_groups
 
 
 class _Guard(NamedTuple):

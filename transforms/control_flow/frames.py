@@ -3,7 +3,8 @@
 from toco_py.errors import ConversionError
 from toco_py.model import Array, Graph, Operator
 from toco_py.ops.source import Enter, Exit, NextIteration, Switch, TensorFlowOp, operands
-from toco_py.transforms.control_flow.regions import Region, connected_groups, operators_for
+from toco_py.transforms.control_flow.regions import Region, operators_for
+from toco_py.transforms.partition import connected_groups
 
 
 def recover_loops(graph: Graph) -> bool:

@@ -6,10 +6,11 @@ from toco_py import ops
 from toco_py.errors import NodeError
 from toco_py.model import Array, Graph, Shape, dims
 from toco_py.ops.source import Function, resource_of, without_identities
-from toco_py.schema.dtypes import BOOL, RESOURCE, UNTYPED, VARIANT
+from toco_py.schema.dtypes import RESOURCE, UNTYPED, VARIANT
 from toco_py.transforms.builder import Builder
 from toco_py.transforms.control_flow.tensor_list import TensorList
 from toco_py.transforms.control_flow.variables import effect_operands, needed_inputs
+from toco_py.transforms.lower.common import truth
 from toco_py.transforms.lower.registry import Lowering, lowers
 from toco_py.transforms.lower.variables import values_of
 
@@ -63,13 +64,6 @@ def _same_resource(a: Array, b: Array) -> None:
         raise NodeError("it chooses a variable or table at run time, which TFLite cannot. Choose among their values")
 
 
-def _truth(g: Builder, x: Array) -> Array:
-    """TensorFlow's rule: a scalar is true unless it is zero or "", and anything else unless it is empty."""
-    if x.known_shape:
-        return g.add(ops.Greater(), g.array(g.product(g.sizes(x))), 0)
-    return x if x.dtype == BOOL else g.add(ops.NotEqual(), x, g.zeros([], x.dtype))
-
-
 def branch(g: Lowering, predicate: Array, if_true: Block, if_false: Block, values: Sequence[Array]) -> list[Array]:
     """Runs one of two blocks on `values`."""
     if predicate.is_constant:
@@ -109,7 +103,7 @@ def loop(
     inner.graph.outputs = carried + inner.graph.inputs[len(carried) :]
     inner.graph.sort()
     test = _subgraph(g, "cond", cond, state.arguments)
-    test.graph.outputs = [_truth(test, test.graph.outputs[0])]
+    test.graph.outputs = [truth(test, test.graph.outputs[0])]
     test.graph.sort()
     operands = [*state.initial_parts(), *(x for x in state.fixed if not x.is_constant)]
     op = g.graph.add_operator(ops.While(cond=test.graph, body=inner.graph), operands)
@@ -220,7 +214,7 @@ def lower_if(
     g: Lowering, predicate: Array, *values: Array, then_branch: Function, else_branch: Function
 ) -> list[Array | None]:
     used = _used_positions(g)
-    predicate = _truth(g, *values_of(g, predicate))
+    predicate = truth(g, *values_of(g, predicate))
     return _placed(
         g, used, branch(g, predicate, _results_at(then_branch, used), _results_at(else_branch, used), values)
     )
@@ -236,12 +230,12 @@ def lower_case(g: Lowering, index: Array, *values: Array, branches: list[Functio
             if end - first == 1:
                 return _results_at(branches[first], used)(inner, arguments[1:])
             middle = (first + end) // 2
-            is_early = inner.add(ops.Less(), arguments[0], middle)
+            is_early = inner.less(arguments[0], middle)
             return branch(inner, is_early, among(first, middle), among(middle, end), arguments)
 
         return block
 
-    index = g.where(g.add(ops.Less(), index, 0), len(branches), index)
+    index = g.where(g.less(index, 0), len(branches), index)
     return _placed(g, used, among(0, len(branches))(g, [index, *values]))
 
 

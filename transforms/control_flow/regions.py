@@ -47,23 +47,3 @@ def operators_for(
     """The effects, and all operators inside that they or the results depend on, in order."""
     roots = [x.producer for x in results if x.producer and not is_outside(x)]
     return sorted(dependencies([*effects, *roots], Where(is_outside)), key=lambda op: op.order)
-
-
-def connected_groups(ops: Sequence[Operator], connects: Callable[[Array], bool]) -> list[list[Operator]]:
-    """The operators, in order, grouped by the chosen edges among them."""
-    leaders = {op: op for op in ops}
-
-    def leader(op: Operator) -> Operator:
-        while leaders[op] is not op:
-            leaders[op] = leaders[leaders[op]]
-            op = leaders[op]
-        return op
-
-    for op in ops:
-        for x in op.inputs:
-            if x.producer and x.producer in leaders and connects(x):
-                leaders[leader(op)] = leader(x.producer)
-    groups: dict[Operator, list[Operator]] = {}
-    for op in ops:
-        groups.setdefault(leader(op), []).append(op)
-    return list(groups.values())

@@ -2,8 +2,8 @@
 
 from toco_py import ops
 from toco_py.model import Array, Graph, Model, Operator
-from toco_py.transforms.lower.resolver import Resolver
 from toco_py.transforms.lower.variables import stored_dtype
+from toco_py.transforms.resolve.phase import Resolver
 
 
 def _accesses(model: Model, kind: type[ops.Builtin]) -> list[tuple[Graph, Operator, str]]:

@@ -114,7 +114,7 @@ class TensorList(NamedTuple):
             count, length, *rest = g.sizes(rows := self.gathered(g))
             return g.reshape(rows, [g.product([count, length]), *rest]), g.broadcast_to(g.array(length), [count])
         rows, lengths = self.gathered(g), g.take(_first_rows(g, self.shapes, self.length(g)), 1, 0)
-        is_real = g.add(ops.Less(), g.range(g.dim(rows, 1)), g.expand(lengths, 1))
+        is_real = g.less(g.range(g.dim(rows, 1)), g.expand(lengths, 1))
         return g.add(ops.GatherNd(), rows, g.add(ops.Where(), is_real)), g.maximum(lengths, 0)
 
     def _cropped(self, g: Builder, x: Array, shape: Array) -> Array:
@@ -156,7 +156,7 @@ class TensorList(NamedTuple):
         capacity, count = g.dim(result._rows, 0), g.dim(indices, 0)
         # Each row comes from the last item that names it, else from the old rows, which follow the items.
         latest = g.add(ops.UnsortedSegmentMax(), g.range(count), indices, capacity)
-        sources = g.where(g.add(ops.Less(), latest, 0), g.plus(g.range(capacity), count), latest)
+        sources = g.where(g.less(latest, 0), g.plus(g.range(capacity), count), latest)
         shapes = result.shapes
         if shapes:
             written = g.broadcast_to(g.vector(g.sizes(items)[1:]), [count, items.rank - 1])

@@ -76,9 +76,7 @@ def fill_lists_through_windows(graph: Graph, op: Operator) -> bool:
         corner = inner.vector([inner.sub(each.row, start), *[0] * (rows.rank - 1)])
         body.set_inputs(each.write, [rows, each.write.inputs[1], corner])
     add_fixed_variable(op, extras[-1])
-    cond.outputs = [
-        test.add(ops.LogicalAnd(), cond.outputs[0], test.add(ops.NotEqual(), cond.inputs[counter], cond.inputs[-1]))
-    ]
+    cond.outputs = [test.both(cond.outputs[0], test.add(ops.NotEqual(), cond.inputs[counter], cond.inputs[-1]))]
     cond.sort()
 
     whole_shapes = [x.known_shape for x in body.inputs]

@@ -12,7 +12,6 @@ from toco_py.transforms.driver import transformation
 from toco_py.transforms.match import again, either_way, finite_constant, is_near, is_plain, made_by, with_scalar
 
 _ACTIVATIONS = {bounds: activation for activation, bounds in ops.ACTIVATION_RANGES.items()}
-_CLAMPS = {kind.bounds: kind for kind in (ops.Relu, ops.Relu6, ops.ReluN1To1)}
 _MOST_DEPTH = 8  # of the expressions that are looked into
 
 
@@ -58,8 +57,12 @@ def recognize_clamp(graph: Graph, op_index: int) -> bool:
     """Needs bounds that are exactly those of a RELU kernel."""
     op = graph[op_index]
     for found in (_as_clamp(op.output), _one_clamp(op.output)) if op.output.dtype == FLOAT32 else ():
-        if found and found[1:] in _CLAMPS and not (isinstance(op.kind, ops.Clamp) and found[0] is op.inputs[0]):
-            return graph.replace(op_index, graph.add(_CLAMPS[found[1:]](), found[0]))
+        if (
+            found
+            and found[1:] in ops.FUSABLE_CLAMPS
+            and not (isinstance(op.kind, ops.Clamp) and found[0] is op.inputs[0])
+        ):
+            return graph.replace(op_index, graph.add(ops.FUSABLE_CLAMPS[found[1:]](), found[0]))
     return False
 
 

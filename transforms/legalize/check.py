@@ -4,7 +4,7 @@ from toco_py import ops
 from toco_py.errors import ConversionError
 from toco_py.model import Model, Operator
 from toco_py.schema.dtypes import COMPLEX128, FLOAT64, INT64, RESOURCE, STRING, TO_TFLITE, VARIANT, DType, dtype_name
-from toco_py.transforms.lower.refusals import NodesRefusedError, Refusal
+from toco_py.transforms.refusals import NodesRefusedError, Refusal
 
 
 def check_interface(model: Model) -> None:

@@ -4,7 +4,7 @@ from toco_py import ops
 from toco_py.model import Array, Graph, Operator
 from toco_py.schema.dtypes import COMPLEX64
 from toco_py.transforms.builder import Builder
-from toco_py.transforms.complex_parts import Parts, complex_of, complex_product, conjugate, parts_of
+from toco_py.transforms.complex_parts import Parts, angle_of, complex_of, complex_product, conjugate, parts_of
 from toco_py.transforms.driver import transformation
 from toco_py.transforms.legalize.check import missing_dtype
 from toco_py.transforms.legalize.dtypes import applied_to
@@ -47,18 +47,14 @@ def _composition(g: Builder, op: Operator) -> Parts | None:
             real, imag = parts_of(g, z)
             return _polar(g, g.add(ops.Exp(), real), imag)
         case Operator(ops.Log(), [z]):
-            return g.add(ops.Log(), g.add(ops.ComplexAbs(), z)), _angle(g, z)
+            return g.add(ops.Log(), g.add(ops.ComplexAbs(), z)), angle_of(g, z)
         case Operator(ops.Sqrt(), [z]):
-            return _polar(g, g.add(ops.Sqrt(), g.add(ops.ComplexAbs(), z)), g.mul(_angle(g, z), 0.5))
+            return _polar(g, g.add(ops.Sqrt(), g.add(ops.ComplexAbs(), z)), g.mul(angle_of(g, z), 0.5))
         case Operator(ops.Sign(), [z]):
             size, (real, imag) = g.add(ops.ComplexAbs(), z), parts_of(g, z)
-            size = g.where(g.add(ops.Equal(), size, 0), 1, size)
+            size = g.where(g.equal(size, 0), 1, size)
             return g.div(real, size), g.div(imag, size)
     return None
-
-
-def _angle(g: Builder, z: Array) -> Array:
-    return g.add(ops.Atan2(), *parts_of(g, z)[::-1])
 
 
 def _polar(g: Builder, size: Array, angle: Array) -> Parts:

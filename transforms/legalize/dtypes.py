@@ -98,7 +98,7 @@ def _compute_as(graph: Graph, op: Operator, dtype: DType) -> bool:
     g = Builder(graph)
     results = applied_to(g, op, lambda x: _cast(g, x, dtype))
     if isinstance(op.kind, _EXTREMA) and (limits := _result_for_nothing(op)):
-        results = [g.maximum(g.minimum(results[0], limits[1]), limits[0])]
+        results = [g.clip(results[0], *limits)]
     return graph.replace(op.index, *(g.cast(new, old.dtype) for new, old in zip(results, op.outputs, strict=True)))
 
 

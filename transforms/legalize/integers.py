@@ -44,7 +44,7 @@ def _composition(g: Builder, op: Operator) -> Array | None:
             is_floored = isinstance(op.kind, ops.FloorDiv)
             return g.cast(_quotient(g, g.cast(a, INT64), g.cast(b, INT64), is_floored), a.dtype)
         case Operator(ops.Pow(), [x, power]) if (exponent := power.scalar()) and x.known_shape == op.output.known_shape:
-            return _power(g, x, int(exponent)) if exponent > 0 else None
+            return g.power(x, int(exponent)) if exponent > 0 else None
         case Operator(ops.BitwiseXor() as kind, [a, b]) if a.dtype.itemsize == 8:
             halves = (g.add(ops.Bitcast(to=INT32), x) for x in (a, b))
             return g.add(ops.Bitcast(to=a.dtype), g.add(kind, *halves))
@@ -55,7 +55,7 @@ def _composition(g: Builder, op: Operator) -> Array | None:
             return g.add(ops.Bitcast(to=x.dtype), g.reshape(y, [*g.sizes(y)[:3], channels, x.dtype.itemsize]))
         case Operator(ops.ArgExtremum() as kind, [x, axis]):
             extremum = ops.ReduceMax if isinstance(kind, ops.ArgMax) else ops.ReduceMin
-            is_best = g.add(ops.Equal(), x, g.add(extremum(keep_dims=True), x, axis))
+            is_best = g.equal(x, g.add(extremum(keep_dims=True), x, axis))
             return g.add(ops.ArgMax(output_type=kind.output_type), is_best, axis)
         case Operator(ops.BatchMatMul() as kind, [a, b]):
             rows = g.expand(g.move_axis(a, -1, -2) if kind.adj_x else a, -2)
@@ -68,7 +68,7 @@ def _composition(g: Builder, op: Operator) -> Array | None:
         case Operator(ops.UnsortedSegmentMax() | ops.UnsortedSegmentMin() as kind, [x, ids, count]):
             is_max = isinstance(kind, ops.UnsortedSegmentMax)
             segments = g.expand(g.range(_scalar(g, count)), *[-1] * x.rank)
-            is_member = g.add(ops.Equal(), g.expand(ids, *[-1] * (x.rank - ids.rank)), segments)
+            is_member = g.equal(g.expand(ids, *[-1] * (x.rank - ids.rank)), segments)
             spread = g.where(is_member, x, ops.extreme(x.dtype, highest=not is_max))
             return g.reduce(ops.ReduceMax if is_max else ops.ReduceMin, spread, range(1, ids.rank + 1))
     return None
@@ -78,18 +78,11 @@ def _scalar(g: Builder, count: Array) -> Array:
     return g.cast(g.reshape(count, []), INT32)
 
 
-def _power(g: Builder, x: Array, exponent: int) -> Array:
-    if exponent == 1:
-        return x
-    half = _power(g, x, exponent // 2)
-    return g.mul(g.mul(half, half), x) if exponent % 2 else g.mul(half, half)
-
-
 def _quotient(g: Builder, a: Array, b: Array, is_floored: bool) -> Array:
     """Takes off the remainder, then divides what is left in float32 three times, gaining 22 bits each time."""
     remainder, divisor = g.add(ops.FloorMod(), a, b), g.cast(b, FLOAT32)
     if not is_floored:
-        is_past_zero = g.add(ops.Less(), g.mul(g.cast(a, FLOAT32), g.cast(remainder, FLOAT32)), 0)
+        is_past_zero = g.less(g.mul(g.cast(a, FLOAT32), g.cast(remainder, FLOAT32)), 0)
         remainder = g.where(is_past_zero, g.sub(remainder, b), remainder)
 
     def estimate(dividend: Array) -> Array:

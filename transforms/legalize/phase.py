@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from toco_py import ops
 from toco_py.model import Graph, Model, Operator
 from toco_py.transforms import driver
-from toco_py.transforms.legalize import aliasing, boundaries, check, operands, quirks, xnnpack
+from toco_py.transforms.legalize import aliasing, boundaries, check, control_flow, operands, quirks, xnnpack
 from toco_py.transforms.options import Options
 from toco_py.transforms.resolve.duplicates import merge_duplicates
 
@@ -18,7 +18,7 @@ RULES = [
     quirks.spell_out_ellipsis,
     quirks.reverse_axis_by_axis,
     quirks.unfuse_volume_activation,
-    *boundaries.RULES,
+    *control_flow.RULES,
     *xnnpack.RULES,
 ]
 

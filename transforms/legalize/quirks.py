@@ -5,8 +5,6 @@ from toco_py.model import Graph
 from toco_py.transforms.builder import Builder
 from toco_py.transforms.driver import transformation
 
-_CLAMPS = {ops.Activation.RELU: ops.Relu, ops.Activation.RELU6: ops.Relu6, ops.Activation.RELU_N1_TO_1: ops.ReluN1To1}
-
 
 @transformation(ops.Atan2)
 def broadcast_by_hand(graph: Graph, op_index: int) -> bool:
@@ -65,7 +63,7 @@ def unfuse_volume_activation(graph: Graph, op_index: int) -> bool:
     """TensorFlow 2.21's kernel ignores it."""
     op = graph[op_index]
     assert isinstance(op.kind, ops.Conv3D)
-    clamp = _CLAMPS.get(op.kind.fused_activation_function)
+    clamp = ops.FUSABLE_CLAMPS.get(ops.ACTIVATION_RANGES[op.kind.fused_activation_function])
     if clamp is None:
         return False
     linear = graph.add(op.kind.but(fused_activation_function=ops.Activation.NONE), *op.inputs)

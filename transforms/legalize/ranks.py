@@ -210,4 +210,4 @@ class Merger(Builder):
 
     def _after(self, index: Size) -> Array:
         """Where a slice of one element stops."""
-        return self.where(self.add(ops.Equal(), index, -1), _END, self.plus(index, 1))
+        return self.where(self.equal(index, -1), _END, self.plus(index, 1))

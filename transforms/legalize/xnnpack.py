@@ -5,7 +5,7 @@ import math
 from toco_py import ops
 from toco_py.model import Graph, dims
 from toco_py.schema.dtypes import FLOAT32
-from toco_py.transforms.builder import Builder, Size
+from toco_py.transforms.builder import Builder
 from toco_py.transforms.driver import transformation
 from toco_py.transforms.match import again, is_near, is_plain, made_by, with_scalar
 
@@ -24,19 +24,11 @@ def pad_explicitly(graph: Graph, op_index: int) -> bool:
         extent >= stride or (isinstance(size, int) and (size - 1) % stride < extent) for size, stride, extent in axes
     ):
         return False
-    pads = [_same_padding(g, g.dim(x, axis), stride, extent) for axis, (_, stride, extent) in enumerate(axes, 1)]
+    pads = [g.same_padding(g.dim(x, axis), extent, stride) for axis, (_, stride, extent) in enumerate(axes, 1)]
     padded = g.pad(x, [(0, 0), *pads, (0, 0)])
     result = again(graph, op, [padded, filters, bias], op.kind.but(padding=ops.Border.VALID))
     padded.quantization, result.quantization = x.quantization, op.output.quantization
     return graph.replace(op_index, result)
-
-
-def _same_padding(g: Builder, size: Size, stride: int, extent: int) -> tuple[Size, Size]:
-    if isinstance(size, int) or extent == 1 or stride == 1:
-        return ops.same_padding(size if isinstance(size, int) else 1, extent, stride)
-    total = g.maximum(g.sub(extent - 1, g.add(ops.FloorMod(), g.sub(size, 1), stride)), 0)
-    before = g.add(ops.FloorDiv(), total, 2)
-    return before, g.sub(total, before)
 
 
 @transformation(ops.Mul, ops.Div)

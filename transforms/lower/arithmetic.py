@@ -96,12 +96,12 @@ def reciprocal(g: Lowering, x: Array) -> Array:
 
 @lowers("DivNoNan")
 def div_no_nan(g: Lowering, a: Array, b: Array) -> Array:
-    return g.where(g.add(ops.Equal(), b, 0), 0, g.div(a, b))
+    return g.where(g.equal(b, 0), 0, g.div(a, b))
 
 
 @lowers("ClipByValue")
 def clip_by_value(g: Lowering, x: Array, low: Array, high: Array) -> Array:
-    return g.maximum(g.minimum(x, high), low)
+    return g.clip(x, low, high)
 
 
 @lowers("LeakyRelu")
@@ -132,7 +132,7 @@ def reduce_along(g: Lowering, kind: type[ops.Reduction], x: Array, axes: Array, 
             x.known_shape is None or (neutral and (0 in x.shape or may_be_empty(x, range(x.rank))))
         ):
             return result
-        is_empty = g.add(ops.Equal(), g.add(ops.ReduceProd(), g.shape(x), [0]), 0)
+        is_empty = g.equal(g.add(ops.ReduceProd(), g.shape(x), [0]), 0)
         return g.where(is_empty, math.nan if kind is ops.Mean else neutral, result)
     along = ops.reduced_axes(axes, x.rank)
     if neutral is None or not may_be_empty(x, along):

@@ -7,9 +7,10 @@ from typing import Any, TypeVar, cast
 from toco_py import ops
 from toco_py.errors import NodeError
 from toco_py.model import Array, Dim, Sym
-from toco_py.schema.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT32
-from toco_py.transforms.builder import Builder, Operand, Size
+from toco_py.schema.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, INT32
+from toco_py.transforms.builder import Builder, Size
 from toco_py.transforms.lower.registry import Lowering, Results
+from toco_py.transforms.options import INTEGER_MODES
 
 _Function = TypeVar("_Function", bound=Callable[..., Results])
 Step = Callable[..., Sequence[Array]]
@@ -36,7 +37,7 @@ def in_float32(function: _Function) -> _Function:
 
 def is_for_integers(g: Lowering) -> bool:
     """Whether the activations are going to be quantized."""
-    return g.resolver.options.quantize in ("int8", "int16x8", "uint8")
+    return g.resolver.options.quantize in INTEGER_MODES
 
 
 def known(size: Size) -> Size:
@@ -71,26 +72,6 @@ def trailing_ones(g: Builder, x: Array, count: int) -> Array:
     return g.expand(x, *[-1] * count)
 
 
-def equal(g: Builder, a: Operand, b: Operand) -> Array:
-    return g.add(ops.Equal(), a, b)
-
-
-def less(g: Builder, a: Operand, b: Operand) -> Array:
-    return g.add(ops.Less(), a, b)
-
-
-def at_most(g: Builder, a: Operand, b: Operand) -> Array:
-    return g.add(ops.LessEqual(), a, b)
-
-
-def both(g: Builder, a: Array, b: Array) -> Array:
-    return g.add(ops.LogicalAnd(), a, b)
-
-
-def clip(g: Builder, x: Array, low: Operand, high: Operand) -> Array:
-    return g.maximum(g.minimum(x, high), low)
-
-
 def round_away(g: Builder, x: Array) -> Array:
     """Halves go away from zero."""
     return g.mul(g.add(ops.Sign(), x), g.add(ops.Floor(), g.plus(g.add(ops.Abs(), x), 0.5)))
@@ -113,7 +94,7 @@ def repeat(
 
     return loop(
         g,
-        lambda inner, values: [less(inner, values[0], values[-1])],
+        lambda inner, values: [inner.less(values[0], values[-1])],
         lambda inner, values: [inner.plus(values[0], 1), *step(inner, *values[:-1])],
         [g.array(0), *variables],
         [*captured, g.array(count)],
@@ -143,3 +124,10 @@ def may_be_empty(x: Array, axes: Sequence[int], counts_inputs: bool = True) -> b
         pending += [(source, is_from_input) for source in sources if source not in seen]
         seen.update(sources)
     return False
+
+
+def truth(g: Builder, x: Array) -> Array:
+    """TensorFlow's rule: a scalar is true unless it is zero or "", and anything else unless it is empty."""
+    if x.known_shape:
+        return g.add(ops.Greater(), g.array(g.product(g.sizes(x))), 0)
+    return x if x.dtype == BOOL else g.add(ops.NotEqual(), x, g.zeros([], x.dtype))

@@ -54,13 +54,9 @@ class Window:
 
     def border_of(self, length: Size, size: int, axis: int) -> tuple[Size, Size]:
         """What SAME adds before and after a spatial axis, for a window of this size."""
-        g, stride = self.g, self.strides[axis]
         if self.border != ops.Border.SAME:
             return 0, 0
-        last = g.add(ops.FloorMod(), g.sub(length, 1), stride)  # how far the last window starts from the end
-        total = g.maximum(g.sub((size - 1) * self.dilations[axis], last), 0)
-        before = g.add(ops.FloorDiv(), total, 2)
-        return known(before), known(g.sub(total, before))
+        return self.g.same_padding(known(length), (size - 1) * self.dilations[axis] + 1, self.strides[axis])
 
     def leave(self, y: Array) -> Array:
         return self.g.move_axis(y, -1, 1) if self.is_channels_first else y

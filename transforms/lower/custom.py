@@ -8,15 +8,16 @@ from flatbuffers import flexbuffers
 
 from toco_py import ops
 from toco_py.errors import NodeError
-from toco_py.importers.attributes import Attributes
-from toco_py.importers.nodes import Library, Scope
+from toco_py.importers.tensorflow.attributes import Attributes
+from toco_py.importers.tensorflow.functions import Library
+from toco_py.importers.tensorflow.scope import Scope
 from toco_py.model import Array, Dim, Type, dims
 from toco_py.ops.source import TensorFlowOp
 from toco_py.schema.dtypes import FLOAT32, RESOURCE, TO_TFLITE, VARIANT
 from toco_py.schema.protos import Message, message, op_definitions
 from toco_py.transforms.legalize.phase import can_be_legalized
-from toco_py.transforms.lower.refusals import NodesRefusedError
 from toco_py.transforms.lower.registry import Lowering, lowers
+from toco_py.transforms.refusals import NodesRefusedError
 
 DETECTION = "TFLite_Detection_PostProcess"
 

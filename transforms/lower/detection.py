@@ -10,7 +10,7 @@ from toco_py.model import Array
 from toco_py.schema.dtypes import FLOAT32, INT32
 from toco_py.transforms.builder import Builder, Size
 from toco_py.transforms.control_flow.functional import loop
-from toco_py.transforms.lower.common import at_most, both, clip, count_of, equal, in_float32, known, less, repeat
+from toco_py.transforms.lower.common import count_of, in_float32, known, repeat
 from toco_py.transforms.lower.registry import Lowering, lowers
 
 
@@ -21,7 +21,7 @@ def _set_apart(g: Builder, boxes: Array, overlap: Array) -> Array:
     area = g.reduce(ops.ReduceProd, g.sub(second, first), [1], keep_dims=True)
     below = g.plus(g.mul(g.reduce(ops.ReduceMin, boxes, [0, 1]), _floats(2, 0, 1, 0)), _floats(-2, 0, -1, 1))
     columns = g.mul(g.expand(g.cast(g.range(g.dim(boxes, 0)), FLOAT32), 1), _floats(0, 1, 0, 1))
-    is_harmless = g.add(ops.LogicalOr(), equal(g, area, 0), at_most(g, 1, overlap))
+    is_harmless = g.add(ops.LogicalOr(), g.equal(area, 0), g.at_most(1, overlap))
     return g.where(is_harmless, g.plus(below, columns), boxes)
 
 
@@ -37,10 +37,10 @@ def _suppress(g: Builder, boxes: Array, scores: Array, most: Size, overlap: Arra
     """
     boxes, scores = g.pad(boxes, [(0, 1), (0, 0)]), g.pad(scores, [(0, 1)], -math.inf)
     count = g.dim(scores, 0)
-    values, order = g.add_all(ops.TopK(), g.where(less(g, least, scores), scores, -math.inf), count)
-    ranks = g.where(less(g, least, values), g.cast(g.sub(count, g.range(count)), FLOAT32), 0)
+    values, order = g.add_all(ops.TopK(), g.where(g.less(least, scores), scores, -math.inf), count)
+    ranks = g.where(g.less(least, values), g.cast(g.sub(count, g.range(count)), FLOAT32), 0)
     # The kernel suppresses at an overlap equal to the limit, and TensorFlow only above it.
-    limit = clip(g, g.mul(overlap, 1 + 2.0**-23), np.finfo(FLOAT32).tiny, 1)
+    limit = g.clip(g.mul(overlap, 1 + 2.0**-23), np.finfo(FLOAT32).tiny, 1)
     operands = _set_apart(g, g.gather(boxes, order), overlap), ranks, most, limit, g.constant(0, FLOAT32)
     chosen, found = g.add_all(ops.NonMaxSuppressionV4(), *operands)
     return [g.gather(order, chosen), found]
@@ -48,7 +48,7 @@ def _suppress(g: Builder, boxes: Array, scores: Array, most: Size, overlap: Arra
 
 def _valid(g: Builder, x: Array, found: Array, size: Size | None) -> Array:
     """The first `found` elements, padded with zeros if there is a size."""
-    return g.slice(x, 0, None, found) if size is None else g.where(less(g, g.range(size), found), x, 0)
+    return g.slice(x, 0, None, found) if size is None else g.where(g.less(g.range(size), found), x, 0)
 
 
 @lowers("NonMaxSuppression", *(f"NonMaxSuppressionV{version}" for version in (2, 3, 4, 5)))
@@ -85,13 +85,13 @@ def _choose_in_turn(
 
     def goes_on(b: Lowering, values: list[Array]) -> list[Array]:
         scores, chosen, _, most, least = values[:5]
-        return [both(b, b.reduce(ops.ReduceAny, less(b, least, scores), [0]), at_most(b, b.dim(chosen, 0), most))]
+        return [b.both(b.reduce(ops.ReduceAny, b.less(least, scores), [0]), b.at_most(b.dim(chosen, 0), most))]
 
     def choose(b: Lowering, values: list[Array]) -> list[Array]:
         scores, chosen, kept, _, least, *operands = values
-        is_open = less(b, least, scores)
+        is_open = b.less(least, scores)
         best = b.add(ops.ArgMax(output_type=INT32), b.where(is_open, scores, -math.inf), 0)
-        stays = both(b, is_open, b.add(ops.NotEqual(), b.range(b.dim(scores, 0)), best))
+        stays = b.both(is_open, b.add(ops.NotEqual(), b.range(b.dim(scores, 0)), best))
         return [
             b.where(stays, update(b, scores, best, *operands), -math.inf),
             b.concat([chosen, b.expand(best, 0)], 0),
@@ -108,9 +108,9 @@ def _decay(g: Builder, scores: Array, best: Array, boxes: Array, limit: Array, s
     low, high = g.minimum(*corners), g.maximum(*corners)
     sides = g.maximum(g.sub(g.minimum(high, g.gather(high, best)), g.maximum(low, g.gather(low, best))), 0)
     shared, areas = (g.reduce(ops.ReduceProd, x, [1]) for x in (sides, g.sub(high, low)))
-    overlap = g.where(less(g, 0, shared), g.div(shared, g.sub(g.plus(areas, g.gather(areas, best)), shared)), 0)
+    overlap = g.where(g.less(0, shared), g.div(shared, g.sub(g.plus(areas, g.gather(areas, best)), shared)), 0)
     weights = g.add(ops.Exp(), g.mul(g.mul(overlap, overlap), g.div(-0.5, sigma)))
-    return g.where(less(g, 0, sigma), g.mul(scores, weights), g.where(less(g, limit, overlap), -math.inf, scores))
+    return g.where(g.less(0, sigma), g.mul(scores, weights), g.where(g.less(limit, overlap), -math.inf, scores))
 
 
 @lowers("NonMaxSuppressionWithOverlaps")
@@ -118,7 +118,7 @@ def suppress_by_overlaps(g: Lowering, overlaps: Array, scores: Array, most: Arra
     def update(b: Builder, scores: Array, best: Array, is_near: Array) -> Array:
         return b.where(b.gather(is_near, best, 1), -math.inf, scores)
 
-    return _choose_in_turn(g, scores, most, least, update, [less(g, limit, overlaps)])[0]
+    return _choose_in_turn(g, scores, most, least, update, [g.less(limit, overlaps)])[0]
 
 
 @lowers("CombinedNonMaxSuppression")
@@ -147,7 +147,7 @@ def combined_suppression(
         own_boxes, own_scores = b.gather(all_boxes, b.gather(box_rows, task)), b.gather(all_scores, task)
         room = b.dim(kept_scores, 1)
         chosen, found = _suppress(b, own_boxes, own_scores, room, overlap, least)
-        is_valid = less(b, b.range(room), found)
+        is_valid = b.less(b.range(room), found)
         chosen = b.where(is_valid, chosen, 0)
         rows = b.gather(own_boxes, chosen), b.where(is_valid, b.gather(own_scores, chosen), -math.inf)
         return [
@@ -167,9 +167,9 @@ def combined_suppression(
     kept_scores = g.pad(g.reshape(kept_scores, [batch, candidates]), [(0, 0), spare], -math.inf)
     kept_boxes = g.pad(g.reshape(kept_boxes, [batch, candidates, 4]), [(0, 0), spare, (0, 0)])
     best, order = g.add_all(ops.TopK(), kept_scores, size)
-    is_valid, best_boxes = less(g, -math.inf, best), g.add(ops.Gather(axis=1, batch_dims=1), kept_boxes, order)
+    is_valid, best_boxes = g.less(-math.inf, best), g.add(ops.Gather(axis=1, batch_dims=1), kept_boxes, order)
     return [
-        g.where(g.expand(is_valid, 2), clip(g, best_boxes, 0, 1) if clip_boxes else best_boxes, 0),
+        g.where(g.expand(is_valid, 2), g.clip(best_boxes, 0, 1) if clip_boxes else best_boxes, 0),
         g.where(is_valid, best, 0),
         g.where(is_valid, g.cast(g.add(ops.FloorDiv(), order, g.maximum(room, 1)), FLOAT32), 0),
         g.reduce(ops.Sum, g.cast(is_valid, INT32), [1]),

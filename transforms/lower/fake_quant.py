@@ -11,8 +11,8 @@ from toco_py import ops
 from toco_py.errors import NodeError
 from toco_py.model import Array
 from toco_py.schema.dtypes import FLOAT32
+from toco_py.transforms.lower.common import is_for_integers
 from toco_py.transforms.lower.registry import Lowering, lowers
-from toco_py.transforms.quantize.phase import INTEGER_MODES
 
 _MOST_FOLDED_ARRAYS = 256
 
@@ -29,7 +29,7 @@ def _is_weight(x: Array) -> bool:
 
 
 def _marks_range(g: Lowering, x: Array, *bounds: Array) -> bool:
-    return g.resolver.options.quantize in INTEGER_MODES and all(x.is_constant for x in bounds) and not _is_weight(x)
+    return is_for_integers(g) and all(x.is_constant for x in bounds) and not _is_weight(x)
 
 
 def _mark(g: Lowering, x: Array, low: np.ndarray, high: np.ndarray, step: np.ndarray) -> Array:
@@ -65,7 +65,7 @@ def fake_quant(g: Lowering, x: Array, low: Array, high: Array, *, num_bits: int,
     if has_kernel and not (is_marked and num_bits < 8) and not _is_weight(x):
         return g.add(ops.FakeQuant(min=low.data.item(), max=high.data.item(), num_bits=num_bits), x)
     first, last = int(narrow_range), 2**num_bits - 1
-    is_empty = g.add(ops.Equal(), low, high)
+    is_empty = g.equal(low, high)
     span = g.where(is_empty, 1, g.sub(high, low))
     step, inverse = g.div(span, last - first), g.div(last - first, span)
     zero_point = _round_half_up(g, g.minimum(g.maximum(g.sub(first, g.div(low, step)), first), last))
@@ -130,14 +130,14 @@ def quantize_and_dequantize(
         g.where(g.add(ops.Greater(), g.mul(end, count), 0), g.div(count, end), most)
         for end, count in ((low, first), (high, last))
     )
-    low_decides = g.add(ops.Less(), from_low, from_high)
+    low_decides = g.less(from_low, from_high)
     inverse = g.minimum(from_low, from_high)
     step = g.where(low_decides, g.div(low, first or 1), g.div(high, last))
     low, high = g.where(low_decides, low, g.mul(step, first)), g.where(low_decides, g.mul(step, last), high)
     if range_given:
         if _marks_range(g, x, low, high) and step.is_constant and step.data.any():
             return _mark(g, x, low.data, high.data, step.data)
-        x = g.maximum(g.minimum(x, high), low)
+        x = g.clip(x, low, high)
     steps = g.mul(x, inverse)
     is_half_up = round_mode == "HALF_UP"
     return g.mul(_round_half_up(g, steps) if is_half_up else g.add(ops.Round(), steps), step)

@@ -9,7 +9,7 @@ from toco_py.errors import NodeError
 from toco_py.model import Array
 from toco_py.schema.dtypes import FLOAT32
 from toco_py.transforms.builder import Builder
-from toco_py.transforms.complex_parts import Parts, complex_of, complex_product, conjugate, parts_of
+from toco_py.transforms.complex_parts import Parts, angle_of, complex_of, complex_product, conjugate, parts_of
 from toco_py.transforms.lower.arrays import transpose
 from toco_py.transforms.lower.common import known, static_size
 from toco_py.transforms.lower.registry import Lowering, lowers
@@ -35,7 +35,7 @@ def conjugate_transpose(g: Lowering, z: Array, perm: Array) -> Array:
 
 @lowers("Angle")
 def angle(g: Lowering, z: Array) -> Array:
-    return g.add(ops.Atan2(), *parts_of(g, z)[::-1])
+    return angle_of(g, z)
 
 
 def _has_kernel(x: Array, *lengths: int) -> bool:

@@ -5,7 +5,6 @@ import numpy as np
 from toco_py import ops
 from toco_py.model import Array
 from toco_py.schema.dtypes import INT32, UINT8
-from toco_py.transforms.lower.common import clip, less
 from toco_py.transforms.lower.registry import Lowering, lowers
 
 
@@ -14,7 +13,7 @@ def truncate_div(g: Lowering, a: Array, b: Array) -> Array:
     quotient = g.div(a, b)
     if a.dtype.kind in "iu":
         return quotient
-    return g.where(less(g, quotient, 0), g.add(ops.Ceil(), quotient), g.add(ops.Floor(), quotient))
+    return g.where(g.less(quotient, 0), g.add(ops.Ceil(), quotient), g.add(ops.Floor(), quotient))
 
 
 @lowers("TruncateMod", "Mod")
@@ -48,11 +47,11 @@ def shift(g: Lowering, x: Array, count: Array) -> Array:
     if g.op == "RightShift" and bits < 64:
         return g.add(ops.RightShift(), x, count)
     powers = g.constant(np.ones((), x.dtype) << np.arange(bits, dtype=x.dtype))
-    count = g.cast(clip(g, count, 0, bits - 1), INT32)
+    count = g.cast(g.clip(count, 0, bits - 1), INT32)
     if g.op == "LeftShift":
         return g.mul(x, g.gather(powers, count))
     shifted = g.add(ops.FloorDiv(), x, g.gather(powers, g.minimum(count, 62)))  # 2^63 is negative
-    return g.where(less(g, count, 63), shifted, g.minimum(g.maximum(x, -1), 0))
+    return g.where(g.less(count, 63), shifted, g.minimum(g.maximum(x, -1), 0))
 
 
 @lowers("PopulationCount")

@@ -9,7 +9,7 @@ from toco_py.errors import NodeError
 from toco_py.model import Array
 from toco_py.schema.dtypes import INT32
 from toco_py.transforms.builder import Builder
-from toco_py.transforms.lower.common import at_most, equal, in_float32, less, repeat, static_size
+from toco_py.transforms.lower.common import in_float32, repeat, static_size
 from toco_py.transforms.lower.matrices import band
 from toco_py.transforms.lower.registry import Lowering, lowers
 
@@ -26,17 +26,17 @@ def _line(g: Builder, matrices: Array, index: Array, axis: int) -> Array:
 def _eliminate(g: Builder, index: Array, system: Array, pivots: Array) -> list[Array]:
     """One step of Gauss-Jordan elimination with partial pivoting. A pivot is negated for each exchange of rows."""
     rows = g.range(g.dim(system, -2))
-    is_current, column = equal(g, rows, index), g.gather(system, index, -1)
-    sizes = g.where(less(g, rows, index), -1, g.add(ops.Abs(), column))
+    is_current, column = g.equal(rows, index), g.gather(system, index, -1)
+    sizes = g.where(g.less(rows, index), -1, g.add(ops.Abs(), column))
     best = g.expand(g.add(ops.ArgMax(output_type=INT32), sizes, sizes.rank - 1), -1)
-    order = g.where(is_current, best, g.where(equal(g, rows, best), index, rows))
+    order = g.where(is_current, best, g.where(g.equal(rows, best), index, rows))
     system = g.add(ops.Gather(axis=system.rank - 2, batch_dims=system.rank - 2), system, order)
     row = _line(g, system, index, -2)
     pivot = _line(g, row, index, -1)
-    row = g.div(row, g.where(equal(g, pivot, 0), 1, pivot))  # a singular matrix still has a determinant
+    row = g.div(row, g.where(g.equal(pivot, 0), 1, pivot))  # a singular matrix still has a determinant
     system = g.where(g.expand(is_current, 1), row, g.sub(system, g.mul(_line(g, system, index, -1), row)))
     pivot = g.squeeze(pivot, -1)
-    return [system, g.where(is_current, g.where(equal(g, best, index), pivot, g.add(ops.Neg(), pivot)), pivots)]
+    return [system, g.where(is_current, g.where(g.equal(best, index), pivot, g.add(ops.Neg(), pivot)), pivots)]
 
 
 def _eliminated(g: Lowering, system: Array) -> list[Array]:
@@ -91,7 +91,7 @@ def determinant(g: Lowering, matrix: Array) -> list[Array]:
         return [g.reduce(ops.ReduceProd, pivots, [-1])]
     sign = g.reduce(ops.ReduceProd, g.add(ops.Sign(), pivots), [-1])
     logarithm = g.reduce(ops.Sum, g.add(ops.Log(), g.add(ops.Abs(), pivots)), [-1])
-    return [sign, g.where(equal(g, sign, 0), -math.inf, logarithm)]
+    return [sign, g.where(g.equal(sign, 0), -math.inf, logarithm)]
 
 
 @lowers("Cholesky")
@@ -102,7 +102,7 @@ def cholesky(g: Lowering, matrix: Array) -> Array:
         places = b.range(b.dim(rest, -1))
         column = _line(b, rest, index, -1)
         column = b.div(column, b.add(ops.Sqrt(), _line(b, column, index, -2)))
-        column = b.where(b.expand(at_most(b, index, places), 1), column, 0)
-        return [b.where(equal(b, places, index), column, b.sub(rest, b.mul(column, b.move_axis(column, -1, -2))))]
+        column = b.where(b.expand(b.at_most(index, places), 1), column, 0)
+        return [b.where(b.equal(places, index), column, b.sub(rest, b.mul(column, b.move_axis(column, -1, -2))))]
 
     return repeat(g, g.dim(matrix, -1), step, [matrix])[0]

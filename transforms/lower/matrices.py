@@ -4,7 +4,7 @@ from toco_py import ops
 from toco_py.model import Array
 from toco_py.schema.dtypes import INT32
 from toco_py.transforms.builder import Builder, Size
-from toco_py.transforms.lower.common import at_most, both, count_of, flat, known, less
+from toco_py.transforms.lower.common import count_of, flat, known
 from toco_py.transforms.lower.registry import Lowering, lowers
 
 
@@ -17,13 +17,13 @@ def band(g: Builder, x: Array, below: Size, above: Size) -> Array:
     rows, columns = g.sizes(x)[-2:]
     row, column = _grid(g, rows, columns)
     tests = [
-        at_most(g, g.sub(far, g.where(less(g, width, 0), whole, width)), near)
+        g.at_most(g.sub(far, g.where(g.less(width, 0), whole, width)), near)
         for far, near, width, whole in ((row, column, below, rows), (column, row, above, columns))
         if not (isinstance(width, int) and width < 0)
     ]
     if not tests:
         return x
-    return g.where(tests[0] if len(tests) == 1 else both(g, *tests), x, g.zeros([], x.dtype))
+    return g.where(tests[0] if len(tests) == 1 else g.both(*tests), x, g.zeros([], x.dtype))
 
 
 @lowers("MatrixBandPart")
@@ -53,13 +53,13 @@ class _Diagonals:
         g = self.g
         slack = g.sub(self.longest(rows, columns), self.length(offset, rows, columns))
         upper, lower = (slack if side == "RIGHT" else g.array(0) for side in self.align.split("_"))
-        return g.where(less(g, offset, 0), lower, upper)
+        return g.where(g.less(offset, 0), lower, upper)
 
     def unpacked(self, packed: Array, rows: Size, columns: Size, elsewhere: Array) -> Array:
         g = self.g
         row, column = _grid(g, rows, columns)
         offset = g.sub(column, row)
-        is_inside = both(g, at_most(g, self.low, offset), at_most(g, offset, self.high))
+        is_inside = g.both(g.at_most(self.low, offset), g.at_most(offset, self.high))
         start = g.plus(g.mul(g.sub(self.high, offset), self.longest(rows, columns)), self.indent(offset, rows, columns))
         places = g.where(is_inside, g.plus(start, g.minimum(row, column)), 0)
         return g.where(is_inside, g.gather(packed if self.is_single else _merge_last(g, packed), places, -1), elsewhere)
@@ -80,7 +80,7 @@ def make_diagonal(g: Lowering, packed: Array, *given: Array, align: str = "LEFT_
     if diagonals.is_main and padding.scalar() == 0 and {rows, columns} <= {-1, length}:
         return g.add(ops.MatrixDiag(), packed)
     least = g.sub(length, min(diagonals.high, 0)), g.plus(length, max(diagonals.low, 0))
-    is_square = both(g, less(g, rows, 0), less(g, columns, 0))
+    is_square = g.both(g.less(rows, 0), g.less(columns, 0))
     rows, columns = (
         known(g.where(is_square, g.maximum(*least), g.maximum(size, smallest)))
         for size, smallest in zip((rows, columns), least, strict=True)
@@ -107,7 +107,7 @@ def diagonal_part(
     places = g.plus(g.mul(g.sub(step, g.minimum(offset, 0)), columns), g.plus(step, g.maximum(offset, 0)))
     if diagonals.is_single or padding is None:
         return g.gather(_merge_last(g, x), places, -1)
-    is_inside = both(g, at_most(g, 0, step), less(g, step, diagonals.length(offset, rows, columns)))
+    is_inside = g.both(g.at_most(0, step), g.less(step, diagonals.length(offset, rows, columns)))
     return g.where(is_inside, g.gather(_merge_last(g, x), g.where(is_inside, places, 0), -1), padding)
 
 

@@ -26,7 +26,7 @@ def dequantize(
         zero = g.constant(0, FLOAT32)
     else:
         scale = g.div(g.sub(high, low), last - first)
-        is_flat = g.add(ops.Equal(), scale, 0)
+        is_flat = g.equal(scale, 0)
         if mode == "MIN_FIRST":  # the range starts at a whole step
             steps = g.div(low, g.where(is_flat, 1, scale))
             low = g.where(is_flat, low, g.mul(round_away(g, steps), scale))

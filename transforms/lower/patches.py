@@ -6,7 +6,7 @@ from toco_py import ops
 from toco_py.model import Array
 from toco_py.schema.dtypes import BOOL, INT32, DType
 from toco_py.transforms.builder import Builder, Size
-from toco_py.transforms.lower.common import clip, known, static_size
+from toco_py.transforms.lower.common import known, static_size
 from toco_py.transforms.lower.convolution import Window
 from toco_py.transforms.lower.registry import Lowering, lowers
 
@@ -75,7 +75,7 @@ def max_pool_with_argmax(
     for axis, length in enumerate((height, width)):
         before, after = window.border_of(length, sizes[axis], axis)
         padded = _taps(g, window, g.plus(length, g.plus(before, after)), sizes[axis], axis)
-        taps.append(clip(g, g.sub(padded, before), 0, g.sub(length, 1)))
+        taps.append(g.clip(g.sub(padded, before), 0, g.sub(length, 1)))
     best = g.add(ops.ArgMax(output_type=INT32), _gathered(g, x, taps), 3)
     pixels = _gathered(g, g.reshape(g.range(g.product([height, width])), [1, height, width, 1]), taps)
     *_, rows, columns, count, _ = g.sizes(pixels)

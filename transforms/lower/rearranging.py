@@ -6,7 +6,7 @@ from toco_py import ops
 from toco_py.model import Array, Shape, dims
 from toco_py.schema.dtypes import INT32, DType
 from toco_py.transforms.lower.arrays import reverse
-from toco_py.transforms.lower.common import both, clip, equal, flat, known, positions_of
+from toco_py.transforms.lower.common import flat, known, positions_of, truth
 from toco_py.transforms.lower.registry import Lowering, lowers
 
 
@@ -16,7 +16,7 @@ def roll(g: Lowering, x: Array, shifts: Array, axes: Array) -> Array:
     axes = g.add(ops.FloorMod(), axes, x.rank)
     for axis in sorted(set(axes.ints())) if axes.is_constant else range(x.rank):
         size = g.dim(x, axis)
-        total = g.reduce(ops.Sum, g.where(equal(g, axes, axis), shifts, 0), [0])
+        total = g.reduce(ops.Sum, g.where(g.equal(axes, axis), shifts, 0), [0])
         cut = known(g.add(ops.FloorMod(), g.add(ops.Neg(), total), g.maximum(size, 1)))
         if cut != 0:
             shape, x = x.shape, g.concat([g.slice(x, axis, cut, None), g.slice(x, axis, None, cut)], axis)
@@ -78,7 +78,7 @@ def update_slice(g: Lowering, x: Array, update: Array, start: Array) -> Array:
 def clamped_slice(g: Lowering, x: Array, start: Array, size: Array) -> Array:
     """The start is moved as far as it takes for the slice to fit."""
     size = g.cast(size, INT32)
-    return g.add(ops.Slice(), x, clip(g, g.cast(start, INT32), 0, g.sub(g.shape(x), size)), size)
+    return g.add(ops.Slice(), x, g.clip(g.cast(start, INT32), 0, g.sub(g.shape(x), size)), size)
 
 
 @lowers("ParallelConcat")
@@ -98,14 +98,13 @@ def unused_value(g: Lowering, *, dtype: DType, shape: Shape | None) -> Array:
 
 @lowers("ToBool")
 def to_bool(g: Lowering, x: Array) -> Array:
-    x = g.array(g.product(g.sizes(x))) if x.rank else x
-    return g.add(ops.NotEqual(), x, g.zeros([], x.dtype))
+    return truth(g, x)
 
 
 @lowers("ConcatOffset")
 def concat_offset(g: Lowering, axis: Array, *shapes: Array) -> list[Array]:
     rank = len(shapes[0].values())
-    is_joined = equal(g, g.range(rank), dims.normal_axis(axis.ints()[0], rank))
+    is_joined = g.equal(g.range(rank), dims.normal_axis(axis.ints()[0], rank))
     starts = accumulate(shapes[:-1], g.plus, initial=g.zeros([rank], shapes[0].dtype))
     return [g.where(is_joined, start, 0) for start in starts]
 
@@ -117,10 +116,8 @@ def broadcast_axes(g: Lowering, a: Array, b: Array) -> list[Array]:
     g.assume(b, None)
     lengths = g.dim(a, 0), g.dim(b, 0)
     padded = [g.pad(x, [(known(g.sub(g.maximum(*lengths), g.dim(x, 0))), 0)], 1) for x in (a, b)]
-    are_equal = both(g, equal(g, *lengths), g.reduce(ops.ReduceAll, equal(g, *padded), [0]))
-    return [
-        g.cast(positions_of(g, both(g, equal(g, x, 1), g.add(ops.LogicalNot(), are_equal))), a.dtype) for x in padded
-    ]
+    are_equal = g.both(g.equal(*lengths), g.reduce(ops.ReduceAll, g.equal(*padded), [0]))
+    return [g.cast(positions_of(g, g.both(g.equal(x, 1), g.add(ops.LogicalNot(), are_equal))), a.dtype) for x in padded]
 
 
 @lowers("DataFormatDimMap")

@@ -36,7 +36,7 @@ def lstm_cell(
     candidate = g.add(ops.Tanh(), candidate)
     cell = g.plus(g.mul(candidate, write), g.mul(cell, keep))
     if cell_clip > 0:
-        cell = g.maximum(g.minimum(cell, cell_clip), -cell_clip)
+        cell = g.clip(cell, -cell_clip, cell_clip)
     show, squashed = gate(show, cell, peepholes[2]), g.add(ops.Tanh(), cell)
     return [write, cell, keep, show, candidate, squashed, g.mul(squashed, show)]
 
@@ -68,7 +68,7 @@ def lstm_sequence(
         return [inner.plus(time, 1), results[1], results[6], *written]
 
     def has_steps_left(inner: Lowering, arguments: list[Array]) -> Sequence[Array]:
-        return [inner.add(ops.Less(), arguments[0], arguments[10])]
+        return [inner.less(arguments[0], arguments[10])]
 
     captured = [g.cast(length, INT32), sequence, *parameters]
     return loop(g, has_steps_left, step, [g.array(0), cell, state, *[zeros] * 7], captured)[3:]

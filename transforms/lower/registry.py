@@ -12,7 +12,7 @@ from toco_py.ops.source import operands
 from toco_py.transforms.builder import Builder
 
 if TYPE_CHECKING:
-    from toco_py.transforms.lower.resolver import Resolver
+    from toco_py.transforms.resolve.phase import Resolver
 
 # A result that is None, or left off the end, is refused if the graph uses it.
 Results: TypeAlias = Array | Sequence[Array | None] | None

@@ -8,17 +8,7 @@ from toco_py.errors import NodeError
 from toco_py.model import Array
 from toco_py.schema.dtypes import FLOAT32, INT32
 from toco_py.transforms.builder import Builder, Size
-from toco_py.transforms.lower.common import (
-    at_most,
-    both,
-    clip,
-    equal,
-    known,
-    less,
-    merge_leading,
-    round_away,
-    trailing_ones,
-)
+from toco_py.transforms.lower.common import known, merge_leading, round_away, trailing_ones
 from toco_py.transforms.lower.registry import Lowering, lowers
 
 _CUBIC_STEPS = 1024  # TensorFlow reads its cubic weights from a table of this many
@@ -43,13 +33,13 @@ class _Images:
 
     def nearest_inside(self, y: Array, x: Array) -> Array:
         g = self.g
-        row, column = (g.cast(clip(g, at, 0, end), INT32) for at, end in zip((y, x), self.ends, strict=True))
+        row, column = (g.cast(g.clip(at, 0, end), INT32) for at, end in zip((y, x), self.ends, strict=True))
         return g.gather(self.pixels, g.plus(g.mul(g.plus(self.first_rows, row), self.width), column))
 
     def masked(self, values: Array, y: Array, x: Array, outside: Array | float) -> Array:
         g = self.g
-        tests = [both(g, at_most(g, 0, at), at_most(g, at, end)) for at, end in zip((y, x), self.ends, strict=True)]
-        return g.where(g.expand(both(g, *tests), 3), values, outside)
+        tests = [g.both(g.at_most(0, at), g.at_most(at, end)) for at, end in zip((y, x), self.ends, strict=True)]
+        return g.where(g.expand(g.both(*tests), 3), values, outside)
 
     def bilinear(self, y: Array, x: Array, read: Callable[[Array, Array], Array]) -> Array:
         g = self.g
@@ -74,7 +64,7 @@ def crop_and_resize(
     for axis, (count, end) in enumerate(zip(g.elements(size), images.ends, strict=True)):
         first, last = (g.gather(boxes, [column], 1) for column in (axis, axis + 2))
         step = g.div(g.mul(g.sub(last, first), end), _real(g, g.maximum(g.sub(count, 1), 1)))
-        is_single = equal(g, count, 1)
+        is_single = g.equal(count, 1)
         middle = g.mul(g.mul(g.plus(first, last), 0.5), end)
         start = g.mul(first, end) if is_single.scalar() == 0 else g.where(is_single, middle, g.mul(first, end))
         offsets = g.gather(g.mul(step, _steps(g, count)), g.range(count), 1)  # no fused multiply-add crosses a gather
@@ -95,15 +85,15 @@ def _folded(g: Builder, at: Array, end: Array, fill_mode: str) -> Array:
     if fill_mode == "REFLECT":
         period = g.mul(size, 2)
         turn = g.add(ops.FloorMod(), at, period)
-        mirrored = g.where(less(g, turn, size), turn, g.sub(g.sub(period, 1), turn))
-        below = g.where(at_most(g, turn, size), g.where(equal(g, turn, 0), -1, turn), mirrored)
-        at = g.where(less(g, at, 0), below, mirrored)
+        mirrored = g.where(g.less(turn, size), turn, g.sub(g.sub(period, 1), turn))
+        below = g.where(g.at_most(turn, size), g.where(g.equal(turn, 0), -1, turn), mirrored)
+        at = g.where(g.less(at, 0), below, mirrored)
     elif fill_mode == "WRAP":
-        is_below = less(g, at, 0)
+        is_below = g.less(at, 0)
         turns = g.add(ops.Floor(), g.div(g.add(ops.Abs(), at), g.maximum(end, 1)))
         wrapped = g.where(is_below, g.plus(at, g.mul(size, g.plus(turns, 1))), g.sub(at, g.mul(size, turns)))
-        at = g.where(g.add(ops.LogicalOr(), is_below, less(g, end, at)), wrapped, at)
-    return clip(g, at, 0, end)
+        at = g.where(g.add(ops.LogicalOr(), is_below, g.less(end, at)), wrapped, at)
+    return g.clip(at, 0, end)
 
 
 @lowers("ImageProjectiveTransformV2", "ImageProjectiveTransformV3")
@@ -134,7 +124,7 @@ def warp(
 
     is_nearest = interpolation == "NEAREST"
     values = read(round_away(g, rows), round_away(g, columns)) if is_nearest else images.bilinear(rows, columns, read)
-    return g.cast(g.where(g.expand(equal(g, divisor, 0), 3), outside, values), x.dtype)
+    return g.cast(g.where(g.expand(g.equal(divisor, 0), 3), outside, values), x.dtype)
 
 
 # Given the axis, the old size and the new: the first pixel that each new one reads, and the weights from there on.
@@ -147,27 +137,27 @@ def _resample(g: Builder, x: Array, size: Array, spans: _Filter) -> Array:
     for axis, count in enumerate(g.elements(size), 1):
         old = _real(g, g.dim(x, axis))
         places, weights = spans(axis - 1, old, count)
-        pixels = g.gather(x, g.cast(clip(g, places, 0, g.sub(old, 1)), INT32), axis)
+        pixels = g.gather(x, g.cast(g.clip(places, 0, g.sub(old, 1)), INT32), axis)
         x = g.reduce(ops.Sum, g.mul(pixels, trailing_ones(g, weights, 3 - axis)), [axis + 1])
     return x
 
 
 def _scale(g: Builder, old: Array, count: Size, align_corners: bool) -> Array:
-    ends = g.cast(less(g, 1, count), FLOAT32) if align_corners else g.constant(0, FLOAT32)
+    ends = g.cast(g.less(1, count), FLOAT32) if align_corners else g.constant(0, FLOAT32)
     return g.div(g.sub(old, ends), g.sub(_real(g, count), ends))
 
 
 def _normalized(g: Builder, weights: Array, places: Array, old: Array) -> Array:
     """Without the pixels outside the image, and adding up to 1."""
-    weights = g.where(both(g, at_most(g, 0, places), less(g, places, old)), weights, 0)
+    weights = g.where(g.both(g.at_most(0, places), g.less(places, old)), weights, 0)
     total = g.reduce(ops.Sum, weights, [1], keep_dims=True)
-    return g.div(weights, g.where(equal(g, total, 0), 1, total))
+    return g.div(weights, g.where(g.equal(total, 0), 1, total))
 
 
 def _cubic(g: Builder, distance: Array, a: float) -> Array:
     near = g.plus(g.mul(g.sub(g.mul(distance, a + 2), a + 3), g.mul(distance, distance)), 1)
     far = g.mul(g.mul(g.sub(distance, 1), g.add(ops.Square(), g.sub(distance, 2))), a)
-    return g.where(at_most(g, distance, 1), near, g.where(less(g, distance, 2), far, 0))
+    return g.where(g.at_most(distance, 1), near, g.where(g.less(distance, 2), far, 0))
 
 
 @lowers("ResizeBicubic")
@@ -205,19 +195,19 @@ def resize_area(g: Lowering, x: Array, size: Array, *, align_corners: bool) -> A
 def _lanczos(g: Builder, distance: Array, radius: float) -> Array:
     angle = g.mul(g.maximum(distance, 1e-4), math.pi)
     waves = g.mul(g.add(ops.Sin(), angle), g.add(ops.Sin(), g.div(angle, radius)))
-    return g.where(at_most(g, distance, radius), g.div(g.mul(waves, radius), g.mul(angle, angle)), 0)
+    return g.where(g.at_most(distance, radius), g.div(g.mul(waves, radius), g.mul(angle, angle)), 0)
 
 
 def _mitchell(g: Builder, d: Array, radius: float) -> Array:
     near = g.plus(g.mul(g.sub(g.mul(d, 7 / 6), 2), g.mul(d, d)), 8 / 9)
     far = g.plus(g.mul(g.sub(g.mul(g.plus(g.mul(d, -7 / 18), 2), d), 10 / 3), d), 16 / 9)
-    return g.where(less(g, d, 1), near, g.where(less(g, d, radius), far, 0))
+    return g.where(g.less(d, 1), near, g.where(g.less(d, radius), far, 0))
 
 
 # Each kernel's radius, and its weight at a distance.
 _KERNELS: dict[str, tuple[float, Callable[[Builder, Array, float], Array]]] = {
     **{f"lanczos{radius}": (radius, _lanczos) for radius in (1, 3, 5)},
-    "gaussian": (1.5, lambda g, d, radius: g.where(less(g, d, radius), g.add(ops.Exp(), g.mul(g.mul(d, d), -2)), 0)),
+    "gaussian": (1.5, lambda g, d, radius: g.where(g.less(d, radius), g.add(ops.Exp(), g.mul(g.mul(d, d), -2)), 0)),
     "box": (1, lambda g, d, _: g.mul(g.plus(g.add(ops.Sign(), g.sub(0.5, d)), 1), 0.5)),
     "triangle": (1, lambda g, d, _: g.maximum(g.sub(1, d), 0)),
     "keyscubic": (2, lambda g, d, _: _cubic(g, d, -0.5)),
@@ -240,6 +230,6 @@ def scale_and_translate(
         reach = g.mul(stretch, radius)
         places = _span(g, g.sub(at, reach), g.mul(reach, 2))
         weights = kernel(g, g.add(ops.Abs(), g.mul(g.sub(g.plus(places, 0.5), at), g.div(1, stretch))), radius)
-        return places, g.where(both(g, at_most(g, 0, at), at_most(g, at, old)), _normalized(g, weights, places, old), 0)
+        return places, g.where(g.both(g.at_most(0, at), g.at_most(at, old)), _normalized(g, weights, places, old), 0)
 
     return _resample(g, x, size, spans)

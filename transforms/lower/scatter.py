@@ -5,16 +5,7 @@ from toco_py.model import Array
 from toco_py.schema.dtypes import BOOL, INT32
 from toco_py.transforms.builder import Builder, Size
 from toco_py.transforms.lower.arrays import strided_slice_of
-from toco_py.transforms.lower.common import (
-    equal,
-    flat,
-    known,
-    less,
-    merge_leading,
-    positions_of,
-    static_size,
-    trailing_ones,
-)
+from toco_py.transforms.lower.common import flat, known, merge_leading, positions_of, static_size, trailing_ones
 from toco_py.transforms.lower.registry import Lowering, lowers
 
 
@@ -68,7 +59,7 @@ def scatter_extremum(g: Lowering, x: Array, indices: Array, updates: Array) -> A
     old, rows, new = _rows(g, x, indices, updates)
     is_max, count = g.op.endswith("Max"), g.dim(old, 0)
     best = g.add(ops.UnsortedSegmentMax() if is_max else ops.UnsortedSegmentMin(), new, rows, count)
-    is_written = trailing_ones(g, less(g, -1, last_writers(g, rows, count)), old.rank - 1)
+    is_written = trailing_ones(g, g.less(-1, last_writers(g, rows, count)), old.rank - 1)
     return g.reshape(g.where(is_written, (g.maximum if is_max else g.minimum)(old, best), old), g.sizes(x))
 
 
@@ -99,7 +90,7 @@ def sparse_to_dense(g: Builder, indices: Array, shape: Array, values: Array, def
 @lowers("DynamicPartition")
 def dynamic_partition(g: Lowering, x: Array, partitions: Array, *, num_partitions: int) -> list[Array]:
     rows, numbers = merge_leading(g, x, partitions.rank), flat(g, partitions)
-    return [g.gather(rows, positions_of(g, equal(g, numbers, number))) for number in range(num_partitions)]
+    return [g.gather(rows, positions_of(g, g.equal(numbers, number))) for number in range(num_partitions)]
 
 
 @lowers("DynamicStitch", "ParallelDynamicStitch")

@@ -5,18 +5,7 @@ from toco_py.errors import NodeError
 from toco_py.model import Array
 from toco_py.schema.dtypes import INT32, DType
 from toco_py.transforms.builder import Builder
-from toco_py.transforms.lower.common import (
-    at_most,
-    both,
-    clip,
-    count_of,
-    equal,
-    flat,
-    known,
-    less,
-    positions_of,
-    repeat,
-)
+from toco_py.transforms.lower.common import count_of, flat, known, positions_of, repeat
 from toco_py.transforms.lower.registry import Lowering, lowers
 from toco_py.transforms.lower.segments import lengths_of
 
@@ -48,13 +37,11 @@ def nth_element(g: Lowering, x: Array, n: Array, *, reverse: bool) -> Array:
 def in_top_k(g: Lowering, scores: Array, targets: Array, most: Array | None = None, *, k: int = 0) -> Array:
     """Ties count for the target. A target out of range, or a row that is not finite, gives false."""
     g.assume(scores, None, None)
-    safe = clip(g, targets, 0, g.cast(g.sub(g.dim(scores, 1), 1), targets.dtype))
+    safe = g.clip(targets, 0, g.cast(g.sub(g.dim(scores, 1), 1), targets.dtype))
     own = g.add(ops.Gather(axis=1, batch_dims=1), scores, g.expand(safe, 1))
-    ahead = g.reduce(ops.Sum, g.cast(less(g, own, scores), INT32), [1])
-    is_finite = g.reduce(ops.ReduceAll, less(g, g.add(ops.Abs(), scores), float("inf")), [1])
-    return both(
-        g, both(g, equal(g, safe, targets), is_finite), less(g, ahead, k if most is None else count_of(g, most))
-    )
+    ahead = g.reduce(ops.Sum, g.cast(g.less(own, scores), INT32), [1])
+    is_finite = g.reduce(ops.ReduceAll, g.less(g.add(ops.Abs(), scores), float("inf")), [1])
+    return g.both(g.both(g.equal(safe, targets), is_finite), g.less(ahead, k if most is None else count_of(g, most)))
 
 
 @lowers("Bucketize")
@@ -64,11 +51,11 @@ def bucketize(g: Lowering, x: Array, *, boundaries: list[float]) -> Array:
 
 @lowers("LowerBound", "UpperBound")
 def search_sorted(g: Lowering, rows: Array, values: Array, *, out_type: DType) -> Array:
-    is_before, length = less if g.op == "LowerBound" else at_most, g.dim(rows, 1)
+    is_before, length = Builder.less if g.op == "LowerBound" else Builder.at_most, g.dim(rows, 1)
     if isinstance(length, int) and length <= _LONGEST_LINEAR_SEARCH:
         return g.reduce(ops.Sum, g.cast(is_before(g, g.expand(rows, 1), g.expand(values, 2)), out_type), [2])
     powers = g.constant([1 << power for power in range(31)], INT32)
-    rounds = g.reduce(ops.Sum, g.cast(at_most(g, powers, length), INT32), [0])
+    rounds = g.reduce(ops.Sum, g.cast(g.at_most(powers, length), INT32), [0])
 
     def halve(b: Builder, index: Array, found: Array, rows: Array, values: Array, rounds: Array) -> list[Array]:
         jump = b.gather(b.graph.copy_constant(powers), b.sub(b.sub(rounds, 1), index))

@@ -4,7 +4,7 @@ from toco_py import ops
 from toco_py.model import Array
 from toco_py.schema.dtypes import FLOAT32, INT32, DType
 from toco_py.transforms.builder import Builder, Size
-from toco_py.transforms.lower.common import clip, count_of, flat, in_float32, less, trailing_ones
+from toco_py.transforms.lower.common import count_of, flat, in_float32, trailing_ones
 from toco_py.transforms.lower.registry import Lowering, lowers
 from toco_py.transforms.lower.scatter import one_past_largest
 
@@ -34,7 +34,7 @@ def _reduce_sorted(g: Builder, name: str, x: Array, ids: Array, count: Size | No
         return result
     lengths = trailing_ones(g, lengths_of(g, ids, count), x.rank - 1)
     if name in ("Max", "Min"):
-        return g.where(less(g, 0, lengths), result, 0)
+        return g.where(g.less(0, lengths), result, 0)
     divisor = g.cast(g.maximum(lengths, 1), x.dtype)
     return g.div(result, divisor if name == "Mean" else g.add(ops.Sqrt(), divisor))
 
@@ -55,7 +55,7 @@ def sparse_segment(g: Lowering, x: Array, indices: Array, ids: Array, count: Arr
 @lowers("Bincount", "DenseBincount")
 def bincount(g: Lowering, values: Array, size: Array, weights: Array, *, binary_output: bool = False) -> Array:
     count, is_batched = count_of(g, size), g.op == "DenseBincount" and values.rank == 2
-    is_counted, bins = less(g, values, size), g.cast(values, INT32)
+    is_counted, bins = g.less(values, size), g.cast(values, INT32)
     shape = [g.dim(values, 0), count] if is_batched else [count]
     if is_batched:
         bins = g.plus(bins, g.expand(g.mul(g.range(shape[0]), count), 1))
@@ -71,4 +71,4 @@ def histogram(g: Lowering, values: Array, bounds: Array, nbins: Array, *, dtype:
     low, high = (g.take(g.cast(bounds, FLOAT32), 0, end) for end in (0, 1))
     bins = g.cast(g.array(count), FLOAT32)
     places = g.div(g.sub(g.cast(flat(g, values), FLOAT32), low), g.div(g.sub(high, low), bins))
-    return g.cast(lengths_of(g, g.cast(clip(g, places, 0, g.sub(bins, 1)), INT32), count), dtype)
+    return g.cast(lengths_of(g, g.cast(g.clip(places, 0, g.sub(bins, 1)), INT32), count), dtype)

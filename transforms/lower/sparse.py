@@ -5,7 +5,7 @@ from toco_py.errors import NodeError
 from toco_py.model import Array, dims
 from toco_py.schema.dtypes import INT32, INT64, DType
 from toco_py.transforms.builder import Builder, Size
-from toco_py.transforms.lower.common import at_most, both, equal, known, less, positions_of, trailing_ones
+from toco_py.transforms.lower.common import known, positions_of, trailing_ones
 from toco_py.transforms.lower.registry import Lowering, lowers
 from toco_py.transforms.lower.searching import unravel
 from toco_py.transforms.lower.segments import lengths_of
@@ -26,7 +26,7 @@ def _ascending(g: Builder, keys: Array) -> Array:
 
 @lowers("SparseReshape")
 def sparse_reshape(g: Lowering, indices: Array, shape: Array, wanted: Array) -> list[Array]:
-    is_open = equal(g, wanted, -1)
+    is_open = g.equal(wanted, -1)
     total, given = (g.reduce(ops.ReduceProd, sizes, [0]) for sizes in (shape, g.where(is_open, 1, wanted)))
     result = g.where(is_open, g.add(ops.FloorDiv(), total, g.maximum(given, 1)), wanted)
     return [g.stack(unravel(g, _places(g, indices, shape), g.maximum(result, 1)), 1), result]
@@ -41,14 +41,14 @@ def sparse_reorder(g: Lowering, indices: Array, values: Array, shape: Array) -> 
 @lowers("SparseSlice")
 def sparse_slice(g: Lowering, indices: Array, values: Array, shape: Array, start: Array, size: Array) -> list[Array]:
     moved = g.sub(indices, start)
-    kept = positions_of(g, g.reduce(ops.ReduceAll, both(g, at_most(g, 0, moved), less(g, moved, size)), [1]))
+    kept = positions_of(g, g.reduce(ops.ReduceAll, g.both(g.at_most(0, moved), g.less(moved, size)), [1]))
     return [g.gather(moved, kept), g.gather(values, kept), g.maximum(g.minimum(size, g.sub(shape, start)), 0)]
 
 
 @lowers("SparseFillEmptyRows")
 def fill_empty_rows(g: Lowering, indices: Array, values: Array, shape: Array, default: Array) -> list[Array]:
     sizes, rows = g.elements(shape), g.cast(g.take(indices, 1, 0), INT32)
-    is_empty = equal(g, lengths_of(g, rows, sizes[0]), 0)
+    is_empty = g.equal(lengths_of(g, rows, sizes[0]), 0)
     added = positions_of(g, is_empty)
     order = _ascending(g, g.concat([rows, added], 0))
     all_indices = g.concat([indices, g.pad(g.expand(g.cast(added, INT64), 1), [(0, 0), (0, len(sizes) - 1)])], 0)
@@ -132,14 +132,14 @@ def ragged_to_dense(
     wanted = g.elements(shape) if shape.rank else [-1] * rank
 
     def size(axis: int, natural: Size) -> Size:
-        return known(g.where(less(g, wanted[axis], 0), natural, wanted[axis]))
+        return known(g.where(g.less(wanted[axis], 0), natural, wanted[axis]))
 
     cells = g.minimum(g.range(size(0, count)), count)
     for axis, (level, kind) in enumerate(zip(given, row_partition_types[-len(given) :], strict=True), 1):
         splits = level if kind == "ROW_SPLITS" else _splits(g, lengths_of(g, level, count))
         lengths, count = g.pad(_lengths(g, splits), [(0, 1)]), g.take(splits, 0, -1)
         columns, cells = g.range(size(axis, _longest(g, lengths))), g.expand(cells, -1)
-        cells = g.where(less(g, columns, g.gather(lengths, cells)), g.plus(g.gather(splits, cells), columns), count)
+        cells = g.where(g.less(columns, g.gather(lengths, cells)), g.plus(g.gather(splits, cells), columns), count)
     inner = dims.static(values.shape[1:])
     if any(
         isinstance(want, int) and want not in (-1, have)
@@ -148,7 +148,7 @@ def ragged_to_dense(
         raise NodeError("it also resizes the inner axes, which this form cannot. Slice or pad them afterwards")
     if not values.dtype.hasobject:
         return g.gather(g.concat([values, g.broadcast_to(default, [1, *g.sizes(values)[1:]])], 0), cells)
-    is_present = less(g, cells, count)  # strings cannot be joined, but can be selected where they come from a table
+    is_present = g.less(cells, count)  # strings cannot be joined, but can be selected where they come from a table
     return g.where(
         trailing_ones(g, is_present, values.rank - 1), g.gather(values, g.where(is_present, cells, 0)), default
     )
@@ -172,11 +172,11 @@ def greedy_decode(g: Lowering, logits: Array, lengths: Array, *, merge_repeated:
     g.assume(logits, None, None, None)
     steps, batch, classes = g.sizes(logits)
     labels = g.transpose(g.add(ops.ArgMax(output_type=INT32), logits, 2), [1, 0])
-    is_inside = less(g, g.range(steps), g.expand(lengths, 1))
-    is_kept = both(g, is_inside, g.add(ops.NotEqual(), labels, g.add(ops.FloorMod(), blank_index, classes)))
+    is_inside = g.less(g.range(steps), g.expand(lengths, 1))
+    is_kept = g.both(is_inside, g.add(ops.NotEqual(), labels, g.add(ops.FloorMod(), blank_index, classes)))
     if merge_repeated:
         previous = g.slice(g.pad(labels, [(0, 0), (1, 0)], -1), 1, None, -1)
-        is_kept = both(g, is_kept, g.add(ops.NotEqual(), labels, previous))
+        is_kept = g.both(is_kept, g.add(ops.NotEqual(), labels, previous))
     counts, kept = g.cast(is_kept, INT64), g.add(ops.Where(), is_kept)
     columns = g.add(ops.GatherNd(), g.add(ops.Cumsum(exclusive=True), counts, 1), kept)
     best = g.where(is_inside, g.transpose(g.reduce(ops.ReduceMax, logits, [2]), [1, 0]), 0)

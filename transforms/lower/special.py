@@ -10,8 +10,7 @@ from toco_py.model import Array
 from toco_py.schema.dtypes import FLOAT32
 from toco_py.transforms.builder import Builder
 from toco_py.transforms.complex_parts import conjugate
-from toco_py.transforms.legalize.internal import polynomial
-from toco_py.transforms.lower.common import at_most, both, equal, in_float32, is_for_integers, less
+from toco_py.transforms.lower.common import in_float32, is_for_integers
 from toco_py.transforms.lower.registry import Lowering, lowers
 
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
@@ -39,8 +38,8 @@ def expm1(g: Builder, x: Array) -> Array:
 
 def log_add_exp(g: Builder, a: Array, b: Array) -> Array:
     high = g.maximum(a, b)
-    gap = g.where(equal(g, a, b), 0, g.sub(g.minimum(a, b), high))  # equal infinities have no difference
-    return g.where(equal(g, high, -math.inf), high, g.plus(high, log1p(g, g.add(ops.Exp(), gap), is_positive=True)))
+    gap = g.where(g.equal(a, b), 0, g.sub(g.minimum(a, b), high))  # equal infinities have no difference
+    return g.where(g.equal(high, -math.inf), high, g.plus(high, log1p(g, g.add(ops.Exp(), gap), is_positive=True)))
 
 
 @lowers("Log1p", "Expm1")
@@ -118,7 +117,7 @@ def inverse_tanh(g: Lowering, x: Array) -> Array:
 
 def _infinite_at_ends(g: Builder, x: Array, inside: Array) -> Array:
     """Plain arithmetic kernels clamp infinities, so they are selected."""
-    return g.where(equal(g, x, 1), math.inf, g.where(equal(g, x, -1), -math.inf, inside))
+    return g.where(g.equal(x, 1), math.inf, g.where(g.equal(x, -1), -math.inf, inside))
 
 
 @lowers("IsNan")
@@ -132,50 +131,50 @@ def is_finite(g: Lowering, x: Array) -> Array:
     """Without the delegate, an arithmetic kernel gives the largest float32 for an infinity."""
     is_clamped = x.dtype == FLOAT32 and x.producer and isinstance(x.producer.kind, ops.Activated)
     size, limit = g.add(ops.Abs(), x), _LARGEST_FLOAT32 if is_clamped else math.inf
-    return less(g, size, limit) if g.op == "IsFinite" else at_most(g, limit, size)
+    return g.less(size, limit) if g.op == "IsFinite" else g.at_most(limit, size)
 
 
 @lowers("Xlogy", "Xlog1py", "Xdivy")
 @in_float32
 def zero_where_first_is(g: Lowering, x: Array, y: Array) -> Array:
     if g.op == "Xdivy":
-        return g.where(equal(g, x, 0), 0, g.div(x, y))
-    return g.where(equal(g, x, 0), 0, g.mul(x, g.add(ops.Log(), y) if g.op == "Xlogy" else log1p(g, y)))
+        return g.where(g.equal(x, 0), 0, g.div(x, y))
+    return g.where(g.equal(x, 0), 0, g.mul(x, g.add(ops.Log(), y) if g.op == "Xlogy" else log1p(g, y)))
 
 
 @lowers("MulNoNan")
 def mul_no_nan(g: Lowering, x: Array, y: Array) -> Array:
-    return g.where(equal(g, y, 0), 0, g.mul(x, y))
+    return g.where(g.equal(y, 0), 0, g.mul(x, y))
 
 
 @lowers("ApproximateEqual")
 def approximate_equal(g: Lowering, x: Array, y: Array, *, tolerance: float) -> Array:
-    return less(g, g.add(ops.Abs(), g.sub(x, y)), tolerance)
+    return g.less(g.add(ops.Abs(), g.sub(x, y)), tolerance)
 
 
 @lowers("Lgamma", "Digamma")
 @in_float32
 def gamma(g: Lowering, x: Array) -> Array:
     """Stirling's series at a shifted argument, reflected for negative ones."""
-    is_reflected = at_most(g, x, 0)
+    is_reflected = g.at_most(x, 0)
     positive = g.where(is_reflected, g.sub(1, x), x)
     steps, z = [positive, *(g.plus(positive, step) for step in range(1, _SHIFT))], g.plus(positive, _SHIFT)
     inverse, log = g.div(1, z), g.add(ops.Log(), z)
     square, angle = g.add(ops.Square(), inverse), g.mul(g.sub(x, g.add(ops.Round(), x)), math.pi)
     sine = g.add(ops.Sin(), angle)
     if g.op == "Lgamma":
-        series = g.mul(inverse, polynomial(g, square, (1 / 1260, -1 / 360, 1 / 12)))
+        series = g.mul(inverse, g.polynomial(square, (1 / 1260, -1 / 360, 1 / 12)))
         result = g.plus(g.mul(g.sub(z, 0.5), g.sub(log, 1)), g.plus(series, (math.log(2 * math.pi) - 1) / 2))
         for step in steps:
             result = g.sub(result, g.add(ops.Log(), step))
         reflected = g.sub(g.sub(math.log(math.pi), g.add(ops.Log(), g.add(ops.Abs(), sine))), result)
     else:
-        series = g.mul(square, polynomial(g, square, (1 / 252, -1 / 120, 1 / 12)))
+        series = g.mul(square, g.polynomial(square, (1 / 252, -1 / 120, 1 / 12)))
         result = g.sub(g.sub(log, g.mul(inverse, 0.5)), series)
         for step in steps:
             result = g.sub(result, g.div(1, step))
         reflected = g.sub(result, g.div(g.mul(g.add(ops.Cos(), angle), math.pi), sine))
-    is_pole = both(g, is_reflected, equal(g, angle, 0))
+    is_pole = g.both(is_reflected, g.equal(angle, 0))
     return g.where(is_pole, math.inf if g.op == "Lgamma" else math.nan, g.where(is_reflected, reflected, result))
 
 
@@ -188,9 +187,9 @@ def bessel(g: Lowering, x: Array) -> Array:
     terms = g.add(ops.Exp(), g.mul(g.expand(size, -1), (np.cos(angles) - 1).astype(x.dtype)))
     near = g.reduce(ops.Sum, g.mul(terms, (np.sin(angles) ** (2 * order) / _BESSEL_NODES).astype(x.dtype)), [-1])
     series = (-105 / 1024, -15 / 128, -3 / 8, 1) if order else (75 / 1024, 9 / 128, 1 / 8, 1)
-    far = g.div(polynomial(g, g.div(1, size), series), g.add(ops.Sqrt(), g.mul(size, 2 * math.pi)))
+    far = g.div(g.polynomial(g.div(1, size), series), g.add(ops.Sqrt(), g.mul(size, 2 * math.pi)))
     near, far = (g.mul(near, x), g.mul(far, g.add(ops.Sign(), x))) if order else (near, far)
-    scaled = g.where(less(g, size, 40), near, far)
+    scaled = g.where(g.less(size, 40), near, far)
     return scaled if g.op.endswith("e") else g.mul(scaled, g.add(ops.Exp(), size))
 
 
@@ -198,7 +197,7 @@ def inverse_erf(g: Builder, x: Array, complement: Array | None = None) -> Array:
     """`complement` is 1 - x^2, where the caller knows it to more digits."""
     complement = complement or g.mul(g.sub(1, x), g.plus(x, 1))
     root = g.add(ops.Sqrt(), g.sub(3, g.add(ops.Log(), complement)))
-    return g.mul(g.mul(x, root), polynomial(g, g.sub(g.div(4, root), 1.36), _INVERSE_ERF))
+    return g.mul(g.mul(x, root), g.polynomial(g.sub(g.div(4, root), 1.36), _INVERSE_ERF))
 
 
 @lowers("Erfinv")
@@ -209,7 +208,7 @@ def erfinv(g: Lowering, x: Array) -> Array:
 @lowers("Ndtri")
 def normal_quantile(g: Lowering, p: Array) -> Array:
     inside = g.mul(inverse_erf(g, g.sub(g.mul(p, 2), 1), g.mul(g.mul(p, 4), g.sub(1, p))), math.sqrt(2))
-    return g.where(equal(g, p, 1), math.inf, g.where(equal(g, p, 0), -math.inf, inside))
+    return g.where(g.equal(p, 1), math.inf, g.where(g.equal(p, 0), -math.inf, inside))
 
 
 # The slope of a function, in terms of its result.
@@ -230,5 +229,5 @@ def gradient_from_result(g: Lowering, y: Array, gradient: Array) -> Array:
 
 @lowers("ReluGrad", "Relu6Grad", "LeakyReluGrad")
 def clamp_gradient(g: Lowering, gradient: Array, x: Array, *, alpha: float = 0) -> Array:
-    passes = both(g, less(g, 0, x), less(g, x, 6)) if g.op == "Relu6Grad" else less(g, 0, x)
+    passes = g.both(g.less(0, x), g.less(x, 6)) if g.op == "Relu6Grad" else g.less(0, x)
     return g.where(passes, gradient, g.mul(gradient, alpha) if alpha else 0)

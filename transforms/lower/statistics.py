@@ -7,7 +7,7 @@ from toco_py.model import Array
 from toco_py.schema.dtypes import FLOAT32, INT32
 from toco_py.transforms.builder import Builder
 from toco_py.transforms.lower.arithmetic import reduce_along
-from toco_py.transforms.lower.common import count_of, equal, in_float32, known, less, repeat, trailing_ones
+from toco_py.transforms.lower.common import count_of, in_float32, known, repeat, trailing_ones
 from toco_py.transforms.lower.registry import Lowering, lowers
 from toco_py.transforms.lower.special import log_add_exp
 
@@ -31,7 +31,7 @@ def cross_entropy(g: Lowering, logits: Array, labels: Array) -> list[Array]:
     g.assume(logits, None, None)
     surprise = g.add(ops.Neg(), g.add(ops.LogSoftmax(), logits))
     if g.op.startswith("Sparse"):
-        is_label = equal(g, g.expand(g.cast(labels, INT32), 1), g.range(g.dim(logits, 1)))
+        is_label = g.equal(g.expand(g.cast(labels, INT32), 1), g.range(g.dim(logits, 1)))
         losses, labels = g.where(is_label, surprise, 0), g.cast(is_label, logits.dtype)
     else:
         losses = g.mul(labels, surprise)
@@ -45,7 +45,7 @@ def evenly_spaced(g: Lowering, start: Array, stop: Array, num: Array) -> Array:
     count = count_of(g, num)
     steps, last = g.range(count), g.maximum(g.sub(count, 1), 1)
     step = g.div(g.sub(stop, start), g.cast(last, start.dtype))
-    return g.where(equal(g, steps, last), stop, g.plus(start, g.mul(g.cast(steps, start.dtype), step)))
+    return g.where(g.equal(steps, last), stop, g.plus(start, g.mul(g.cast(steps, start.dtype), step)))
 
 
 @lowers("Cumprod", "CumulativeLogsumexp")
@@ -58,7 +58,7 @@ def scan(g: Lowering, x: Array, axis: Array, *, exclusive: bool, reverse: bool) 
     def earlier(b: Builder, y: Array, gap: Array) -> Array:
         size = b.dim(y, along)
         source = b.plus(b.range(size), gap) if reverse else b.sub(b.range(size), gap)
-        exists = less(b, source, size) if reverse else less(b, -1, source)
+        exists = b.less(source, size) if reverse else b.less(-1, source)
         moved = b.gather(y, b.where(exists, source, 0), along)
         return b.where(trailing_ones(b, exists, x.rank - along - 1), moved, neutral)
 
@@ -67,7 +67,7 @@ def scan(g: Lowering, x: Array, axis: Array, *, exclusive: bool, reverse: bool) 
         return [b.mul(y, other) if is_product else log_add_exp(b, y, other), b.mul(gap, 2)]
 
     powers = [1 << power for power in range(31)]
-    rounds = known(g.reduce(ops.Sum, g.cast(less(g, powers, g.dim(x, along)), INT32), [0]))
+    rounds = known(g.reduce(ops.Sum, g.cast(g.less(powers, g.dim(x, along)), INT32), [0]))
     return repeat(g, rounds, step, [earlier(g, x, g.array(1)) if exclusive else x, g.array(1)])[0]
 
 

@@ -110,7 +110,7 @@ def find(g: Lowering, handle: Array, wanted: Array, default: Array) -> Array:
         rows = _search(g, keys, wanted)
     if default.size == int(np.prod(values.shape[1:])):  # one more row, for the keys that are not there
         return g.gather(g.concat([g.constant(values), g.reshape(default, [1, *values.shape[1:]])], 0), rows)
-    is_found = g.expand(g.add(ops.Less(), rows, len(keys)), *[-1] * (values.ndim - 1))
+    is_found = g.expand(g.less(rows, len(keys)), *[-1] * (values.ndim - 1))
     return g.where(is_found, g.gather(g.constant(values), g.minimum(rows, len(keys) - 1)), default)
 
 
@@ -137,6 +137,6 @@ def _search(g: Lowering, keys: np.ndarray, wanted: Array) -> Array:
     while count > 1:
         half = count // 2
         middle = g.plus(row, half)
-        row = g.where(g.add(ops.LessEqual(), g.gather(table, middle), wanted), middle, row)
+        row = g.where(g.at_most(g.gather(table, middle), wanted), middle, row)
         count -= half
-    return g.where(g.add(ops.Equal(), g.gather(table, row), wanted), row, len(keys))
+    return g.where(g.equal(g.gather(table, row), wanted), row, len(keys))

@@ -4,7 +4,7 @@ from toco_py import ops
 from toco_py.errors import ConversionError
 from toco_py.model import Array, Model, Operator, costs, dims
 from toco_py.schema.dtypes import ABSENT, FLOAT32, INT16, INT32, RESOURCE, STRING, dtype_name
-from toco_py.transforms.lower.refusals import NodesRefusedError, Refusal
+from toco_py.transforms.refusals import NodesRefusedError, Refusal
 
 MOST_JOINED = 10  # operands of a CONCATENATION
 
@@ -122,7 +122,7 @@ def can_cut(x: Array) -> bool:
 
 
 def most_axes(op: Operator) -> int:
-    return _OTHER_RANKS.get(builtin(op).code, _MOST_AXES)
+    return _OTHER_RANKS.get(op.kind.code, _MOST_AXES)
 
 
 def rank(op: Operator) -> int:
@@ -131,13 +131,13 @@ def rank(op: Operator) -> int:
 
 def wide_index(op: Operator) -> int | None:
     """The position of an index operand that is not int32, and must be."""
-    position = _INDEX_OPERANDS.get(builtin(op).code)
+    position = _INDEX_OPERANDS.get(op.kind.code)
     return position if position is not None and any(x.dtype != INT32 for x in op.inputs[position:][:1]) else None
 
 
 def packed_weights(op: Operator) -> list[Array]:
     """Integer weights that meet float activations. Micro has no such hybrid kernels."""
-    is_weighted = costs.multiply_adds(op) or builtin(op).code == "EMBEDDING_LOOKUP"
+    is_weighted = costs.multiply_adds(op) or op.kind.code == "EMBEDDING_LOOKUP"
     if not is_weighted or op.output.dtype != FLOAT32:
         return []
     return [x for x in op.inputs if x.quantization and x.dtype != FLOAT32]

@@ -45,7 +45,7 @@ def scratch_bytes(op: Operator) -> list[int]:
         return [word * x.rank, word * costs.element_count(axes), word * costs.element_count(op.output) * has_sums]
     if isinstance(kind, ops.TransposeConv):
         return [costs.element_count(op.output) * {INT8: word, INT16: INT64.itemsize}.get(op.output.dtype, 0)]
-    match kind.name if isinstance(kind, ops.Custom) else builtin(op).code:
+    match kind.name if isinstance(kind, ops.Custom) else op.kind.code:
         case "SignalRfft" if op.outputs and op.output.known_shape:  # one frame; the result has a complex number more
             return [max(costs.smallest_shape(op.output)[-1] - 2, 0) * op.output.dtype.itemsize]
         case "CONV_2D" | "DEPTHWISE_CONV_2D" | "FULLY_CONNECTED" if op.inputs[1].dtype == INT4:

@@ -3,7 +3,7 @@
 from toco_py import ops
 from toco_py.errors import ConversionError
 from toco_py.importers.request import Request
-from toco_py.model import Model, costs
+from toco_py.model import Graph, Model, costs
 from toco_py.transforms import driver
 from toco_py.transforms.legalize.phase import legalize
 from toco_py.transforms.micro import kernels, rewrites, shapes
@@ -39,23 +39,35 @@ def prepare(model: Model, request: Request) -> tuple[Request, list[str]]:
 
 def use_micro_kernels(model: Model, options: Options, log: driver.Log | None) -> None:
     """Rewrites what it can. Before quantization, the new operators get measured scales like any other."""
-    rules = rewrites.RULES + ([] if options.integer_only else [rewrites.compute_in_float])
-    applied: list[str] = []
+    widened: list[str] = []
+    floated: list[str] = []
+    rules = [_noting(rewrites.widen_weights, widened), *rewrites.RULES]
+    rules += [] if options.integer_only else [_noting(rewrites.compute_in_float, floated)]
+    has_changed = False
     for graph in model.graphs:
         shapes.trust_declared_shapes(graph)
         if options.narrow_64_bit:
             rewrites.narrow_integers(graph)
-        driver.run(graph, rules, applied.append)
-    for line in applied if log else ():
-        log(line)  # type: ignore[misc]
-    if any(line.startswith(rewrites.widen_weights.name) for line in applied):
+        has_changed |= driver.run(graph, rules, log)
+    if widened:
         model.notes.append("weights:   widened to float32, as TFLite Micro has no float16 or hybrid kernels")
-    if floats := [line.split()[1] for line in applied if line.startswith(rewrites.compute_in_float.name)]:
-        model.notes.append(
-            f"float:     {', '.join(dict.fromkeys(floats))}, for lack of integer kernels in TFLite Micro"
-        )
-    if applied:
+    if floated:
+        names = ", ".join(dict.fromkeys(floated))
+        model.notes.append(f"float:     {names}, for lack of integer kernels in TFLite Micro")
+    if has_changed:
         legalize(model, options, log)
+
+
+def _noting(rule: driver.Transformation, names: list[str]) -> driver.Transformation:
+    """The same rule, which also lists the kinds of operator that it rewrites."""
+
+    def run(graph: Graph, op_index: int) -> bool:
+        name = graph[op_index].kind.name
+        if has_applied := rule.run(graph, op_index):
+            names.append(name)
+        return has_applied
+
+    return driver.Transformation(rule.name, rule.kinds, run)
 
 
 def fit(model: Model, options: Options, observer: Observer) -> None:

@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 
 from toco_py import ops
-from toco_py.exporters.runtime import real_values
 from toco_py.model import Array, Graph, Kind, Operator, costs
+from toco_py.model.quantized import real_values
 from toco_py.ops.opaque import Opaque
 from toco_py.schema.dtypes import BOOL, FLOAT32, INT8, INT16, INT32, INT64
 from toco_py.transforms.builder import Builder, Operand
 from toco_py.transforms.driver import transformation
-from toco_py.transforms.legalize import internal, ranks
+from toco_py.transforms.legalize import ranks
 from toco_py.transforms.legalize.dtypes import applied_to
 from toco_py.transforms.micro import kernels
 from toco_py.transforms.micro.kernels import MOST_JOINED, builtin, takes, takes_data, type_name
+from toco_py.transforms.simplify import internal
 
 _HIGHEST_POWER = 16
 _MOST_STORED_BYTES = 1 << 20
@@ -83,7 +84,7 @@ def compute_in_float(graph: Graph, op_index: int) -> bool:
         return False
     if type_name(op.inputs[builtin(op).data_input]) not in ("quantized_int8", "quantized_int16"):
         return False
-    if not takes(builtin(op).code, "float32") and not isinstance(op.kind, _SPELT_IN_FLOAT):
+    if not takes(op.kind.code, "float32") and not isinstance(op.kind, _SPELT_IN_FLOAT):
         return False
     results = list(applied_to(Builder(graph), op, lambda x: _widened(graph, x) or graph.add(ops.Dequantize(), x)))
     for position, old in enumerate(op.outputs):
@@ -104,7 +105,7 @@ def use_wider_kernel(graph: Graph, op_index: int) -> bool:
     only_chooses = builtin(op).scaling is ops.Scaling.SAME and not isinstance(op.kind, ops.Pool | ops.Resize)
     is_exact = only_chooses or isinstance(op.kind, ops.ArgExtremum)
     choices = [INT32, FLOAT32] if is_exact and (x.dtype != INT32 or isinstance(op.kind, ops.Gather)) else [INT32]
-    wider = next((each for each in choices if takes(builtin(op).code, each.name)), None)
+    wider = next((each for each in choices if takes(op.kind.code, each.name)), None)
     if x.quantization or not is_small or wider is None:
         return False
     results = applied_to(g, op, lambda x: g.cast(x, wider))
@@ -232,12 +233,12 @@ def _spelt_out(g: Builder, op: Operator) -> Array | None:
         case Operator(ops.FloorDiv() | ops.FloorMod() as kind, [a, b]):
             quotient = g.div(a, b)  # truncated, so one too high where the remainder's sign is not the divisor's
             rest = g.sub(a, g.mul(quotient, b))
-            is_high = g.cast(g.add(ops.Less(), g.mul(g.add(ops.Sign(), rest), g.add(ops.Sign(), b)), 0), dtype)
+            is_high = g.cast(g.less(g.mul(g.add(ops.Sign(), rest), g.add(ops.Sign(), b)), 0), dtype)
             return g.sub(quotient, is_high) if isinstance(kind, ops.FloorDiv) else g.plus(rest, g.mul(is_high, b))
         case Operator(ops.OneHot(axis=axis), [indices, _, on, off]):
             axis %= op.output.rank
             classes = np.arange(costs.smallest_shape(op.output)[axis], dtype=indices.dtype)
-            matches = g.add(ops.Equal(), g.expand(indices, axis), classes.reshape(-1, *[1] * (indices.rank - axis)))
+            matches = g.equal(g.expand(indices, axis), classes.reshape(-1, *[1] * (indices.rank - axis)))
             return g.where(matches, on, off)
         case Operator(ops.FakeQuant() as kind, [x]):
             low, high, step = ops.nudged_range(kind.min, kind.max, kind.num_bits, kind.narrow_range)
@@ -255,7 +256,7 @@ def _power(g: Builder, x: Array, power: float) -> Array | None:
         return g.add(ops.Exp(), g.mul(g.add(ops.Log(), x), power))
     if abs(power) > _HIGHEST_POWER or (power < 0 and x.dtype != FLOAT32):
         return None
-    product = reduce(g.mul, [x] * abs(round(power)))
+    product = g.power(x, abs(round(power)))
     return product if power > 0 else g.div(1, product)
 
 
@@ -272,7 +273,6 @@ def narrow_integers(graph: Graph) -> None:
 
 
 RULES = [
-    widen_weights,
     store_repeated_constant,
     narrow_constant_indices,
     cast_from_narrow_index,

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from toco_py import ops
 from toco_py.model import Graph, Operator
 from toco_py.transforms.micro.overheads import scratch_bytes
-from toco_py.transforms.micro.sharing import aligned, arena_bytes, overwritable
+from toco_py.transforms.micro.sharing import aligned, arena_bytes, reusable
 
 _WORK = 60_000  # partial schedules kept, over all steps
 _MOST_OPERATORS = 20_000  # the sets take memory in proportion to the square of this
@@ -51,8 +50,10 @@ def schedule(graph: Graph) -> list[Operator]:
         for done, (peak, live, ready, steps) in beam.items():
             for position, index in enumerate(ready[:_MOST_CHOICES]):
                 now, costs = done | 1 << index, table[index]
-                dying = [(size, reusable) for size, readers, reusable in costs.operands if readers & now == readers]
-                written = 0 if any(reusable for _, reusable in dying) else costs.written
+                dying = [
+                    (size, is_reusable) for size, readers, is_reusable in costs.operands if readers & now == readers
+                ]
+                written = 0 if any(is_reusable for _, is_reusable in dying) else costs.written
                 high = max(peak, live + written + costs.scratch)
                 if now not in extended or high < extended[now].peak:
                     freed = [each for each in followers[index] if table[each].needs & now == table[each].needs]
@@ -85,7 +86,6 @@ def _cost_table(order: list[Operator], before: list[list[int]]) -> list[_Costs]:
     readers = {x: sum(1 << (never if user.index < 0 else user.index) for user in x.users) for x in arrays}
     table = []
     for op, earlier in zip(order, before, strict=True):
-        reusable = op.inputs[:1] if isinstance(op.kind, ops.Reshaping) else overwritable(op)
         table.append(
             _Costs(
                 needs=sum(1 << index for index in earlier),
@@ -93,7 +93,7 @@ def _cost_table(order: list[Operator], before: list[list[int]]) -> list[_Costs]:
                 kept=sum(aligned(arena_bytes(y)) for y in op.outputs if y.uses),
                 scratch=sum(map(aligned, scratch_bytes(op))),
                 operands=[
-                    (aligned(arena_bytes(x)), readers[x], x in reusable)
+                    (aligned(arena_bytes(x)), readers[x], x in reusable(op))
                     for x in dict.fromkeys(op.inputs)
                     if x in readers
                 ],

@@ -60,6 +60,11 @@ def overwritable(op: Operator) -> list[Array]:
     return [x for x in op.inputs if x.type == op.output.type and arena_bytes(x)]
 
 
+def reusable(op: Operator) -> list[Array]:
+    """The operands whose place the result can take, once nothing else needs them."""
+    return op.inputs[:1] if isinstance(op.kind, ops.Reshaping) else overwritable(op)
+
+
 def destroys(y: Array, x: Array, offsets: Mapping[Array, int], lifetimes: Lifetimes) -> bool:
     """Whether computing `y` changes bytes of `x` that are still needed."""
     op, step = y.producer, lifetimes[y][0]

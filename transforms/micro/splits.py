@@ -7,14 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from toco_py import ops
 from toco_py.errors import ConversionError
 from toco_py.model import Array, Graph, Operator, costs
 from toco_py.transforms.micro.kernels import can_cut
 from toco_py.transforms.micro.overheads import bookkeeping_bytes, scratch_bytes
 from toco_py.transforms.micro.plan import Plan, bytes_by_step, plan_memory
 from toco_py.transforms.micro.rows import height, row_bytes, row_map
-from toco_py.transforms.micro.sharing import aligned, arena_bytes, arena_lifetimes, overwritable
+from toco_py.transforms.micro.sharing import aligned, arena_bytes, arena_lifetimes, reusable
 from toco_py.transforms.micro.stripes import Region, StripeWriter, has_aligned_rows
 
 _LONGEST_REGION = 48
@@ -75,8 +74,9 @@ class _Estimate:
         self.costs += wasted * (costs.multiply_adds(op) // height(y)) * _MULTIPLY_ADD
         self._terms[:, step] += np.array([-top, bottom]) * sum(scratch_bytes(op)) // height(y)
 
-        reusable = op.inputs[:1] if isinstance(op.kind, ops.Reshaping) else overwritable(op)
-        if not any(x.producer in steps and x not in region.outputs and region.readers[x][-1] is op for x in reusable):
+        if not any(
+            x.producer in steps and x not in region.outputs and region.readers[x][-1] is op for x in reusable(op)
+        ):
             self._hold(y, step, -top, bottom)
         for x in rows.operands:
             first, stop = rows.reads_from[done], rows.reads_to[done]

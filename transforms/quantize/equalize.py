@@ -3,16 +3,17 @@
 Between two layers that is free. Next to an operator that stays in float, it takes one multiplication.
 """
 
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
 from toco_py import ops
 from toco_py.model import Array, Model, Operator
 from toco_py.schema.dtypes import FLOAT32
+from toco_py.transforms.partition import Partition
 from toco_py.transforms.quantize.goal import Goal
 from toco_py.transforms.quantize.grids import step_count
-from toco_py.transforms.quantize.kernels import Partition, activations, is_grouped, reals
+from toco_py.transforms.quantize.kernels import activations, is_grouped, reals
 from toco_py.transforms.quantize.profiles import Profile
 from toco_py.transforms.quantize.ranges import rounding_weights, variety_of
 from toco_py.transforms.quantize.rounding import COMPENSATED_SHARE, weight_error
@@ -45,9 +46,7 @@ def channel_divisors(
     borders = [x for x in arrays if x.producer not in integer or any(user not in integer for user in x.users)]
     fixed += [x for x in arrays if x not in profiles] + borders * (not goal.may_promote)
     blocked, bordering = set(map(sets.root, fixed)), set(map(sets.root, borders))
-    groups: dict[Hashable, list[Array]] = {}
-    for x in arrays:
-        groups.setdefault(sets.root(x), []).append(x)
+    groups = sets.groups(arrays)
     choices = {root: _best(group, integer, profiles, goal) for root, group in groups.items() if root not in blocked}
     total = sum(after for _, _, after in choices.values())
     return {
@@ -96,9 +95,8 @@ def _carried(op: Operator) -> list[Array]:
         case ops.Additive():
             operands = [each for each in op.inputs if not each.is_constant]
         case ops.Mul() if x is not op.inputs[1]:
-            operands = [each for each in op.inputs if not each.is_constant and each.known_shape == result.known_shape][
-                :1
-            ]
+            whole = [each for each in op.inputs if not each.is_constant and each.known_shape == result.known_shape]
+            operands = whole[:1]
         case _:
             return []
     fits = operands and all(depth_of(each) == depth_of(result) and not each.is_constant for each in operands)

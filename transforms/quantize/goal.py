@@ -11,9 +11,8 @@ from toco_py import ops
 from toco_py.errors import ConversionError, suggestion
 from toco_py.model import Array, Model, Operator
 from toco_py.schema.dtypes import FLOAT32, INT8, INT16, UINT8, DType
-from toco_py.transforms.options import Options
+from toco_py.transforms.options import INTEGER_MODES, MODES, Options
 from toco_py.transforms.quantize.grids import Grid
-from toco_py.transforms.quantize.phase import INTEGER_MODES, MODES
 
 _ACTIVATION_DTYPES = {"int8": INT8, "int16x8": INT16, "uint8": UINT8}
 _PER_TENSOR: dict[str | None, Any] = {None: (), "dense": ops.FullyConnected, "all": ops.Layer | ops.BatchMatMul}

@@ -11,6 +11,7 @@ import numpy as np
 
 from toco_py import ops
 from toco_py.model import Array, Graph, Operator
+from toco_py.model.operator import as_list
 from toco_py.schema.dtypes import FLOAT32
 from toco_py.transforms.quantize.kernels import is_grouped, reals
 
@@ -45,13 +46,7 @@ def squared_gradients(
             operands: list[Any] = [x.data if x.is_constant else values.get(x) for x in op.inputs]
             parts = _parts(op, operands, gradients[known[0]]) if known else None
             for position in wanted if known or decides else ():
-                gradient = (
-                    parts[position]
-                    if parts
-                    else _backward(op, position, operands, values, gradients)
-                    if known
-                    else None
-                )
+                gradient = parts[position] if parts else _backward(op, position, operands, values, gradients)
                 if gradient is None:  # relative noise is taken to pass through unchanged
                     gain = sum(_energy(gradients[x]) / values[x].size * _energy(values[x]) for x in known)
                     gradient = noise(op.inputs[position], gain if known else 1)
@@ -78,6 +73,8 @@ def _backward(
 ) -> Any:
     """The gradient of one operand, or None where no rule is known."""
     kind, x = op.kind, operands[position]
+    if not any(y in gradients and values[y].size for y in op.outputs):
+        return None
     if isinstance(kind, ops.Mover | ops.Resize) and not isinstance(kind, ops.Reshaping | ops.Transpose):
         return _through_copies(op, position, operands, [gradients.get(each) for each in op.outputs])
     if op.output not in gradients:
@@ -179,7 +176,7 @@ def _through_copies(op: Operator, position: int, operands: list[Any], gradients:
     numbered[position] = np.arange(1, x.size + 1, dtype=np.int32).reshape(x.shape)
     results = kind.evaluate(*numbered)
     total = np.zeros(x.size + 1)
-    for numbers, gradient in zip(results if isinstance(results, list) else [results], gradients, strict=True):
+    for numbers, gradient in zip(as_list(results), gradients, strict=True):
         if gradient is not None:
             total += np.bincount(np.reshape(numbers, -1), gradient.reshape(-1), x.size + 1)
     return total[1:].astype(FLOAT32).reshape(x.shape)

@@ -101,25 +101,3 @@ def ties(op: Operator) -> Iterator[Tie]:
         case ops.Builtin(scaling=ops.Scaling.SAME):
             read = [(op, position) for position, x in enumerate(op.inputs) if x.dtype == FLOAT32]
             yield Tie(list(reals(op.outputs)), read)
-
-
-class Partition:
-    """Sets that can be joined."""
-
-    def __init__(self) -> None:
-        self._parents: dict[Hashable, Hashable] = {}
-
-    def root(self, item: Hashable) -> Hashable:
-        path = []
-        while item in self._parents:
-            path.append(item)
-            item = self._parents[item]
-        self._parents.update(dict.fromkeys(path, item))
-        return item
-
-    def join(self, first: Hashable, *others: Hashable) -> None:
-        """The first's root stays the root."""
-        root = self.root(first)
-        for other in others:
-            if (child := self.root(other)) != root:
-                self._parents[child] = root

@@ -4,8 +4,6 @@ from toco_py.errors import ConversionError
 from toco_py.model import Model
 from toco_py.transforms.options import Observer, Options
 
-INTEGER_MODES = ("int8", "int16x8", "uint8")
-MODES = ("float16", "dynamic", "int4", *INTEGER_MODES)
 _OPTIONS = (
     "quantize", "calibration", "input_type", "output_type", "integer_only", "keep_float", "max_error",
     "input_stats", "default_range",

@@ -11,23 +11,19 @@ from toco_py import ops
 from toco_py.errors import ConversionError, listing
 from toco_py.model import Array, Model, Operator, costs
 from toco_py.schema.dtypes import FLOAT32, INT16
+from toco_py.transforms.partition import Partition
 from toco_py.transforms.quantize import storage
 from toco_py.transforms.quantize.equalize import channel_divisors
 from toco_py.transforms.quantize.goal import Goal
 from toco_py.transforms.quantize.grids import Grid, covering
-from toco_py.transforms.quantize.kernels import (
-    Partition,
-    activations,
-    computes_in_float,
-    has_integer_kernel,
-    reals,
-)
+from toco_py.transforms.quantize.kernels import activations, computes_in_float, has_integer_kernel, reals
+from toco_py.transforms.quantize.plan import Plan
 from toco_py.transforms.quantize.profiles import Profile
 from toco_py.transforms.quantize.ranges import Families, Family, choose_grids
-from toco_py.transforms.quantize.rewrite import Plan, WeightStore
 from toco_py.transforms.quantize.rounding import COMPENSATED_SHARE, weight_error
 from toco_py.transforms.quantize.saturation import without_saturated
 from toco_py.transforms.quantize.smoothing import smoothings
+from toco_py.transforms.quantize.weight_store import WeightStore
 
 _LARGE_TABLE = 1 << 20  # elements
 _HARMLESS_SHARE = 0.02  # of the squared error
@@ -146,9 +142,7 @@ class Planner:
         floats = [op for op in self.operators if computes_in_float(op)]
         able = {op for op in floats if has_integer_kernel(op, goal.dtype, goal.is_strict) and self._fits(op)}
         if goal.is_strict and (unable := [op for op in floats if op not in able]):
-            firsts = {
-                getattr(op.kind, "custom_code", getattr(op.kind, "code", "")): op.origin for op in reversed(unable)
-            }
+            firsts = {op.kind.code_name: op.origin for op in reversed(unable)}
             listed = ", ".join(f"{name} (such as {origin!r})" for name, origin in sorted(firsts.items()))
             raise ConversionError(
                 f"these operators have no {goal.mode} kernel: {listed}. Drop --integer-only to leave them in float"
@@ -279,7 +273,6 @@ class Planner:
         profile = self.profiles.get(op.output) if op.outputs else None
         if profile is None:
             return 0.0
-        error = float(profile.weights.sum() * np.square(np.abs(profile.rows).max(1), dtype=float).mean()) / (
-            12 * 127**2
-        )
+        peaks = np.abs(profile.rows).max(1)
+        error = float(profile.weights.sum() * np.square(peaks, dtype=float).mean()) / (12 * 127**2)
         return error if math.isfinite(error) else 0.0

@@ -3,8 +3,8 @@
 import numpy as np
 
 from toco_py import ops
-from toco_py.exporters.runtime import real_values, stored_values
 from toco_py.model import Array, Graph, Model, Operator
+from toco_py.model.quantized import real_values, stored_values
 from toco_py.schema.dtypes import FLOAT32
 from toco_py.transforms import driver
 from toco_py.transforms.builder import Builder

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from toco_py import ops
-from toco_py.exporters.runtime import Runner, computed_arrays
 from toco_py.model import Array, Graph, Operator
 from toco_py.model.model import with_subgraphs
+from toco_py.runtime import Runner, computed_arrays
 from toco_py.transforms.quantize.gradients import squared_gradients
 from toco_py.transforms.quantize.kernels import reals
 from toco_py.transforms.quantize.samples import Sample

@@ -9,9 +9,10 @@ import numpy as np
 from toco_py import ops
 from toco_py.model import Array, Model, Operator
 from toco_py.schema.dtypes import FLOAT32, INT16, UINT8, DType
+from toco_py.transforms.partition import Partition
 from toco_py.transforms.quantize.goal import Goal
 from toco_py.transforms.quantize.grids import Grid, covering, fixed_grid, step_count, trained_grid
-from toco_py.transforms.quantize.kernels import Partition, Use, activations, reals, ties
+from toco_py.transforms.quantize.kernels import Use, activations, reals, ties
 from toco_py.transforms.quantize.profiles import Profile
 from toco_py.transforms.quantize.saturation import clamped_to
 

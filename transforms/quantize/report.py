@@ -3,11 +3,12 @@
 import math
 from collections import Counter
 
+from toco_py.errors import printable
 from toco_py.model import costs
 from toco_py.schema.dtypes import FLOAT32
 from toco_py.transforms.quantize.kernels import computes_in_float
+from toco_py.transforms.quantize.plan import Plan
 from toco_py.transforms.quantize.planner import Draft, Planner
-from toco_py.transforms.quantize.rewrite import Plan
 
 _MOST_LISTED = 5
 _INDENT = " " * 11
@@ -30,10 +31,9 @@ def coverage(planner: Planner, plan: Plan) -> list[str]:
     line = f"quantized: {goal.mode}, {len(operators) - len(floats)} of {len(operators)} operators"
     if total := sum(map(costs.multiply_adds, operators)):
         line += f", with {1 - sum(map(costs.multiply_adds, floats)) / total:.0%} of the multiply-adds"
-    kinds = Counter(getattr(op.kind, "code", "") for op in floats)
-    counts = [f"{count} {code}" for code, count in kinds.most_common(_MOST_LISTED)] + ["..."] * (
-        len(kinds) > _MOST_LISTED
-    )
+    kinds = Counter(op.kind.code for op in floats)
+    counts = [f"{count} {code}" for code, count in kinds.most_common(_MOST_LISTED)]
+    counts += ["..."] * (len(kinds) > _MOST_LISTED)
     return [line, f"in float:  {', '.join(counts)}"]
 
 
@@ -49,4 +49,4 @@ def errors(planner: Planner, draft: Draft, error: float, plain_error: float, sam
     total = by_layer.total()
     worst = [(name, noise / total) for name, noise in by_layer.most_common(_MOST_LISTED) if noise > total / 100]
     lines += [f"{_INDENT}the largest shares of it, by estimate:"] * bool(worst)
-    return lines + [f"{_INDENT}{share:4.0%} {name if name.isprintable() else repr(name)}" for name, share in worst]
+    return lines + [f"{_INDENT}{share:4.0%} {printable(name)}" for name, share in worst]

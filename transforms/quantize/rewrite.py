@@ -1,7 +1,7 @@
 """Builds the quantized model that a plan describes. The float model stays as it is, for the next plan."""
 
-from collections.abc import Hashable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Hashable
+from typing import Any
 
 import numpy as np
 
@@ -12,97 +12,16 @@ from toco_py.transforms.builder import Builder
 from toco_py.transforms.match import reshaped
 from toco_py.transforms.quantize import storage
 from toco_py.transforms.quantize.grids import Grid, covering
-from toco_py.transforms.quantize.kernels import Use, has_bias
-from toco_py.transforms.quantize.profiles import Profile
+from toco_py.transforms.quantize.kernels import has_bias
+from toco_py.transforms.quantize.plan import Plan
 from toco_py.transforms.quantize.rounding import (
-    BLOCK_SIZE,
     Rounded,
-    as_rows,
-    float_values,
-    peaks_of,
-    round_to_4_bits,
-    round_to_8_bits,
+    unsigned_grid,
 )
+from toco_py.transforms.quantize.weight_store import WeightStore
 
 _LEAST_TERM_RATIO = 2.0**-9  # between the scales of a term and of its sum, that XNNPACK takes
 _DRIFT_ROWS = 256
-
-
-class Plan(NamedTuple):
-    integer: frozenset[Operator]
-    storage: Mapping[Operator, str]  # for the others' weights: float16, dynamic, int4, or int8 to be widened on loading
-    grids: Mapping[Array, Grid] = {}  # of activations, where integer operators make or read them
-    wanted: Mapping[Use, Grid] = {}  # of operands that must have another's grid
-    inputs: Mapping[Array, Grid] = {}  # of the graphs' inputs that are integers
-    divisors: Mapping[Array, np.ndarray] = {}  # of the channels of an activation's integer form
-    constants: Mapping[Use, np.ndarray] = {}  # what integer operators read in the place of masking constants
-    corrects_biases: bool = False  # for the mean error of rounded weights
-    plainly_rounded: frozenset[Operator] = frozenset()  # operators whose weights' errors are not made to cancel
-    per_tensor: frozenset[Operator] = frozenset()  # layers whose weights must have one scale
-    smoothing: Mapping[Operator, np.ndarray] = {}  # of dynamic-range layers' inputs: divisors, or a rotation
-
-
-class LayerWeights(NamedTuple):
-    rounded: Rounded
-    drift: np.ndarray | None  # the mean error that rounding adds to each output channel
-
-
-class WeightStore:
-    """Rounds each layer's weights once for all the plans, and alike wherever they are shared."""
-
-    def __init__(self, model: Model) -> None:
-        self.profiles: Mapping[Array, Profile] = {}
-        self._rounded: dict[Hashable, tuple[Hashable, LayerWeights]] = {}
-        pool, self._firsts, counts = weights.ConstantPool(), {}, dict[Array, int]()
-        for x in (x for graph in model.graphs for op in graph for x in op.inputs):
-            if x.is_constant and x.dtype == FLOAT32 and x.rank > 1:
-                first = self._firsts[x] = pool.first_equal(x)
-                counts[first] = counts.get(first, 0) + 1
-        self.shared = {x for x, first in self._firsts.items() if counts[first] > 1}
-
-    def get(self, op: Operator, x: Array, axis: int, bits: int, plan: Plan) -> LayerWeights:
-        is_own = isinstance(op.kind, ops.Layer) and x not in self.shared
-        data = op.inputs[op.kind.data_input] if isinstance(op.kind, ops.Layer) and is_own else x
-        divisors = plan.divisors.get(data) if op in plan.integer else plan.smoothing.get(op)
-        key, variant = (
-            (self._firsts.get(x, x), axis, bits, op in plan.per_tensor),
-            (op in plan.plainly_rounded and is_own, divisors is not None and divisors.tobytes()),
-        )
-        if self._rounded.get(key, (None,))[0] != variant:
-            profile = self.profiles.get(data)
-            self._rounded[key] = variant, _round(op, x, axis, bits, divisors, profile, plan)
-        found = self._rounded[key][1]
-        return found if plan.corrects_biases else found._replace(drift=None)
-
-
-def _round(
-    op: Operator, x: Array, axis: int, bits: int, divisors: Any, profile: Profile | None, plan: Plan
-) -> LayerWeights:
-    rows, kind = as_rows(float_values(x), axis), op.kind
-    is_depthwise = isinstance(kind, ops.DepthwiseConv2D)
-    inputs = None if profile is None else profile.rows
-    if divisors is not None and divisors.ndim > 1:
-        rows = (rows.reshape(-1, len(divisors)) @ divisors).reshape(rows.shape)
-        inputs = None if inputs is None else (inputs.reshape(-1, len(divisors)) @ divisors).reshape(inputs.shape)
-    elif divisors is not None:
-        inputs = None if inputs is None else inputs / divisors
-        rows = rows * (np.repeat(divisors, len(rows) // len(divisors))[:, None, None] if is_depthwise else divisors)
-    is_dense = isinstance(kind, ops.FullyConnected | ops.Conv2D) and inputs is not None
-    matching = inputs if is_dense and inputs is not None and inputs.shape[1] == rows.shape[2] else None
-    if bits == 4:
-        rounded = round_to_4_bits(rows, op.origin, None if op in plan.plainly_rounded else matching)
-    else:
-        window = x.base.shape[1:3] if isinstance(kind, ops.Conv2D | ops.DepthwiseConv2D) else ()
-        rounded = round_to_8_bits(
-            rows, op.origin, window, matching, op not in plan.plainly_rounded, op in plan.per_tensor
-        )
-    drift = None
-    if inputs is not None and (is_depthwise or matching is not None):
-        units = np.repeat(rounded.scales, BLOCK_SIZE, 1) if bits == 4 else rounded.scales[:, None]
-        errors, means = rounded.steps.sum(1, FLOAT32) * units - rows.sum(1), inputs.mean(0)
-        drift = errors[:, 0] * np.repeat(means, len(rows) // len(means)) if is_depthwise else errors @ means
-    weights.release(x.base)
-    return LayerWeights(rounded, drift)
 
 
 def rewritten(model: Model, plan: Plan, store: WeightStore) -> dict[Graph, Graph]:
@@ -181,13 +100,8 @@ class _Rewriter:
     def _copy(self, op: Operator) -> None:
         kind, plan = op.kind, self.plan
         if isinstance(kind, ops.Caller):
-            kind = kind.but(
-                **{
-                    name: self.graphs[getattr(kind, name)]
-                    for name in kind.fields
-                    if isinstance(getattr(kind, name), Graph)
-                }
-            )
+            fields = {name: getattr(kind, name) for name in kind.fields}
+            kind = kind.but(**{name: self.graphs[x] for name, x in fields.items() if isinstance(x, Graph)})
         grids = [plan.grids[x] if op in plan.integer and x.dtype == FLOAT32 else None for x in op.outputs]
         if op not in plan.integer:
             if storage.is_table_lookup(op) and plan.storage.get(op, "float16") != "float16":
@@ -252,7 +166,7 @@ class _Rewriter:
             / data_scale
         )
         if result.dtype == UINT8:
-            grid = _unsigned_grid(filters.data, float(least.max()), op.origin)
+            grid = unsigned_grid(filters.data, float(least.max()), op.origin)
             inputs[1], scales = self._constant(filters.data, grid, filters.name), np.array([grid.scale], FLOAT32)
         else:
             (steps, scales), drift = self.store.get(op, filters, kind.channel_axis, 8, plan)
@@ -337,13 +251,3 @@ class _Rewriter:
         result: Array = self.forms[table, bits](self._form(indices, None))
         self.graph.rename(result, op.output.name)
         return result
-
-
-def _unsigned_grid(values: np.ndarray, least_scale: float, name: str) -> Grid:
-    """One grid for all of a layer's weights: the one that they were trained on, if they lie on one."""
-    peaks_of(values, name)
-    low, high = min(float(values.min()), 0), max(float(values.max()), 0)
-    scales = (high - low or 1) / np.arange(255, 0, -1)
-    steps = values.reshape(-1)[:: max(values.size // 256, 1)] / scales[:, None]
-    scale = max(float(scales[(np.abs(steps - np.rint(steps)).max(1) < 1e-3).argmax()]), least_scale)
-    return Grid(UINT8, float(np.float32(scale)), round(-low / scale))

@@ -13,7 +13,8 @@ import numpy as np
 from toco_py import ops
 from toco_py.errors import ConversionError
 from toco_py.model import Array, Operator, weights
-from toco_py.schema.dtypes import FLOAT16, FLOAT32, INT8
+from toco_py.schema.dtypes import FLOAT16, FLOAT32, INT8, UINT8
+from toco_py.transforms.quantize.grids import Grid
 from toco_py.transforms.quantize.profiles import Profile
 
 BLOCK_SIZE = 32  # the least that XNNPACK takes
@@ -131,10 +132,8 @@ def _trained_scales(rows: np.ndarray, peaks: np.ndarray) -> np.ndarray | None:
 
     if not fits(slice(4)).any(0).all():
         return None
-    scales = (
-        peaks
-        / counts.reshape(-1)[np.hstack([fits(slice(at, at + 1024)) for at in range(0, len(flat), 1024)]).argmax(0)]
-    )
+    fitting = np.hstack([fits(slice(at, at + 1024)) for at in range(0, len(flat), 1024)])
+    scales = peaks / counts.reshape(-1)[fitting.argmax(0)]
     steps = flat / scales[:, None]
     return scales if np.abs(steps - np.rint(steps)).max() < 1e-2 else None
 
@@ -220,3 +219,13 @@ def weight_error(op: Operator, profiles: Mapping[Array, Profile]) -> Callable[[n
     elif len(powers) != rows.shape[2]:
         powers = np.full(rows.shape[2], powers.mean())
     return lambda divisors: float(shares @ np.square((peaks * divisors).max(1)) * (powers / divisors**2).sum())
+
+
+def unsigned_grid(values: np.ndarray, least_scale: float, name: str) -> Grid:
+    """One grid for all of a layer's weights: the one that they were trained on, if they lie on one."""
+    peaks_of(values, name)
+    low, high = min(float(values.min()), 0), max(float(values.max()), 0)
+    scales = (high - low or 1) / np.arange(255, 0, -1)
+    steps = values.reshape(-1)[:: max(values.size // 256, 1)] / scales[:, None]
+    scale = max(float(scales[(np.abs(steps - np.rint(steps)).max(1) < 1e-3).argmax()]), least_scale)
+    return Grid(UINT8, float(np.float32(scale)), round(-low / scale))

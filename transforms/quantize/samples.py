@@ -11,9 +11,9 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from toco_py.errors import ConversionError, listing, suggestion
-from toco_py.exporters.runtime import stored_values
 from toco_py.importers.request import natural_order
 from toco_py.model import Array, Graph, Model, Signature, dims
+from toco_py.model.quantized import stored_values
 from toco_py.schema.dtypes import STRING, dtype_name
 
 Sample = list[np.ndarray]  # a value for each input of a graph

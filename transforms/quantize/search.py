@@ -9,9 +9,10 @@ import numpy as np
 from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 
 from toco_py.errors import ConversionError
-from toco_py.exporters.runtime import Runner, real_values, stored_values
 from toco_py.model import Graph, Model, costs
 from toco_py.model.model import with_subgraphs
+from toco_py.model.quantized import real_values, stored_values
+from toco_py.runtime import Runner
 from toco_py.schema.dtypes import FLOAT32, INT16
 from toco_py.transforms.options import Observer, Options
 from toco_py.transforms.quantize import promotion, report

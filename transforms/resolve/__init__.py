@@ -1,1 +1,1 @@
-"""Rules that settle what is known at conversion time."""
+"""The resolve phase, and the rules that settle what is known at conversion time."""

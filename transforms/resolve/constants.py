@@ -10,6 +10,7 @@ from toco_py import ops
 from toco_py.errors import ConversionError
 from toco_py.model import Array, Graph, Operator, Sym, weights
 from toco_py.model.graph import dependencies
+from toco_py.model.operator import as_list
 from toco_py.schema.dtypes import RESOURCE, STRING
 from toco_py.transforms.driver import transformation
 
@@ -126,8 +127,7 @@ def _evaluate(op: Operator, operands: list[np.ndarray]) -> list[np.ndarray] | No
             return None  # TensorFlow fails here too, but only if this branch ever runs
         if results is NotImplemented:
             return None
-        listed = results if isinstance(results, list) else [results]
-        typed = [_as_dtype(value, x) for value, x in zip(listed, op.outputs, strict=True)]
+        typed = [_as_dtype(value, x) for value, x in zip(as_list(results), op.outputs, strict=True)]
     if is_elementwise:
         shape = np.broadcast_shapes(*(operand.shape for operand in operands))
         return typed if typed[0].shape == shape else [np.broadcast_to(typed[0], shape)]

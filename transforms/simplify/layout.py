@@ -5,15 +5,18 @@ A connected region of such operators is computed in another layout, whole, if th
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any, Protocol
 
 import numpy as np
 
 from toco_py import ops
 from toco_py.model import Array, Graph, Operator, Shape, weights
 from toco_py.transforms.builder import Builder
-from toco_py.transforms.control_flow.regions import connected_groups
 from toco_py.transforms.match import constant_sizes, made_by, reshaped, varies_along_last_axis_only
+from toco_py.transforms.partition import connected_groups
 from toco_py.transforms.simplify.transposes import as_transpose
+
+_TRANSPOSABLE = (ops.Elementwise, ops.Concatenation, ops.Padding, ops.Reduction, ops.Split, ops.Reverse, ops.Slice)
 
 
 def _data_operands(op: Operator) -> Sequence[Array]:
@@ -26,17 +29,53 @@ def _is_movable(op: Operator, kinds: tuple[type, ...]) -> bool:
     return isinstance(op.kind, kinds) and all(x.known_shape is not None and not x.quantization for x in arrays)
 
 
+class _Layout(Protocol):
+    """Another arrangement of a region's arrays. It is made from a builder and from what `shown_by` found."""
+
+    @staticmethod
+    def takes(op: Operator) -> bool:
+        """Whether the operator can be a member of a region."""
+
+    @staticmethod
+    def connects(x: Array) -> bool:
+        """Whether a region goes on through this array."""
+
+    @staticmethod
+    def shown_by(x: Array) -> Shape | None:
+        """What describes the arrangement that `x` was moved from, if it was."""
+
+    def __init__(self, g: Builder, description: Any) -> None: ...
+
+    def suits(self, region: list[Operator]) -> bool: ...
+
+    def is_free(self, x: Array) -> bool:
+        """Whether moving it in costs nothing at run time."""
+
+    def inward(self, x: Array) -> Array: ...
+
+    def outward(self, y: Array, like: Array) -> Array: ...
+
+    def leaves_by_itself(self, x: Array, user: Operator) -> bool:
+        """Whether a move to the present layout and this user make at most one move."""
+
+    def cancels(self, user: Operator) -> bool:
+        """Whether they make none."""
+
+    def needs_no_move(self, x: Array) -> bool: ...
+
+    def moved(self, op: Operator, data: list[Array]) -> list[Array]:
+        """The operator's results in this layout, given its data operands in it."""
+
+
 class _Transposed:
     """The layout that `perm` turns into the present one."""
-
-    kinds = (ops.Elementwise, ops.Concatenation, ops.Padding, ops.Reduction, ops.Split, ops.Reverse, ops.Slice)
 
     def __init__(self, g: Builder, perm: Sequence[int]) -> None:
         self.g, self.perm, self.inverse = g, list(perm), np.argsort(perm).tolist()
 
-    @classmethod
-    def takes(cls, op: Operator) -> bool:
-        if not _is_movable(op, cls.kinds):
+    @staticmethod
+    def takes(op: Operator) -> bool:
+        if not _is_movable(op, _TRANSPOSABLE):
             return False
         return all(x.is_constant or x in _data_operands(op) for x in op.inputs)
 
@@ -72,7 +111,6 @@ class _Transposed:
         return list(np.argsort(np.argsort(kept)).tolist())
 
     def leaves_by_itself(self, x: Array, user: Operator) -> bool:
-        """Whether a move to the present layout and this user make at most one move."""
         return isinstance(user.kind, ops.Transpose) and user.inputs[1].is_constant
 
     def cancels(self, user: Operator) -> bool:
@@ -164,7 +202,7 @@ def move_reshapes(graph: Graph) -> bool:
     return any(isinstance(op.kind, ops.Reshaping) for op in graph) and _move(graph, _Reshaped)
 
 
-def _move(graph: Graph, layouts: type[_Transposed] | type[_Reshaped]) -> bool:
+def _move(graph: Graph, layouts: type[_Layout]) -> bool:
     """Needs a sorted graph. Says whether it moved anything."""
     has_moved = False
     members = [op for op in graph if layouts.takes(op) and not all(x.is_constant for x in op.inputs)]
@@ -180,7 +218,7 @@ def _move(graph: Graph, layouts: type[_Transposed] | type[_Reshaped]) -> bool:
         if not shown or any(x.producer in inside and not connects(x) for op in region for x in op.inputs):
             continue
         key = shown.most_common(1)[0][0]
-        layout = layouts(Builder(graph), key)  # type: ignore[arg-type]
+        layout = layouts(Builder(graph), key)
         sources = [x for x in entries if layouts.shown_by(x) == key]
         gain = sum(inside.issuperset(x.users) for x in sources)
         gain -= sum(not layout.is_free(x) for x in entries if x not in sources)
@@ -203,7 +241,7 @@ def _follows_a_layer(x: Array) -> bool:
     return bool(source and isinstance(source.kind, ops.Activated))
 
 
-def _compute_in(graph: Graph, layout: _Transposed | _Reshaped, region: list[Operator], exits: list[Array]) -> None:
+def _compute_in(graph: Graph, layout: _Layout, region: list[Operator], exits: list[Array]) -> None:
     moved: dict[Array, Array] = {}
     for op in region:
         graph.anchor = op

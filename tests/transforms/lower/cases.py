@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 
 from tests.support import RUNTIMES, assert_close, check, convert, invoke, session, trace
-from toco_py.importers.tensorflow import TensorFlowSource
+from toco_py.importers.tensorflow.source import TensorFlowSource
 from toco_py.schema.protos import message
 
 raw = tf.raw_ops

@@ -14,8 +14,8 @@ from tests.transforms.micro.running import (
 )
 from tests.transforms.micro.samples import TYPES, Sample, sample, scaled
 from toco_py import ops
-from toco_py.exporters.runtime import real_values
-from toco_py.importers.tflite_graph import _modelled_kinds
+from toco_py.importers.tflite.graph import _modelled_kinds
+from toco_py.model.quantized import real_values
 from toco_py.schema.dtypes import BOOL, FLOAT16, FLOAT32, INT32, INT64
 from toco_py.transforms.micro import kernels
 

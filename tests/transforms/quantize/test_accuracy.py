@@ -10,10 +10,10 @@ import tensorflow as tf
 from tests.support import session, trace
 from tests.transforms.quantize.helpers import normal, quantized, uniform, weights
 from toco_py import ConversionError, convert, ops
-from toco_py.exporters.runtime import Runner, computed_arrays
 from toco_py.exporters.tflite import write_model
-from toco_py.importers.tensorflow import TensorFlowSource
+from toco_py.importers.tensorflow.source import TensorFlowSource
 from toco_py.model import Graph, Model, Quantization, Signature
+from toco_py.runtime import Runner, computed_arrays
 from toco_py.schema.protos import message
 from toco_py.transforms.options import Observer
 from toco_py.transforms.quantize.gradients import squared_gradients

@@ -16,15 +16,8 @@ from toco_py.model.array import Table
 from toco_py.schema import litert
 from toco_py.schema.dtypes import FROM_TFLITE, PACKED_BITS, STRING, DType
 
-_OFFSET = "UOffsetTRelative"
-_SCALARS = {
-    name: struct.Struct("<" + code)
-    for name, code in {
-        "Bool": "?", "Int8": "b", "Uint8": "B", "Int16": "h", "Uint16": "H", "Int32": "i", "Uint32": "I",
-        "Int64": "q", "Uint64": "Q", "Float32": "f", "Float64": "d", _OFFSET: "I",
-    }.items()
-}  # fmt: skip
-_read_offset = _SCALARS[_OFFSET].unpack_from
+_SCALARS = {name: struct.Struct("<" + code) for name, code in litert.SCALAR_FORMATS.items()}
+_read_offset = _SCALARS[litert.OFFSET].unpack_from
 _ZIP_END = b"PK\x05\x06"
 _ZIP_END_REACH = (1 << 16) + 22
 
@@ -34,11 +27,11 @@ class TableReader:
 
     __slots__ = ("_contents", "_offsets", "_position", "name")
 
-    def __init__(self, contents: np.ndarray, position: int, name: str) -> None:
+    def __init__(self, contents: memoryview, position: int, name: str) -> None:
         self._contents, self._position, self.name = contents, position, name
-        layout = position - struct.unpack_from("<i", contents, position)[0]  # type: ignore[arg-type, unused-ignore]
-        (size,) = struct.unpack_from("<H", contents, layout)  # type: ignore[arg-type, unused-ignore]
-        self._offsets = struct.unpack_from(f"<{size // 2 - 2}H", contents, layout + 4)  # type: ignore[arg-type, unused-ignore]
+        layout = position - struct.unpack_from("<i", contents, position)[0]
+        (size,) = struct.unpack_from("<H", contents, layout)
+        self._offsets = struct.unpack_from(f"<{size // 2 - 2}H", contents, layout + 4)
 
     def __getitem__(self, field: str) -> Any:
         """A number, or the position of what the field points at (0 for nothing)."""
@@ -46,8 +39,8 @@ class TableReader:
         if slot >= len(self._offsets) or not self._offsets[slot]:
             return default
         position = self._position + self._offsets[slot]
-        (value,) = _SCALARS[kind].unpack_from(self._contents, position)  # type: ignore[arg-type, unused-ignore]
-        return position + value if kind == _OFFSET else value
+        (value,) = _SCALARS[kind].unpack_from(self._contents, position)
+        return position + value if kind == litert.OFFSET else value
 
     @property
     def has_unknown_fields(self) -> bool:
@@ -57,7 +50,7 @@ class TableReader:
         position = self[field]
         if not position:
             return np.empty(0, dtype)
-        return np.frombuffer(self._contents, dtype, _read_offset(self._contents, position)[0], position + 4)  # type: ignore[arg-type, unused-ignore]
+        return np.frombuffer(self._contents, dtype, _read_offset(self._contents, position)[0], position + 4)
 
     def ints(self, field: str) -> list[int]:
         return self.vector(field, "<i4").tolist()  # type: ignore[no-any-return]
@@ -78,7 +71,7 @@ class TableReader:
         """The fields of an option table, as `Table.fields` has them."""
         fields = {}
         for field, (_, kind, _) in litert.TABLES[self.name].items():
-            if kind != _OFFSET:
+            if kind != litert.OFFSET:
                 fields[field] = self[field]
             elif self[field]:
                 size = litert.VECTOR_ELEMENT_BYTES.get(f"{self.name}.{field}")
@@ -90,7 +83,7 @@ class TfliteFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.contents = weights.map_file(path)
-        self.root = TableReader(self.contents, _read_offset(self.contents, 0)[0], "Model")  # type: ignore[arg-type, unused-ignore]
+        self.root = TableReader(self.contents.data, _read_offset(self.contents.data, 0)[0], "Model")
         if self.root["version"] != litert.SCHEMA_VERSION:
             raise self.cannot_keep(f"schema version {self.root['version']}")
         self.subgraphs = self.root.tables("subgraphs", "SubGraph")

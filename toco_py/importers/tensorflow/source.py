@@ -5,11 +5,13 @@ from functools import cached_property
 from pathlib import Path
 
 from toco_py.errors import ConversionError, suggestion
-from toco_py.importers.attributes import Attributes, decode_shape
-from toco_py.importers.interface import Interface, Tensor
-from toco_py.importers.nodes import CALL_OPS, NodeImporter, port
 from toco_py.importers.request import Request, natural_order
-from toco_py.importers.resources import Resources
+from toco_py.importers.tensorflow.attributes import Attributes, decode_shape
+from toco_py.importers.tensorflow.functions import CALL_OPS
+from toco_py.importers.tensorflow.interface import Interface, Tensor
+from toco_py.importers.tensorflow.nodes import NodeImporter
+from toco_py.importers.tensorflow.resources import Resources
+from toco_py.importers.tensorflow.scope import TABLE_FILLER_PREFIXES, port
 from toco_py.model import Array, Graph, Kind, Model, Signature, Type, dims
 from toco_py.ops.source import TensorFlowOp
 from toco_py.schema.dtypes import RESOURCE, STRING
@@ -48,7 +50,7 @@ class TensorFlowSource:
         roots = [
             name for name, _ in map(port, roots) if name in nodes and (nodes[name].input or nodes[name].op != "NoOp")
         ]
-        fillers = {op for op in self.scope.op_types if op.startswith(("InitializeTable", "LookupTableImport"))}
+        fillers = {op for op in self.scope.op_types if op.startswith(TABLE_FILLER_PREFIXES)}
         if fillers and not roots:
             roots = [name for name, node in nodes.items() if node.op in fillers]
         if not roots:

@@ -9,12 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from toco_py import ops
-from toco_py.errors import ConversionError, suggestion
-from toco_py.importers.checkpoint import damaged
-from toco_py.importers.interface import bound_value
-from toco_py.importers.request import Request, Sizes, Source
-from toco_py.importers.tflite_file import TableReader, TfliteFile
-from toco_py.importers.tflite_graph import GraphReader, shape_of
+from toco_py.errors import ConversionError, damaged, suggestion
+from toco_py.importers.request import Request, Sizes, Source, bound_value
+from toco_py.importers.tflite.file import TableReader, TfliteFile
+from toco_py.importers.tflite.graph import GraphReader, shape_of
 from toco_py.model import Graph, Model, Operator, Signature, Type, dims
 from toco_py.model.graph import dependencies
 from toco_py.model.model import with_subgraphs

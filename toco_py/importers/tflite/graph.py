@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from toco_py import ops
-from toco_py.errors import ConversionError, NodeError, UnknownRankError
-from toco_py.importers.tflite_file import TableReader, TfliteFile
+from toco_py.errors import MALFORMED, ConversionError, NodeError, UnknownRankError
+from toco_py.importers.tflite.file import TableReader, TfliteFile
 from toco_py.model import Array, Graph, Shape, Type, dims
+from toco_py.model.operator import as_list
 from toco_py.ops.constraints import scale_problem
 from toco_py.ops.opaque import Opaque, OpaqueCustom
 from toco_py.schema import litert
@@ -177,15 +178,9 @@ class GraphReader:
             if self._is_resized and not isinstance(error, UnknownRankError):
                 raise
             return None
-        except (
-            TypeError,
-            ValueError,
-            IndexError,
-            AttributeError,
-            ArithmeticError,
-        ):  # operands or options that the class lacks
+        except MALFORMED:  # operands or options that the class lacks
             return None
-        types = inferred if isinstance(inferred, list) else [inferred]
+        types = as_list(inferred)
         if [dtype for dtype, _ in types] != [dtype for dtype, _ in declared]:
             return None
         shapes = [*(x.known_shape for x in inputs), *(shape for _, shape in (*types, *declared))]
@@ -278,7 +273,7 @@ def _is_vector(x: Array) -> bool:
 def _as_kind(kind: type[ops.Builtin], settings: dict[str, Any], results: list[Type]) -> ops.Builtin | None:
     """None if the file sets an option that the class does not have."""
     layout = litert.TABLES.get(kind.table, {})
-    defaults = {field: default for field, (_, form, default) in layout.items() if form != "UOffsetTRelative"}
+    defaults = {field: default for field, (_, form, default) in layout.items() if form != litert.OFFSET}
     if not settings:  # a kernel without an option table sees zeros
         defaults = dict.fromkeys(defaults, 0)
     hints = {

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from google.protobuf import text_format
 
-from toco_py.errors import ConversionError
-from toco_py.importers.checkpoint import damaged
+from toco_py.errors import ConversionError, damaged
 from toco_py.schema.protos import POOL, Message
 
 _LONG_LITERAL = re.compile(rb'tensor_content: "([^\n]{1000,})"(?=\r?\n)')

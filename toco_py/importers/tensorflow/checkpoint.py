@@ -8,8 +8,8 @@ import google_crc32c
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from toco_py.errors import ConversionError
-from toco_py.importers.attributes import decode_dtype
+from toco_py.errors import ConversionError, damaged
+from toco_py.importers.tensorflow.attributes import decode_dtype
 from toco_py.model import weights
 from toco_py.schema.dtypes import STRING
 from toco_py.schema.protos import Message, message
@@ -17,14 +17,6 @@ from toco_py.schema.protos import Message, message
 _FOOTER_BYTES = 48
 _MAGIC = bytes.fromhex("57fb808b247547db")
 _CHECKSUM_STEP = 1 << 23
-
-
-def damaged(path: Path, problem: str) -> ConversionError:
-    """The error for a file that cannot be what its name says."""
-    with path.open("rb") as file:
-        if file.read(40).startswith(b"version https://git-lfs"):
-            return ConversionError(f"{path} is a Git LFS pointer, not the file itself. Run `git lfs pull`")
-    return ConversionError(f"{path} is damaged: {problem}. Copy or export it again")
 
 
 class Checkpoint:

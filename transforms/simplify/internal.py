@@ -1,9 +1,7 @@
 """Spells out the operators that have no kernel."""
 
-from collections.abc import Sequence
-
 from toco_py import ops
-from toco_py.model import Array, Graph
+from toco_py.model import Graph
 from toco_py.transforms.builder import Builder
 from toco_py.transforms.driver import transformation
 
@@ -20,14 +18,6 @@ _ERF_SERIES = (
 )  # fmt: skip
 
 
-def polynomial(g: Builder, x: Array, coefficients: Sequence[float]) -> Array:
-    """Highest power first."""
-    result = g.plus(g.mul(x, coefficients[0]), coefficients[1])
-    for coefficient in coefficients[2:]:
-        result = g.plus(g.mul(result, x), coefficient)
-    return result
-
-
 @transformation(ops.Erf, ops.Erfc)
 def spell_out_error_function(graph: Graph, op_index: int) -> bool:
     """Both keep their relative accuracy where they are tiny."""
@@ -35,14 +25,12 @@ def spell_out_error_function(graph: Graph, op_index: int) -> bool:
     (x,) = op.inputs
     size, square = g.add(ops.Abs(), x), g.add(ops.Square(), x)
     t = g.div(2, g.plus(size, 2))
-    tail = g.mul(t, g.add(ops.Exp(), g.sub(polynomial(g, t, _ERFC_EXPONENT), square)))
-    is_negative = g.add(ops.Less(), x, 0)
+    tail = g.mul(t, g.add(ops.Exp(), g.sub(g.polynomial(t, _ERFC_EXPONENT), square)))
+    is_negative = g.less(x, 0)
     if isinstance(op.kind, ops.Erfc):
         return graph.replace(op_index, g.where(is_negative, g.sub(2, tail), tail))
     far = g.where(is_negative, g.sub(tail, 1), g.sub(1, tail))
-    return graph.replace(
-        op_index, g.where(g.add(ops.Less(), size, 1), g.mul(x, polynomial(g, square, _ERF_SERIES)), far)
-    )
+    return graph.replace(op_index, g.where(g.less(size, 1), g.mul(x, g.polynomial(square, _ERF_SERIES)), far))
 
 
 @transformation(ops.GrowRows)

@@ -1,18 +1,15 @@
 """Imports the part of a TensorFlow graph between chosen tensors."""
 
-import json
 import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from toco_py.errors import ConversionError, NodeError, listing, suggestion
-from toco_py.importers.nodes import TABLE_OPS, VARIABLE_OPS, NodeImporter, Port, Scope, port
-from toco_py.importers.request import Sizes, natural_order
+from toco_py.importers.request import Sizes, bound_value, natural_order
+from toco_py.importers.tensorflow.nodes import NodeImporter
+from toco_py.importers.tensorflow.scope import TABLE_OPS, VARIABLE_OPS, Port, Scope, port
 from toco_py.model import Graph, Shape, Signature, Type, dims
 from toco_py.ops.source import TensorFlowOp
-from toco_py.schema.dtypes import STRING, DType, dtype_name
 
 PLACEHOLDER_OPS = ("Placeholder", "PlaceholderV2", "PlaceholderWithDefault")
 _NEVER_OUTPUTS = {"Const", "NoOp", "Assert", "Save", "SaveV2", "Switch", "Exit", "IsVariableInitialized"}
@@ -144,28 +141,4 @@ def _requested_shape(name: str, declared: Shape | None, sizes: Sizes) -> Shape:
         raise ConversionError(
             f"input {name!r} has shape {dims.show(declared)} in the model, which {dims.show(wanted)} contradicts."
             " Change only the batch size and the unknown sizes"
-        ) from None
-
-
-def bound_value(name: str, value: Any, dtype: DType, shape: Shape | None) -> np.ndarray:
-    try:
-        if dtype == STRING:
-            texts = np.array(value, STRING)
-            data = np.array([text.encode() if isinstance(text, str) else text for text in texts.flat], STRING)
-            data = data.reshape(texts.shape)
-        else:
-            given = np.asarray(json.loads(value.lower()) if isinstance(value, str) else value)
-            data = given.astype(dtype)
-            if dtype.kind not in "fc" and not np.array_equal(data, given):
-                raise ValueError
-        if shape is None:
-            return data
-        sizes = dims.static(shape)
-        if sizes is None:
-            dims.unify(shape, data.shape)
-        return data if sizes is None else np.broadcast_to(data, sizes)
-    except (ValueError, TypeError, OverflowError, NodeError):
-        raise ConversionError(
-            f"{name!r} cannot be bound to {value!r}: it is {dtype_name(dtype)}{dims.show(shape)}."
-            " Write a value such as false, 0.5 or [1,2]"
         ) from None

@@ -8,9 +8,10 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 
 from toco_py.errors import ConversionError
-from toco_py.importers.attributes import decode_tensor
-from toco_py.importers.checkpoint import Checkpoint
-from toco_py.importers.nodes import CALL_OPS, TABLE_OPS, VARIABLE_OPS, Library, Scope, port
+from toco_py.importers.tensorflow.attributes import decode_tensor
+from toco_py.importers.tensorflow.checkpoint import Checkpoint
+from toco_py.importers.tensorflow.functions import CALL_OPS, Library
+from toco_py.importers.tensorflow.scope import TABLE_OPS, VARIABLE_OPS, Scope, port
 from toco_py.model import dims
 from toco_py.ops.source import Resource, Table, Variable
 from toco_py.schema.dtypes import STRING, dtype_name
@@ -118,7 +119,7 @@ class Resources:
             return bindings
         library = self.scope.library
         pending: list[tuple[Scope, Iterable[Message], dict[str, str]]] = [
-            (self.scope, upstream(self.scope, port(self._restore_op)[0]), {})
+            (self.scope, self.scope.upstream(port(self._restore_op)[0]), {})
         ]
         while pending:
             scope, nodes, arguments = pending.pop()
@@ -151,16 +152,6 @@ class Resources:
                     keys = [each.checkpoint_key for each in saved[index].attributes if each.name == "VARIABLE_VALUE"]
                     found[port(tensor)[0]] = [_Saved(key.encode(), b"") for key in keys]
         return found
-
-
-def upstream(scope: Scope, root: str) -> list[Message]:
-    names, seen = [root], {root}
-    for name in names:
-        for source, _ in map(port, scope.nodes[name].input if name in scope.nodes else ()):
-            if source not in seen:
-                seen.add(source)
-                names.append(source)
-    return [scope.nodes[name] for name in names if name in scope.nodes]
 
 
 def _through_identities(scope: Scope, tensor: str) -> tuple[str, int]:

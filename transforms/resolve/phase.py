@@ -9,10 +9,11 @@ from toco_py.model import Array, Graph, Operator
 from toco_py.ops.source import Enter, Merge, Switch, TensorFlowOp, Variable, operands, resource_of
 from toco_py.schema.dtypes import BOOL
 from toco_py.transforms import driver
-from toco_py.transforms.lower.refusals import NodesRefusedError, Refusal, remaining_refusals, unsupported
 from toco_py.transforms.lower.registry import Lowering, find_lowering
 from toco_py.transforms.lower.variables import forget_value, values_of
 from toco_py.transforms.options import Options
+from toco_py.transforms.refusals import NodesRefusedError, Refusal
+from toco_py.transforms.resolve.leftovers import remaining_refusals, unsupported
 from toco_py.transforms.resolve.switches import resolve_merge, resolve_switch
 
 MAX_NESTING = 64  # of loops and branches

@@ -1,0 +1,1 @@
+"""Reads GraphDefs, SavedModels and checkpoints, without TensorFlow."""

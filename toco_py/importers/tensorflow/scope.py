@@ -1,0 +1,133 @@
+"""The nodes of a GraphDef or of one of its functions, and how they name each other's results."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import cache, cached_property
+from typing import TYPE_CHECKING
+
+from toco_py.errors import ConversionError
+from toco_py.importers.tensorflow.attributes import Attributes, decode_dtype
+from toco_py.schema.dtypes import DType
+from toco_py.schema.protos import Message, op_definitions
+
+if TYPE_CHECKING:
+    from toco_py.importers.tensorflow.functions import Library
+
+
+Port = tuple[str, int]  # a node's name, and which of its outputs; -1 is its control output
+VARIABLE_OPS = frozenset({"VarHandleOp", "VariableV2", "Variable"})
+TABLE_OPS = frozenset(
+    f"{prefix}{table}{suffix}"
+    for prefix in ("", "Anonymous")
+    for table in ("HashTable", "MutableHashTable", "MutableHashTableOfTensors", "MutableDenseHashTable")
+    for suffix in ("", "V2")
+)
+
+
+TABLE_FILLER_PREFIXES = ("InitializeTable", "LookupTableImport")
+
+
+def port(tensor: str) -> Port:
+    """Parses `node`, `node:1` or `^node`."""
+    if tensor.startswith("^"):
+        return tensor[1:], -1
+    node, _, index = tensor.rpartition(":")
+    return (node, int(index)) if node and index.isdecimal() else (tensor, 0)
+
+
+class Scope:
+    """The nodes of a GraphDef or of a function, by name."""
+
+    def __init__(self, nodes: Iterable[Message], library: Library, is_function: bool = False) -> None:
+        self.nodes = {node.name: node for node in nodes}
+        self.library = library
+        self.is_function = is_function
+        self.op_types = {node.op for node in self.nodes.values()}
+        # Without Switch nothing is ever dead, and the order of the operators says all that control edges do.
+        self.keeps_controls = not self.op_types.isdisjoint(("Switch", "RefSwitch"))
+
+    def attributes(self, node: Message) -> Attributes:
+        return Attributes(node, self.library.function)
+
+    def port(self, tensor: str) -> Port:
+        """Inside a function, a tensor is spelt `node:output_name:index`."""
+        if not self.is_function or ":" not in tensor:
+            return port(tensor)
+        name, output, index = [*tensor.split(":"), "0"][:3]
+        position = int(index) if index.isdecimal() else 0
+        if name in self.nodes:
+            arguments = self._output_arguments(self.nodes[name]) or ()
+            for argument in arguments if len(arguments) > 1 else ():
+                if argument.name == output:
+                    break
+                position += self._width(self.nodes[name], argument)
+        return name, position
+
+    def upstream(self, root: str) -> list[Message]:
+        """A node and all that it depends on."""
+        names, seen = [root], {root}
+        for name in names:
+            for source, _ in map(self.port, self.nodes[name].input if name in self.nodes else ()):
+                if source not in seen:
+                    seen.add(source)
+                    names.append(source)
+        return [self.nodes[name] for name in names if name in self.nodes]
+
+    def result_count(self, node: Message) -> int:
+        count = fixed_count(node.op, "output_arg")
+        if count is not None:
+            return count
+        arguments = self._output_arguments(node)
+        if arguments is None:
+            return self._ports_read.get(node.name, 1)
+        return sum(self._width(node, argument) for argument in arguments)
+
+    def result_dtype(self, node: Message, index: int) -> DType | None:
+        attrs = self.attributes(node)
+        for argument in self._output_arguments(node) or ():
+            if index < self._width(node, argument):
+                if argument.type_list_attr:
+                    return decode_dtype(attrs.raw(argument.type_list_attr).list.type[index])
+                return attrs.dtype(argument.type_attr) if argument.type_attr else decode_dtype(argument.type)
+            index -= self._width(node, argument)
+        declared = self._declared_dtypes(node)
+        return decode_dtype(declared[index]) if index < len(declared) else None
+
+    @staticmethod
+    def _declared_dtypes(node: Message) -> Sequence[int]:
+        """Of the outputs of an op that has no definition."""
+        return list(node.attr["_output_types"].list.type) if "_output_types" in node.attr else []
+
+    def _output_arguments(self, node: Message) -> Sequence[Message] | None:
+        function = self.library.definitions.get(node.op)
+        definition = function.signature if function else op_definitions().get(node.op)
+        return definition.output_arg if definition else None
+
+    def _width(self, node: Message, argument: Message) -> int:
+        """How many tensors an output argument stands for."""
+        if argument.number_attr:
+            count: int = node.attr[argument.number_attr].i
+            if not 0 <= count <= 1 << 20:
+                raise ConversionError(f"node {node.name!r} claims {count} outputs. Export the model again")
+            return count
+        return len(node.attr[argument.type_list_attr].list.type) if argument.type_list_attr else 1
+
+    @cached_property
+    def _ports_read(self) -> dict[str, int]:
+        """For ops without a definition, the only evidence of how many outputs they have."""
+        counts: dict[str, int] = {}
+        for node in self.nodes.values():
+            counts[node.name] = max(counts.get(node.name, 1), len(self._declared_dtypes(node)))
+            for name, index in map(self.port, node.input):
+                counts[name] = max(counts.get(name, 1), min(index, 1024) + 1)
+        return counts
+
+
+@cache
+def fixed_count(op: str, side: str) -> int | None:
+    """How many inputs or outputs every node of an op has."""
+    arguments = getattr(op_definitions().get(op), side, None)
+    if arguments is None or any(argument.number_attr or argument.type_list_attr for argument in arguments):
+        return None
+    return len(arguments)
