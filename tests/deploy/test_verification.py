@@ -182,3 +182,28 @@ def test_differences(got, want, passes):
     difference = Difference(Tolerance(1e-4))
     difference.add(np.array(got), np.array(want))
     assert difference.passed == passes
+
+
+SIDE_EFFECTS = {
+    "file": lambda: tf.io.write_file("written", "by the model"),
+    "log": lambda: tf.print("by the model", output_stream="file://written"),
+    "checkpoint": lambda: tf.raw_ops.Save(filename="written", tensor_names=["x"], data=[1.0]),
+}
+
+
+@pytest.mark.parametrize("effect", SIDE_EFFECTS)
+@pytest.mark.parametrize("is_frozen", [True, False])
+def test_tensorflow_runs_a_source_with_side_effects_only_on_request(toco, effect, is_frozen):
+    def function(x):
+        with tf.control_dependencies([SIDE_EFFECTS[effect]()]):
+            return tf.sin(x, "y")
+
+    if is_frozen:
+        freeze("source", lambda: function(v1.placeholder("float32", [2], "x")))
+    else:
+        tf.saved_model.save(tf.Module(), "source", tf.function(function).get_concrete_function(tf.TensorSpec([2])))
+    assert "in NumPy" in toco.succeeds("convert", "source", "-o", "m.tflite", "--verify")
+    assert "in NumPy" in toco.succeeds("verify", "source", "m.tflite")
+    assert not Path("written").exists()
+    toco.succeeds("verify", "source", "m.tflite", "--reference", "tensorflow")
+    assert Path("written").exists()

@@ -86,6 +86,60 @@ def test_cutting_and_fixing_shapes(again, digits):
         again(digits, inputs={"image": [1, 12, 12, 1]})
 
 
+def tensor_descriptions(inputs, outputs):
+    """A TFLITE_METADATA that only names tensors."""
+    builder = flatbuffers.Builder()
+
+    def table(slots):
+        builder.StartObject(4)
+        for slot, offset in slots.items():
+            builder.PrependUOffsetTRelativeSlot(slot, offset, 0)
+        return builder.EndObject()
+
+    def vector(offsets):
+        builder.StartVector(4, len(offsets), 4)
+        for offset in reversed(offsets):
+            builder.PrependUOffsetTRelative(offset)
+        return builder.EndVector()
+
+    sides = [vector([table({0: builder.CreateString(name)}) for name in side]) for side in (inputs, outputs)]
+    builder.Finish(table({3: vector([table({2: sides[0], 3: sides[1]})])}), b"M001")
+    return bytes(builder.Output())
+
+
+def described_names(contents):
+    def children(table, slot):
+        field = table.Offset(4 + 2 * slot)
+        places = (table.Indirect(table.Vector(field) + 4 * index) for index in range(table.VectorLen(field)))
+        return [flatbuffers.Table(table.Bytes, place) for place in places]
+
+    model = unpacked(contents)
+    data = {x.name: bytes(model.buffers[x.buffer].data) for x in model.metadata}[b"TFLITE_METADATA"]
+    (subgraph,) = children(flatbuffers.Table(data, int.from_bytes(data[:4], "little")), 3)
+    return [[x.String(x.Pos + x.Offset(4)) if x.Offset(4) else None for x in children(subgraph, at)] for at in (2, 3)]
+
+
+def test_tensor_descriptions_follow_a_cut(again):
+    def function(a, b):
+        hidden = tf.sin(a, "hidden")
+        return tf.cos(hidden) + b, tf.exp(b)
+
+    model = unpacked(by_the_peer(function, [2], [2]))
+    graph = model.subgraphs[0]
+    keys = {x.tensorIndex: x.name for x in (*model.signatureDefs[0].inputs, *model.signatureDefs[0].outputs)}
+    inputs, outputs = ([keys[index] for index in side] for side in (graph.inputs, graph.outputs))
+    model.buffers.append(schema.BufferT(data=list(tensor_descriptions(inputs, outputs))))
+    model.metadata.append(schema.MetadataT(name="TFLITE_METADATA", buffer=len(model.buffers) - 1))
+    for arguments, expected in [
+        ({}, [inputs, outputs]),
+        ({"outputs": ["output_1"]}, [[b"b"], [b"output_1"]]),
+        ({"outputs": ["hidden", "output_0"]}, [inputs, [None, b"output_0"]]),
+        ({"inputs": ["hidden"]}, [[None, b"b"], outputs]),
+        ({"bind": {"a": 1}}, [[b"b"], outputs]),
+    ]:
+        assert described_names(again(packed(model), **arguments).contents) == expected
+
+
 def test_metadata_and_appended_files_survive_quantization(again, digits):
     model = unpacked(digits)
     model.buffers.append(schema.BufferT(data=list(b"described")))

@@ -86,7 +86,7 @@ class Evaluator:
         results = kind.evaluate(*operands)
         if results is NotImplemented:
             raise ConversionError(
-                f"node {op.origin!r} ({kind.name}) has no NumPy form. Install TensorFlow, to verify against that"
+                f"node {op.origin!r} ({kind.name}) has no NumPy form. Verify with --reference tensorflow"
             )
         return results
 

@@ -114,8 +114,7 @@ def _source_operators(source: TensorFlowSource) -> Counter[str]:
     nodes = list(scope.nodes.values())
     if source.signature_keys:
         outputs = [info for key in source.signature_keys for info in source.meta.signature_def[key].outputs.values()]
-        roots = dict.fromkeys(scope.port(info.name)[0] for info in outputs)
-        nodes = list({node.name: node for root in roots for node in scope.upstream(root)}.values())
+        nodes = scope.upstream(*(scope.port(info.name)[0] for info in outputs))
     called = set()
     for node in nodes:
         for name in scope.library.callees(node):

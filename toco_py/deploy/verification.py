@@ -16,6 +16,7 @@ from toco_py.deploy.differences import Difference, Tolerance, default_tolerance
 from toco_py.deploy.random_inputs import Call, attempts
 from toco_py.deploy.references import Reference, Values
 from toco_py.deploy.shipped import ShippedFile, read_tflite
+from toco_py.deploy.side_effects import has_side_effects
 from toco_py.errors import ConversionError, suggestion
 from toco_py.exporters.tflite import write_model
 from toco_py.importers.request import Request, Sizes, Source
@@ -83,7 +84,7 @@ def verify(
     """Compares the outputs on `samples`, or else on seeded inputs. Raises ConversionError if either cannot run.
 
     The file's own input and output names say which part of the source it stands for.
-    `reference` is "tensorflow" or "numpy"; the default is TensorFlow where it is installed.
+    `reference` is "tensorflow" or "numpy"; the default is TensorFlow if it is installed and the source only computes.
     """
     if (runs is not None and runs < 1) or seed < 0 or not (tolerance is None or tolerance >= 0):
         raise ConversionError("runs must be at least 1, and the seed and the tolerance at least 0")
@@ -94,7 +95,7 @@ def verify(
         limit = default_tolerance(model)
         if tolerance is not None:
             limit = limit._replace(most=tolerance)
-        return pair.verify(reference or _default_reference(), samples, runs, seed, limit)
+        return pair.verify(reference or pair.default_reference(), samples, runs, seed, limit)
 
 
 def verify_before_writing(source: Source, converted: Model, request: Request, options: Options) -> list[str]:
@@ -128,10 +129,6 @@ def tensor_errors(
         return Pair(api.open_model(source, tags), path, read_tflite(path), chosen).tensor_errors(samples)
 
 
-def _default_reference() -> str:
-    return "tensorflow" if importlib.util.find_spec("tensorflow") else "numpy"
-
-
 class Pair:
     """A source, and a file that was made from a part of it."""
 
@@ -145,6 +142,12 @@ class Pair:
         self._request = _request_for(self._part.signatures, source, chosen)
         read = source.read(self._request, {}).signatures
         self._counterparts = {each.key: _counterpart(each, read) for each in self._part.signatures}
+
+    def default_reference(self) -> str:
+        source = self._source
+        if not isinstance(source, TensorFlowSource) or not importlib.util.find_spec("tensorflow"):
+            return "numpy"
+        return "numpy" if has_side_effects(source, self._request) else "tensorflow"
 
     def verify(self, choice: str, samples: Any, runs: int | None, seed: int, tolerance: Tolerance) -> Verification:
         reference, calls, expected = self._expect(choice, samples, runs, seed)

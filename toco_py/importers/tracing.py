@@ -166,7 +166,7 @@ class SessionSource(TensorFlowSource):
         super().__init__(Path("the session"), message("GraphDef").FromString(graph_def))
         nodes = self.scope.nodes
         readers = {node.input[0]: name for name, node in reversed(nodes.items()) if node.op == "ReadVariableOp"}
-        needed = {node.name for name in outputs for node in self.scope.upstream(port(name)[0])}
+        needed = [node.name for node in self.scope.upstream(*(port(name)[0] for name in outputs))]
         tensors = {name: f"{readers.get(name, name)}:0" for name in needed if nodes[name].op in VARIABLE_OPS}
         with explaining("TensorFlow cannot read the session's variables", "Initialise or restore them first"):
             self.values = {name: np.asarray(value) for name, value in session.run(tensors).items()}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import reduce
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -123,9 +124,9 @@ class Array:
         """A constant's value. Never edit it: it may be a view of a file or of another constant."""
         if not self.is_constant:
             raise NodeError("an operand that must be a constant is computed at run time. Fix it with --bind NAME=VALUE")
-        for factor in self.factors:
-            self.base = np.asarray(self.base * factor)
-        self.factors = ()
+        if self.factors:
+            with np.errstate(all="ignore"):
+                self.base, self.factors = np.asarray(reduce(np.multiply, self.factors, self.base)), ()
         return self.base
 
     def ints(self) -> list[int]:

@@ -9,7 +9,7 @@ from flatbuffers import flexbuffers
 from toco_py import ops
 from toco_py.errors import NodeError
 from toco_py.importers.tensorflow.attributes import Attributes
-from toco_py.importers.tensorflow.functions import Library
+from toco_py.importers.tensorflow.functions import Library, named_functions
 from toco_py.importers.tensorflow.scope import Scope
 from toco_py.model import Array, Dim, Type, dims
 from toco_py.ops.source import TensorFlowOp
@@ -130,7 +130,7 @@ def _keep(g: Lowering, inputs: Sequence[Array], types: Sequence[Type] | None) ->
     node, definition = _node(g), op_definitions().get(g.op)
     types = types or _result_types(g, inputs)
     is_opaque = any(dtype in (RESOURCE, VARIANT) for dtype, _ in (*types, *(x.type for x in inputs)))
-    if is_opaque or g.node.kind.has_effects or any(value.func.name or value.list.func for value in node.attr.values()):
+    if is_opaque or g.node.kind.has_effects or named_functions(node):
         raise NodeError(
             "it works on state, lists or functions, and cannot be kept. Cut it off with --input or --output"
         )

@@ -5,7 +5,7 @@ import tensorflow as tf
 import tf_keras
 from tensorflow.python.ops.rnn_cell_impl import RNNCell
 
-from tests.support import check, check_saved_model, floats, v1
+from tests.support import assert_close, check, check_saved_model, floats, v1
 
 BOTH_VERSIONS = pytest.mark.parametrize("library", [keras, tf_keras], ids=["keras3", "keras2"])
 raw = tf.raw_ops
@@ -36,10 +36,13 @@ def sequences(*shapes):
 @pytest.mark.parametrize("cell", ["LSTM", "GRU", "SimpleRNN"])
 def test_masked_bidirectional_stack_of_any_batch_and_length(library, cell, tmp_path):
     layers, x = library.layers, library.Input((None, 3))
-    y = layers.Bidirectional(getattr(layers, cell)(4, return_sequences=True))(layers.Masking()(x))
-    model = library.Model(x, getattr(layers, cell)(5)(y))
+    mask = layers.Masking().compute_mask(x)  # given to each layer, as Keras 3's do not all pass it on
+    y = layers.Bidirectional(getattr(layers, cell)(4, return_sequences=True))(x, mask=mask)
+    model = library.Model(x, getattr(layers, cell)(5)(y, mask=mask))
     converted = check_saved_model(save(model, tmp_path), sequences((2, 5, 3), (1, 40, 3), (3, 2, 3), (2, 5, 3)))
     assert converted.applied["HoistInputProjection"] == 3
+    padded = sequences((1, 5, 3))[0]["in0"]
+    assert_close(model(padded), model(padded[:, :-1]))  # so the mask does reach every layer
 
 
 @BOTH_VERSIONS

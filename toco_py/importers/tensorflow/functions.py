@@ -15,7 +15,11 @@ from toco_py.schema.protos import Message
 MAX_CALL_DEPTH = 20_000
 MAX_INLINED_NODES = 2_000_000
 CALL_OPS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
-_CALLERS = CALL_OPS | {prefix + op for op in ("If", "Case", "While") for prefix in ("", "Stateless")} | {"For"}
+_CALLERS = (
+    CALL_OPS
+    | {prefix + op for op in ("If", "Case", "While") for prefix in ("", "Stateless")}
+    | {"For", "BatchFunction"}
+)
 _WRITER_PREFIXES = (
     "Assign", "Apply", "SparseApply", "ResourceApply", "ResourceSparseApply", "ResourceScatter", "Scatter",
     "StridedSliceAssign", "ResourceStridedSliceAssign", "CountUpTo", "ResourceCountUpTo", "RngReadAndSkip", "RngSkip",
@@ -27,6 +31,11 @@ _WRITER_PREFIXES = (
 @cache
 def writes_state(op: str) -> bool:
     return op.startswith(_WRITER_PREFIXES) and op not in ("ScatterNd", "ScatterNdNonAliasingAdd")
+
+
+def named_functions(node: Message) -> list[str]:
+    """Those in the node's attributes."""
+    return sorted(func.name for value in node.attr.values() for func in (value.func, *value.list.func) if func.name)
 
 
 class Library:
@@ -49,8 +58,7 @@ class Library:
     def callees(self, node: Message) -> list[str]:
         if node.op not in _CALLERS:
             return [node.op] if node.op in self.definitions else []
-        values = node.attr.values()
-        return sorted(func.name for value in values for func in (value.func, *value.list.func) if func.name)
+        return named_functions(node)
 
     def has_effects(self, node: Message) -> bool:
         effects = [self.function_has_effects(name) for name in self.callees(node)]

@@ -64,9 +64,9 @@ class Scope:
                 position += self._width(self.nodes[name], argument)
         return name, position
 
-    def upstream(self, root: str) -> list[Message]:
-        """A node and all that it depends on."""
-        names, seen = [root], {root}
+    def upstream(self, *roots: str) -> list[Message]:
+        """These nodes and all that they depend on."""
+        names, seen = list(dict.fromkeys(roots)), set(roots)
         for name in names:
             for source, _ in map(self.port, self.nodes[name].input if name in self.nodes else ()):
                 if source not in seen:

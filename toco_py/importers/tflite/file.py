@@ -25,20 +25,29 @@ _ZIP_END_REACH = (1 << 16) + 22
 class TableReader:
     """Reading outside the file raises struct.error or ValueError."""
 
-    __slots__ = ("_contents", "_offsets", "_position", "name")
+    __slots__ = ("_contents", "_offsets", "name", "position")
 
     def __init__(self, contents: memoryview, position: int, name: str) -> None:
-        self._contents, self._position, self.name = contents, position, name
+        self._contents, self.position, self.name = contents, position, name
         layout = position - struct.unpack_from("<i", contents, position)[0]
         (size,) = struct.unpack_from("<H", contents, layout)
         self._offsets = struct.unpack_from(f"<{size // 2 - 2}H", contents, layout + 4)
 
+    @staticmethod
+    def root(contents: memoryview, name: str) -> TableReader:
+        return TableReader(contents, _read_offset(contents, 0)[0], name)
+
+    def position_of(self, field: str) -> int:
+        """0 if the field is left out."""
+        slot = litert.TABLES[self.name][field][0]
+        offset = self._offsets[slot] if slot < len(self._offsets) else 0
+        return offset and self.position + offset
+
     def __getitem__(self, field: str) -> Any:
         """A number, or the position of what the field points at (0 for nothing)."""
-        slot, kind, default = litert.TABLES[self.name][field]
-        if slot >= len(self._offsets) or not self._offsets[slot]:
+        _, kind, default = litert.TABLES[self.name][field]
+        if not (position := self.position_of(field)):
             return default
-        position = self._position + self._offsets[slot]
         (value,) = _SCALARS[kind].unpack_from(self._contents, position)
         return position + value if kind == litert.OFFSET else value
 
@@ -83,7 +92,7 @@ class TfliteFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.contents = weights.map_file(path)
-        self.root = TableReader(self.contents.data, _read_offset(self.contents.data, 0)[0], "Model")
+        self.root = TableReader.root(self.contents.data, "Model")
         if self.root["version"] != litert.SCHEMA_VERSION:
             raise self.cannot_keep(f"schema version {self.root['version']}")
         self.subgraphs = self.root.tables("subgraphs", "SubGraph")

@@ -11,6 +11,7 @@ import numpy as np
 from toco_py import ops
 from toco_py.errors import ConversionError, damaged, suggestion
 from toco_py.importers.request import Request, Sizes, Source, bound_value
+from toco_py.importers.tflite import metadata
 from toco_py.importers.tflite.file import TableReader, TfliteFile
 from toco_py.importers.tflite.graph import GraphReader, shape_of
 from toco_py.model import Graph, Model, Operator, Signature, Type, dims
@@ -67,6 +68,7 @@ class TfliteSource:
                 if not any(name in self._names(entry) for entry in entries):
                     hint = suggestion(name, [each for entry in entries for each in self._names(entry)])
                     raise ConversionError(f"{self.path} has no tensor {name!r}. {hint}")
+            self._read_metadata(model)
             shared: dict[Hashable, Signature] = {}
             for entry in entries:
                 key = (entry.subgraph, *entry.inputs, *entry.outputs)
@@ -76,7 +78,6 @@ class TfliteSource:
                 for index in range(len(self.file.subgraphs)):  # a program may run these by their numbers
                     if index not in called and all(index != entry.subgraph for entry in entries):
                         model.signatures.append(self._read_entry(self._entry(index), Request(), model, called))
-            self._read_metadata(model)
             return model
 
     def _entry(self, subgraph: int, signature: TableReader | None = None) -> _Entry:
@@ -148,17 +149,22 @@ class TfliteSource:
             inputs = {index: name for index, name in inputs.items() if index in named or reader.arrays[index].uses}
             graph.inputs = [reader.arrays[index] for index in inputs]
         model.tensor_names[graph] = [tensors[index].text("name") for index in (*inputs, *(at for _, at in outputs))]
-        if (is_cut or request.outputs or bound) and any(name == "TFLITE_METADATA" for name, _ in self._metadata()):
-            model.notes.append("note:      TFLITE_METADATA is kept, and still describes the uncut inputs and outputs")
+        if not model.signatures:
+            self._describe_interface(model, entry.subgraph, list(inputs), [index for _, index in outputs])
         return Signature(entry.key, graph, list(inputs.values()), [name for name, _ in outputs])
 
-    def _metadata(self) -> list[tuple[str, int]]:
-        return [(each.text("name"), each["buffer"]) for each in self.file.root.tables("metadata", "Metadata")]
+    def _describe_interface(self, model: Model, subgraph: int, inputs: list[int], outputs: list[int]) -> None:
+        """Fits the metadata to the tensors that the first subgraph will have."""
+        before = [[(0, index) for index in self.file.subgraphs[0].ints(side)] for side in ("inputs", "outputs")]
+        after = [[(subgraph, index) for index in side] for side in (inputs, outputs)]
+        if metadata.NAME in model.metadata and before != after:
+            moves = [[old.index(x) if x in old else None for x in new] for old, new in zip(before, after, strict=True)]
+            model.metadata[metadata.NAME] = metadata.for_other_tensors(model.metadata[metadata.NAME], *moves)
 
     def _read_metadata(self, model: Model) -> None:
         file = self.file
-        for name, buffer in self._metadata():
-            contents = file.buffer(buffer).tobytes()
+        for entry in file.root.tables("metadata", "Metadata"):
+            name, contents = entry.text("name"), file.buffer(entry["buffer"]).tobytes()
             if name not in _REWRITTEN_METADATA:
                 kept = model.stale_metadata if name == _MEMORY_PLAN else model.metadata
                 if kept.setdefault(name, contents) != contents:
