@@ -235,5 +235,5 @@ class Builder:
 
     def dense(self, x: Array, weights: Array) -> Array:
         """`x` times weights of shape [units, depth], along its last axis."""
-        bias = self.zeros([self.dim(weights, 0)], x.dtype)
-        return self.add(ops.FullyConnected(keep_num_dims=x.known_shape is not None and x.rank != 2), x, weights, bias)
+        kind = ops.FullyConnected(keep_num_dims=x.known_shape is not None and x.rank != 2)
+        return self.add(kind, x, weights, self.graph.absent())

@@ -4,9 +4,11 @@ from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from heapq import heappop, heappush
+from operator import attrgetter
 
 from toco_py.errors import MALFORMED, ConversionError, NodeError, UnknownRankError
 from toco_py.model import Graph, Kind, Operator
+from toco_py.ops.source import TensorFlowOp
 
 Rule = Callable[[Graph, int], bool]
 Log = Callable[[str], None]
@@ -67,26 +69,29 @@ class _Driver:
 
     def sweep(self) -> bool:
         """Visits every operator, and again those that a rewrite touches."""
-        graph, before = self.graph, self.rewrites
-        due = sorted((op.order, op.index) for op in graph if op.is_stale or self.rules_by_kind[type(op.kind)])
-        queued = {index for _, index in due}
+        graph, before, rules_by_kind = self.graph, self.rewrites, self.rules_by_kind
+        waiting = [op for op in graph if op.is_stale or rules_by_kind[type(op.kind)]]
+        waiting.sort(key=attrgetter("order", "index"), reverse=True)
+        queued = set(waiting)
+        revisits: list[tuple[tuple[int, ...], int, Operator]] = []  # a heap, which stays small
         graph.touched.clear()
-        while due:
-            _, index = heappop(due)
-            queued.remove(index)
-            op = graph.operators[index]
-            if op is None:
+        while waiting or revisits:
+            is_revisit = revisits and (not waiting or revisits[0] < (waiting[-1].order, waiting[-1].index))
+            op = heappop(revisits)[2] if is_revisit else waiting.pop()
+            queued.remove(op)
+            if graph.operators[op.index] is None:
                 continue
             self._visit(op)
-            for touched in graph.touched:
-                if touched.index not in queued and touched in graph:
-                    queued.add(touched.index)
-                    heappush(due, (touched.order, touched.index))
-            graph.touched.clear()
+            if graph.touched:
+                for each in graph.touched:
+                    if each not in queued and (each.is_stale or rules_by_kind[type(each.kind)]) and each in graph:
+                        queued.add(each)
+                        heappush(revisits, (each.order, each.index, each))
+                graph.touched.clear()
         return self.rewrites > before
 
     def _visit(self, op: Operator) -> None:
-        graph, kind = self.graph, type(op.kind)
+        graph, index, operators = self.graph, op.index, self.graph.operators
         if not (op.outputs and op.outputs[0].uses):
             graph.remove_dead([op])
             if op not in graph:
@@ -95,18 +100,18 @@ class _Driver:
         try:
             if op.is_stale:
                 graph.refine(op)
-            for rule in self.rules_by_kind[kind]:
-                count, touched = len(graph.operators), len(graph.touched)
+            count, touched = len(operators), len(graph.touched)
+            for rule in self.rules_by_kind[type(op.kind)]:
                 try:
-                    has_applied = rule.run(graph, op.index)
+                    if rule.run(graph, index):
+                        self._record(rule, op, count)
+                        return
                 except UnknownRankError:
-                    has_applied = False
-                if has_applied:
-                    self._record(rule, op, count)
-                    return
-                if len(graph.operators) > count:  # it added some and then declined
-                    graph.remove_dead(filter(None, graph.operators[count:]))
+                    pass
+                if len(operators) > count:  # it added some and then declined
+                    graph.remove_dead(filter(None, operators[count:]))
                     del graph.touched[touched:]
+                    count = len(operators)
         except NodeError as error:
             raise ConversionError(f"node {op.origin!r} ({op.kind.name}): {error}") from error
         except MALFORMED as error:
@@ -116,12 +121,12 @@ class _Driver:
             ) from error
 
     def _record(self, rule: Transformation, op: Operator, first_added: int) -> None:
-        added = [each for each in self.graph.operators[first_added:] if each is not None]
+        added = list(filter(None, self.graph.operators[first_added:]))
         self.graph.remove_dead(added)
         self.rewrites += 1
         self.last_rules.append(rule.name)
-        # Inlining brings in operators that the budget has yet to allow for; it has a limit of its own.
-        self.source_operators += sum(not each.output.is_typed for each in added if each.outputs)
+        for each in added:  # inlining brings in operators that the budget has yet to allow for; it has its own limit
+            self.source_operators += isinstance(each.kind, TensorFlowOp)
         if self.rewrites > _REWRITES_PER_OPERATOR * self.source_operators:
             looping = Counter(self.last_rules).most_common(1)[0][0]
             raise ConversionError(f"{looping} keeps rewriting near node {op.origin!r}. Please report this as a bug")

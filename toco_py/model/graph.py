@@ -41,7 +41,7 @@ class Graph:
         return op
 
     def __iter__(self) -> Iterator[Operator]:
-        return iter([op for op in self.operators if op is not None])
+        return iter(list(filter(None, self.operators)))
 
     def __contains__(self, op: Operator) -> bool:
         return 0 <= op.index < len(self.operators) and self.operators[op.index] is op
@@ -138,9 +138,11 @@ class Graph:
 
     def redirect(self, old: Array, new: Array) -> None:
         """Makes every user of `old` read `new`, which holds the same value and inherits its name."""
-        gains = old.dtype is not UNTYPED and (new.is_constant > old.is_constant or _is_more_exact(new, old))
-        if not new.is_constant and _is_more_exact(old, new):
-            new.known_shape = _most_exact(new.known_shape, old.known_shape)
+        gains = False
+        if old.dtype is not UNTYPED:
+            gains = new.is_constant > old.is_constant or _is_more_exact(new, old)
+            if not new.is_constant and _is_more_exact(old, new):
+                new.known_shape = _most_exact(new.known_shape, old.known_shape)
         for use in old.uses:
             user, position = use
             user.inputs[position] = new
@@ -180,11 +182,16 @@ class Graph:
 
     def remove_dead(self, candidates: Iterable[Operator] = ()) -> None:
         """Removes the operators that edits have left without a use, and those that only they used."""
-        self._orphans.extend(candidates)
-        while self._orphans:
-            op = self._orphans.pop()
-            if op in self and not any(array.uses for array in op.outputs) and not op.kind.has_effects:
-                self.remove(op)
+        orphans = self._orphans
+        orphans.extend(candidates)
+        while orphans:
+            op = orphans.pop()
+            for array in op.outputs:
+                if array.uses:
+                    break
+            else:
+                if op in self and not op.kind.has_effects:
+                    self.remove(op)
 
     def refine(self, op: Operator) -> None:
         """Infers an operator's types again, and passes on any gain."""
@@ -202,20 +209,22 @@ class Graph:
         """Compacts the live operators into an order in which they can run, and rebuilds the array table."""
         by_time = sorted(self, key=attrgetter("order"))
         self.remove_dead(by_time)
-        ordered = dependencies(op for op in by_time if self.operators[op.index])
+        ordered = dependencies([op for op in by_time if self.operators[op.index]])
         self.operators = list(ordered)
-        self.arrays = {array.name: array for array in (*self.inputs, *self.outputs)}
+        self.arrays = arrays = {array.name: array for array in (*self.inputs, *self.outputs)}
         for index, op in enumerate(ordered):
             op.index, op.order = index, (index,)
-            for array in (*op.inputs, *op.outputs):
-                self.arrays[array.name] = array
+            for array in op.inputs + op.outputs:
+                arrays[array.name] = array
         self.anchor, self.touched, self._orphans = None, [], []
 
     def _free_name(self, name: str | None) -> str:
-        if name is not None and name not in self.arrays and not name.startswith(ANONYMOUS):
+        if name is None or name.startswith(ANONYMOUS):
+            name = ""
+        elif name not in self.arrays:
             return name
         self._serial += 1
-        return f"{'' if name is None or name.startswith(ANONYMOUS) else name}{ANONYMOUS}{self._serial}"
+        return f"{name}{ANONYMOUS}{self._serial}"
 
     def _lose_use(self, array: Array) -> None:
         if len(array.uses) == 1:  # rules that wait for a sole user may now apply
@@ -264,7 +273,7 @@ def _most_exact(shape: Shape | None, other: Shape | None) -> Shape | None:
 
 def _is_more_exact(array: Array, than: Array) -> bool:
     shape = than.known_shape
-    return than.is_typed and array.known_shape != shape and _most_exact(shape, array.known_shape) != shape
+    return array.known_shape != shape and than.is_typed and _most_exact(shape, array.known_shape) != shape
 
 
 def _follow_elements(op: Operator) -> None:

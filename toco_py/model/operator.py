@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from toco_py.model.array import Array, Type
@@ -30,6 +31,7 @@ class Kind:
     """
 
     fields: ClassVar[tuple[str, ...]] = ()
+    _key_of: ClassVar[attrgetter[Hashable]]
     code = ""  # in the BuiltinOperator enum, if it is one of those
     # Whether `evaluate` also works on arrays of Dim, so that shape arithmetic can be followed.
     is_symbolic: ClassVar[bool] = False
@@ -37,6 +39,7 @@ class Kind:
     def __init_subclass__(cls) -> None:
         own = [name for name, hint in cls.__annotations__.items() if "ClassVar" not in str(hint)]
         cls.fields = tuple(dict.fromkeys([*(f for base in cls.__bases__ for f in getattr(base, "fields", ())), *own]))
+        cls._key_of = attrgetter("__class__", *cls.fields)
 
     if not TYPE_CHECKING:
 
@@ -71,8 +74,7 @@ class Kind:
 
     def key(self) -> Hashable:
         """Equal for kinds that compute the same function."""
-        values: list[Any] = [type(self), *[getattr(self, field) for field in self.fields]]
-        return tuple(values)
+        return type(self)._key_of(self)
 
     def but(self, **changes: Any) -> Self:
         """A copy with some options changed."""
