@@ -11,12 +11,11 @@ from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 from toco_py.errors import ConversionError
 from toco_py.model import Graph, Model, costs
 from toco_py.model.model import with_subgraphs
-from toco_py.model.quantized import real_values, stored_values
-from toco_py.runtime import Runner
 from toco_py.schema.dtypes import FLOAT32, INT16
 from toco_py.transforms.options import Observer, Options
 from toco_py.transforms.quantize import promotion, report
 from toco_py.transforms.quantize.goal import goal_of
+from toco_py.transforms.quantize.measuring import outputs_on, relative_error
 from toco_py.transforms.quantize.planner import Draft, Planner, Recipe
 from toco_py.transforms.quantize.prepare import prepare
 from toco_py.transforms.quantize.profiles import THREADS, Calibrator
@@ -117,6 +116,10 @@ class _Search:
         goal = self.planner.goal
         is_integer, has_channel_scales = goal.dtype != FLOAT32, goal.mode not in ("float16", "uint8")
         promotes = is_integer and has_channel_scales and goal.may_promote and goal.max_error is None
+        if goal.dtype == INT16:  # a trial is slow, and the error is the weights', which the techniques seldom raise
+            trial = self._try(Recipe(equalizes=True, corrects_biases=True, compensates=True), "all techniques")
+            if trial.error < min(_AFFORDS_ROOM * best.error, _OFFERS[0][0]):
+                return trial
         if promotes and best.error > _RUINED:  # until the worst is mended, no technique can show its worth alone
             together = Recipe(clips=True, equalizes=True, corrects_biases=True)
             best = min(best, self._promote_worthwhile(self._try(together, "all techniques")), key=attrgetter("error"))
@@ -186,18 +189,10 @@ class _Search:
                 self._held_out[graph] = held_out
             runs = [held_out or _spread(fitted, checks)]
             runs += [_spread(positions, 2 * checks)] * (goal.max_error is not None and bool(held_out))
-            self._checks += [(graph, run, self._outputs(graph, run)) for run in runs]
+            self._checks += [(graph, run, outputs_on(graph, self.samples, run)) for run in runs]
         self.planner.learn(self._calibrator.profiles())
         count = sum(map(len, self._held_out.values()))
         self.measured_on = f"{count} held-out samples of {len(self.samples)}" if count else "the calibration samples"
-
-    def _outputs(self, graph: Graph, positions: list[int]) -> list[list[np.ndarray]]:
-        runner, outputs = Runner(graph, threads=THREADS), []
-        for position in positions:
-            sample = zip(graph.inputs, self.samples[position], strict=True)
-            values = runner.run([stored_values(x, value) if value.dtype == FLOAT32 else value for x, value in sample])
-            outputs.append([real_values(x, values[x]) for x in graph.outputs])
-        return outputs
 
     def _try(self, recipe: Recipe, what: str) -> Trial:
         self.observer.progress(f"quantizing: trying {what}")
@@ -205,9 +200,9 @@ class _Search:
         graphs = rewritten(self.planner.model, draft.plan, self.planner.store)
         try:
             error = max(
-                _relative_error([each[index] for each in got], [each[index] for each in expected])
+                relative_error([each[index] for each in got], [each[index] for each in expected])
                 for graph, positions, expected in self._checks
-                for got in [self._outputs(graphs[graph], positions)]
+                for got in [outputs_on(graphs[graph], self.samples, positions)]
                 for index in range(len(graph.outputs))
             )
         except ConversionError as failure:  # rounding may push a computed index out of range
@@ -268,20 +263,3 @@ class _Search:
         for step in enough[-2::-1][:_MOST_STEPS_RETRIED]:
             meets([each for each in enough if each is not step])
         return best
-
-
-def _relative_error(got: list[np.ndarray], expected: list[np.ndarray]) -> float:
-    """The RMS of the difference over the RMS of the values. For other than numbers, the share that differs."""
-    wrong = total = 0.0
-    for a, b in zip(got, expected, strict=True):
-        if b.dtype.kind not in "fc":
-            wrong, total = wrong + (np.count_nonzero(a != b) if a.shape == b.shape else b.size), total + b.size
-            continue
-        finite = np.isfinite(b)
-        total += float(np.square(np.abs(b[finite]), dtype=float).sum())
-        wrong += float(np.square(np.abs((a - b if a.shape == b.shape else b)[finite]), dtype=float).sum())
-    if not wrong:
-        return 0.0
-    if not total or math.isnan(wrong):
-        return math.inf
-    return math.sqrt(wrong / total) if expected[0].dtype.kind in "fc" else wrong / total
