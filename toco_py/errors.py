@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 # What an operator with the wrong number, kind or range of operands or attributes makes a rule raise.
-MALFORMED = (TypeError, ValueError, LookupError, ArithmeticError, AttributeError)
+MALFORMED = (TypeError, ValueError, LookupError, ArithmeticError, AttributeError, StopIteration)
 
 
 class ConversionError(Exception):

@@ -10,6 +10,7 @@ import pytest
 import tensorflow as tf
 import tf_keras
 
+import toco_py
 import toco_py as lite
 from tests.cli.support import toco_in_new_process
 from tests.support import assert_close, floats, invoke
@@ -153,3 +154,22 @@ def test_an_extra_that_fails_to_import_is_named(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     with pytest.raises(lite.ConversionError, match=r"needs broken_extra, which fails as it is imported .*too new"):
         import_extra("broken_extra", "tracing")
+
+
+@pytest.mark.parametrize("library", [keras, tf_keras])
+def test_a_model_that_cannot_be_traced_is_refused_with_the_cause(library):
+    class Picky(library.layers.Layer):
+        def compute_output_shape(self, shape):
+            return shape
+
+        def call(self, x):
+            if is_built:
+                raise ValueError("it wants a batch size")
+            return x
+
+    is_built = False
+    model = library.Sequential([library.Input([2]), Picky()])
+    is_built = True
+    with pytest.raises(toco_py.ConversionError, match=r"(?i)picky.*it wants a batch size\.\nCheck") as caught:
+        toco_py.TFLiteConverter.from_keras_model(model).convert()
+    assert ".py" not in str(caught.value)

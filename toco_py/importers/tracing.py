@@ -3,6 +3,7 @@
 import importlib
 import logging
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -54,11 +55,18 @@ def explaining(problem: str, way_out: str) -> Iterator[None]:
     except (ConversionError, MemoryError):
         raise
     except Exception as error:
-        text = str(error)
-        if "Detected at node" in text:  # the cause comes after a stack trace
-            text = text.rpartition("[[{{node")[0].strip().rpartition("\n")[2]
-        cause = " ".join(text.split())[:_MOST_CHARACTERS].rstrip(".") or type(error).__name__
-        raise ConversionError(f"{problem}: {cause}.\n{way_out}") from error
+        raise ConversionError(f"{problem}: {_cause(error)}.\n{way_out}") from error
+
+
+def _cause(error: Exception) -> str:
+    """The message without the stack traces and listings that TensorFlow and Keras put around it."""
+    text = str(error)
+    if "Detected at node" in text:
+        text = text.rpartition("[[{{node")[0].strip().rpartition("\n")[2]
+    elif text.startswith("in user code:"):
+        text = re.split(r"\n\n +\w+: ", text, maxsplit=1)[-1]
+    text = re.sub(r"\x1b\[\d+m", "", re.split(r"\n *(?:Call a|A)rguments received", text)[0])
+    return " ".join(text.split())[:_MOST_CHARACTERS].rstrip(".") or type(error).__name__
 
 
 class Endpoint(NamedTuple):

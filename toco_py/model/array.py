@@ -123,7 +123,10 @@ class Array:
     def data(self) -> np.ndarray:
         """A constant's value. Never edit it: it may be a view of a file or of another constant."""
         if not self.is_constant:
-            raise NodeError("an operand that must be a constant is computed at run time. Fix it with --bind NAME=VALUE")
+            raise NodeError(
+                "an operand that must be a constant is computed at run time."
+                " Fix the sizes that it follows from with --input NAME=SHAPE, or the values with --bind NAME=VALUE"
+            )
         if self.factors:
             with np.errstate(all="ignore"):
                 self.base, self.factors = np.asarray(reduce(np.multiply, self.factors, self.base)), ()

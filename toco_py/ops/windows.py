@@ -42,6 +42,8 @@ class Windowed(Activated):
     def output_sizes(self, sizes: Sequence[Dim], window: Sequence[Dim]) -> Shape:
         if min(*self.strides, *self.dilations) < 1:
             raise NodeError(f"strides {self.strides} and dilations {self.dilations} must be positive")
+        if 0 in window:
+            raise NodeError(f"a window of {dims.show(window)} is empty, which no kernel takes. Use a larger one")
         result = []
         for size, extent, stride in zip(sizes, self.extents(window), self.strides, strict=True):
             result.append(dims.ceil_div(size if self.padding == Border.SAME else size - extent + 1, stride))

@@ -6,10 +6,11 @@ import numpy as np
 
 from toco_py import ops
 from toco_py.model import Array, Graph, Operator
-from toco_py.schema.dtypes import FLOAT32, INT32, INT64, UINT8, UINT32
+from toco_py.schema.dtypes import FLOAT32, FLOAT64, INT32, INT64, UINT8, UINT32
 from toco_py.transforms.builder import Builder
 from toco_py.transforms.driver import transformation
 from toco_py.transforms.legalize.check import missing_dtype
+from toco_py.transforms.match import made_by
 
 
 @transformation(ops.Builtin)
@@ -23,6 +24,40 @@ def compose_integer_kernel(graph: Graph, op_index: int) -> bool:
         return graph.replace(op_index, *(g.squeeze(part, op.kind.axis) for part in parts))
     result = _composition(g, op)
     return result is not None and graph.replace(op_index, result)
+
+
+@transformation(ops.Cast)
+def divide_without_float64(graph: Graph, op_index: int) -> bool:
+    """TensorFlow's `/` on int32 gives float64. Needs that quotient cast to float32, or rounded to an integer.
+
+    Float64 never rounds such a quotient across a whole number, so integer division gives the same.
+    """
+    op, g = graph[op_index], Builder(graph)
+    rounding = made_by(op.inputs[0], (ops.Floor, ops.Ceil))
+    division = made_by((rounding or op).inputs[0], ops.Div)
+    if not division or division.output.dtype != FLOAT64:
+        return False
+    a, b = (_as_int32(g, x) for x in division.inputs)
+    if not a or not b:
+        return False
+    if op.output.dtype == FLOAT32 and not rounding:
+        return graph.replace(op_index, g.div(g.cast(a, FLOAT32), g.cast(b, FLOAT32)))
+    if op.output.dtype.kind != "i" and not (b.is_constant and b.data.all()):  # a float would show a zero divisor
+        return False
+    if not rounding:
+        return op.output.dtype.kind == "i" and graph.replace(op_index, g.cast(g.div(a, b), op.output.dtype))
+    quotient = g.add(ops.FloorDiv(), a, b)
+    if isinstance(rounding.kind, ops.Ceil):
+        quotient = g.plus(quotient, g.cast(g.add(ops.NotEqual(), g.mul(quotient, b), a), INT32))
+    return graph.replace(op_index, g.cast(quotient, op.output.dtype))
+
+
+def _as_int32(g: Builder, x: Array) -> Array | None:
+    if x.is_constant:
+        is_whole = (np.abs(x.data) < 2**31).all() and (x.data == np.rint(x.data)).all()
+        return g.constant(x.data, INT32) if is_whole else None
+    cast = made_by(x, ops.Cast)
+    return g.cast(cast.inputs[0], INT32) if cast and np.can_cast(cast.inputs[0].dtype, INT32) else None
 
 
 def _composition(g: Builder, op: Operator) -> Array | None:

@@ -64,6 +64,7 @@ def _fit_kernels(graph: Graph, options: Options, log: driver.Log | None) -> None
 
     rules = [dtypes.narrow_64_bit] if options.narrow_64_bit else []
     rules += [dtypes.use_wider_kernel, dtypes.move_as_integers, dtypes.cast_unsigned_64_bit, strings.move_positions]
-    rules += [integers.compose_integer_kernel, complex_numbers.compute_on_parts, ranks.merge_axes]
+    rules += [integers.compose_integer_kernel, integers.divide_without_float64]
+    rules += [complex_numbers.compute_on_parts, ranks.merge_axes]
     driver.run(graph, rules + RULES, log)
     merge_duplicates(graph)

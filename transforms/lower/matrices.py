@@ -1,8 +1,9 @@
 """Diagonals and bands of matrices."""
 
+from collections.abc import Sequence
+
 from toco_py import ops
 from toco_py.model import Array
-from toco_py.schema.dtypes import INT32
 from toco_py.transforms.builder import Builder, Size
 from toco_py.transforms.lower.common import count_of, flat, known
 from toco_py.transforms.lower.registry import Lowering, lowers
@@ -36,7 +37,7 @@ class _Diagonals:
 
     def __init__(self, g: Builder, k: Array | None, align: str) -> None:
         self.g, self.align = g, align
-        offsets = [0] if k is None else k.ints()
+        offsets: Sequence[Size] = [0] if k is None else [count_of(g, k)] if k.size == 1 else k.ints()
         self.low, self.high = offsets[0], offsets[-1]
         self.is_single = self.low == self.high
         self.is_main = self.is_single and self.low == 0
@@ -46,7 +47,8 @@ class _Diagonals:
         return g.minimum(g.plus(rows, g.minimum(offset, 0)), g.sub(columns, g.maximum(offset, 0)))
 
     def longest(self, rows: Size, columns: Size) -> Size:
-        return known(self.g.minimum(self.g.plus(rows, min(self.high, 0)), self.g.sub(columns, max(self.low, 0))))
+        g = self.g
+        return known(g.minimum(g.plus(rows, g.minimum(self.high, 0)), g.sub(columns, g.maximum(self.low, 0))))
 
     def indent(self, offset: Array, rows: Size, columns: Size) -> Array:
         """Where a diagonal starts in its row."""
@@ -79,7 +81,7 @@ def make_diagonal(g: Lowering, packed: Array, *given: Array, align: str = "LEFT_
     rows, columns = count_of(g, num_rows), count_of(g, num_cols)
     if diagonals.is_main and padding.scalar() == 0 and {rows, columns} <= {-1, length}:
         return g.add(ops.MatrixDiag(), packed)
-    least = g.sub(length, min(diagonals.high, 0)), g.plus(length, max(diagonals.low, 0))
+    least = g.sub(length, g.minimum(diagonals.high, 0)), g.plus(length, g.maximum(diagonals.low, 0))
     is_square = g.both(g.less(rows, 0), g.less(columns, 0))
     rows, columns = (
         known(g.where(is_square, g.maximum(*least), g.maximum(size, smallest)))
@@ -101,8 +103,9 @@ def diagonal_part(
     g: Builder, x: Array, k: Array | None = None, padding: Array | None = None, *, align: str = "LEFT_LEFT"
 ) -> Array:
     diagonals, (rows, columns) = _Diagonals(g, k, align), g.sizes(x)[-2:]
-    offsets = list(range(diagonals.high, diagonals.low - 1, -1))
-    offset = g.constant(offsets[0] if diagonals.is_single else [[each] for each in offsets], INT32)
+    offset = g.array(diagonals.high)
+    if not diagonals.is_single:
+        offset = g.expand(g.add(ops.Range(), offset, g.sub(diagonals.low, 1), -1), 1)
     step = g.sub(g.range(diagonals.longest(rows, columns)), diagonals.indent(offset, rows, columns))
     places = g.plus(g.mul(g.sub(step, g.minimum(offset, 0)), columns), g.plus(step, g.maximum(offset, 0)))
     if diagonals.is_single or padding is None:

@@ -119,3 +119,21 @@ def test_64_bits_are_narrowed_only_on_request(function, x):
 
 def test_unsigned_64_bit_casts():
     check(lambda x: [tf.cast(x, tf.int32), tf.cast(tf.cast(x, tf.int8), tf.uint64)], values(np.uint64))
+
+
+@pytest.mark.parametrize("rounding", [tf.identity, tf.floor, tf.math.ceil])
+@pytest.mark.parametrize("dtype", [tf.int32, tf.int64, tf.float32])
+def test_a_true_quotient_of_integers_needs_no_float64(rounding, dtype):
+    a = np.array([7, -7, 6, -6, 0, 2**31 - 1, -(2**31), 2**24 + 1], np.int32)
+    check(lambda a: tf.cast(rounding(a / -3), dtype), a)
+    if dtype.is_integer or rounding is tf.identity:
+        b = np.array([2, 2, -3, -4, 5, 2**31 - 2, 3, 2**24 + 2], np.int32)
+        check(lambda a, b: tf.cast(rounding(a / b), dtype), a, b)
+
+
+def test_half_of_an_unknown_size():
+    def first_half(x):
+        return x[: tf.cast(tf.math.ceil(tf.shape(x)[0] / 2), tf.int32)]
+
+    check(first_half, floats(5), shapes=[[None]], more=[[floats(4)]])
+    assert "float64" in refusal(lambda n: tf.cast(tf.cast(n, tf.float64) / 0.7, tf.int32), ints(3))

@@ -2,7 +2,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.python import xla
 
-from tests.support import floats, ints
+from tests.support import check, floats, ints
 from tests.transforms.lower.cases import Fixed, case, differential, f32, i32, i64, op, raw
 
 X, M, IMAGE = floats(2, 3, 4), floats(4, 5), floats(4, 4, 6, 4)
@@ -150,3 +150,12 @@ CASES = [
 ]
 
 test_agrees_with_tensorflow = differential(CASES)
+
+
+def test_a_diagonal_that_is_chosen_at_run_time():
+    def function(x, k):
+        part = tf.linalg.diag_part(x, k=k)
+        return part, tf.linalg.diag(part, k=k), tf.linalg.set_diag(x, -part, k=k)
+
+    x = floats(2, 3, 4)
+    check(function, x, np.int32(1), more=[[x, np.int32(k)] for k in (0, -2, 3)])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.support import check, floats, ints
+from tests.support import check, floats, ints, refusal
 from tests.transforms.lower.cases import Fixed, case, differential, f32, i32, op, raw, same_as
 
 IMAGE, VOLUME, RGB = floats(2, 7, 8, 4), floats(2, 5, 6, 7, 2), floats(2, 5, 6, 3, low=0, high=1)
@@ -194,3 +194,7 @@ def test_volumes_with_channels_first():
     same_as(
         channels_first(lambda x: network(x, "NCDHW", [1, 1, 2, 1, 3])), lambda x: network(x, "NDHWC", STEP_3), VOLUME
     )
+
+
+def test_an_empty_window_is_refused():
+    assert "is empty" in refusal(lambda x: tf.nn.conv2d(x, tf.zeros([0, 2, 1, 1]), 1, "SAME"), floats(1, 4, 4, 1))
