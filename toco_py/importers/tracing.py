@@ -63,8 +63,7 @@ def _cause(error: Exception) -> str:
     text = str(error)
     if "Detected at node" in text:
         text = text.rpartition("[[{{node")[0].strip().rpartition("\n")[2]
-    elif text.startswith("in user code:"):
-        text = re.split(r"\n\n +\w+: ", text, maxsplit=1)[-1]
+    text = re.sub(r"in user code:\n.*?\n *\n *\w+: ", "", text, flags=re.DOTALL)
     text = re.sub(r"\x1b\[\d+m", "", re.split(r"\n *(?:Call a|A)rguments received", text)[0])
     return " ".join(text.split())[:_MOST_CHARACTERS].rstrip(".") or type(error).__name__
 

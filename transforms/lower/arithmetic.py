@@ -1,6 +1,7 @@
 """Elementwise arithmetic, activations and reductions."""
 
 import math
+from collections.abc import Sequence
 from functools import reduce
 
 from toco_py import ops
@@ -9,6 +10,7 @@ from toco_py.model import Array, Kind, Operator, dims
 from toco_py.schema.dtypes import BOOL, FLOAT32, INT16, INT32, INT64, DType
 from toco_py.transforms.lower.common import is_for_integers, may_be_empty
 from toco_py.transforms.lower.registry import Lowering, lowers
+from toco_py.transforms.match import made_by
 
 SAME_AS_BUILTIN: dict[str, type[Kind]] = {
     "Abs": ops.Abs, "Neg": ops.Neg, "Sign": ops.Sign, "Exp": ops.Exp, "Log": ops.Log, "Sqrt": ops.Sqrt,
@@ -18,9 +20,8 @@ SAME_AS_BUILTIN: dict[str, type[Kind]] = {
     "Add": ops.Add, "AddV2": ops.Add, "Sub": ops.Sub, "Mul": ops.Mul, "Div": ops.Div, "RealDiv": ops.Div,
     "FloorMod": ops.FloorMod, "Pow": ops.Pow, "SquaredDifference": ops.SquaredDifference,
     "Maximum": ops.Maximum, "Minimum": ops.Minimum, "Atan2": ops.Atan2, "BitwiseXor": ops.BitwiseXor,
-    "LogicalAnd": ops.LogicalAnd, "LogicalOr": ops.LogicalOr, "Less": ops.Less,
-    "LessEqual": ops.LessEqual, "Greater": ops.Greater, "GreaterEqual": ops.GreaterEqual, "SelectV2": ops.SelectV2,
-    "Softmax": ops.Softmax, "LogSoftmax": ops.LogSoftmax,
+    "Less": ops.Less, "LessEqual": ops.LessEqual, "Greater": ops.Greater, "GreaterEqual": ops.GreaterEqual,
+    "SelectV2": ops.SelectV2, "Softmax": ops.Softmax, "LogSoftmax": ops.LogSoftmax,
 }  # fmt: skip
 _ROUNDINGS = {"Floor": ops.Floor, "Ceil": ops.Ceil, "Round": ops.Round, "Rint": ops.Round}
 _REDUCTIONS = {
@@ -71,6 +72,18 @@ def equality(g: Lowering, a: Array, b: Array, *, incompatible_shape_error: bool)
         return g.constant(g.op == "NotEqual", BOOL)
 
 
+def _decided(g: Lowering, result: Array, terms: Sequence[Array]) -> Array:
+    """A test that one constant settles, such as `training and ...`, is constant, so that its dead branch goes."""
+    decisive = g.op in ("LogicalOr", "Any")
+    is_settled = result.known_shape == () and any(term.scalar() is decisive for term in terms)
+    return g.constant(decisive, BOOL) if is_settled else result
+
+
+@lowers("LogicalAnd", "LogicalOr")
+def and_or(g: Lowering, a: Array, b: Array) -> Array:
+    return _decided(g, g.add(ops.LogicalAnd() if g.op == "LogicalAnd" else ops.LogicalOr(), a, b), (a, b))
+
+
 @lowers("Select")
 def select(g: Lowering, condition: Array, a: Array, b: Array) -> Array:
     is_per_row = condition.known_shape is None or a.known_shape is None or 0 < condition.rank < a.rank
@@ -117,7 +130,9 @@ def error_function(g: Lowering, x: Array) -> Array:
 
 @lowers(*_REDUCTIONS)
 def reduction(g: Lowering, x: Array, axes: Array, *, keep_dims: bool) -> Array:
-    return reduce_along(g, _REDUCTIONS[g.op], x, axes, keep_dims)
+    result = reduce_along(g, _REDUCTIONS[g.op], x, axes, keep_dims)
+    terms = made_by(x, ops.Pack) if x.dtype == BOOL and x.static_shape and x.size else None
+    return _decided(g, result, terms.inputs) if terms else result
 
 
 def reduce_along(g: Lowering, kind: type[ops.Reduction], x: Array, axes: Array, keep_dims: bool) -> Array:

@@ -5,6 +5,7 @@ from itertools import accumulate
 from toco_py import ops
 from toco_py.model import Array, Shape, dims
 from toco_py.schema.dtypes import INT32, DType
+from toco_py.transforms.builder import Size
 from toco_py.transforms.lower.arrays import reverse
 from toco_py.transforms.lower.common import flat, known, positions_of, truth
 from toco_py.transforms.lower.registry import Lowering, lowers
@@ -33,6 +34,14 @@ def _fits_kernel(x: Array, block: Array) -> bool:
     return x.rank in (3, 4) and block.size == x.rank - 2
 
 
+def _transposed(g: Lowering, x: Array, sizes: list[Size], perm: list[int]) -> Array:
+    """`x` in these sizes and permuted, without the axes of size 1, which could take it past any kernel's rank."""
+    kept = [axis for axis, size in enumerate(sizes) if size != 1]
+    return g.transpose(
+        g.reshape(x, [sizes[axis] for axis in kept]), [kept.index(axis) for axis in perm if axis in kept]
+    )
+
+
 @lowers("SpaceToBatchND", "SpaceToBatch")
 def space_to_batch(g: Lowering, x: Array, *given: Array, block_size: int = 0) -> Array:
     block, paddings = given if len(given) == 2 else (g.vector([block_size] * 2), *given)
@@ -44,10 +53,8 @@ def space_to_batch(g: Lowering, x: Array, *given: Array, block_size: int = 0) ->
     x = g.pad(x, [(0, 0), *zip(amounts[::2], amounts[1::2], strict=True), *[(0, 0)] * (x.rank - count - 1)])
     batch, *sizes = g.sizes(x)
     image = [known(g.add(ops.FloorDiv(), size, step)) for size, step in zip(sizes, blocks, strict=False)]
-    x = g.reshape(
-        x, [batch, *(size for pair in zip(image, blocks, strict=True) for size in pair), g.product(sizes[count:])]
-    )
-    x = g.transpose(x, [*range(2, 2 * count + 1, 2), 0, *range(1, 2 * count + 2, 2)])
+    split = [batch, *(size for pair in zip(image, blocks, strict=True) for size in pair), g.product(sizes[count:])]
+    x = _transposed(g, x, split, [*range(2, 2 * count + 1, 2), 0, *range(1, 2 * count + 2, 2)])
     return g.reshape(x, [g.product([batch, *blocks]), *image, *sizes[count:]])
 
 
@@ -59,8 +66,8 @@ def batch_to_space(g: Lowering, x: Array, *given: Array, block_size: int = 0) ->
         return g.add(ops.BatchToSpace(), x, block, crops)
     blocks, cuts, (stacked, *sizes) = g.elements(block), g.elements(crops), g.sizes(x)
     count, batch = len(blocks), known(g.add(ops.FloorDiv(), stacked, g.product(blocks)))
-    x = g.reshape(x, [*blocks, batch, *sizes[:count], g.product(sizes[count:])])
-    x = g.transpose(x, [count, *(at for axis in range(count) for at in (count + 1 + axis, axis)), 2 * count + 1])
+    perm = [count, *(at for axis in range(count) for at in (count + 1 + axis, axis)), 2 * count + 1]
+    x = _transposed(g, x, [*blocks, batch, *sizes[:count], g.product(sizes[count:])], perm)
     image = [g.product(pair) for pair in zip(sizes, blocks, strict=False)]
     x = g.reshape(x, [batch, *image, *sizes[count:]])
     for axis, (size, before, after) in enumerate(zip(image, cuts[::2], cuts[1::2], strict=True), 1):

@@ -137,3 +137,24 @@ def test_a_switch_without_a_merge_is_refused():
 
 def test_an_output_in_a_dead_branch_is_refused():
     assert "never taken" in refusal(lambda x: tf.raw_ops.Switch(data=x, pred=False)[1] + 1, X)
+
+
+@BOTH_CONTROL_FLOWS
+@pytest.mark.parametrize(
+    ("test", "is_settled"),
+    [
+        (lambda x: tf.logical_and(False, x[0] > 0), True),
+        (lambda x: ~tf.logical_or(x[0] > 0, True), True),
+        (lambda x: tf.reduce_all([False, x[0] > 0, x[1] > 0]), True),
+        (lambda x: ~tf.reduce_any([x[0] > 0, True]), True),
+        (lambda x: tf.reduce_all([True, x[0] > 0]), False),
+        (lambda x: tf.logical_or(False, x[0] > 0), False),
+    ],
+)
+def test_one_constant_can_settle_a_test(test, is_settled, v1_control_flow):
+    def function(x):
+        return tf.cond(test(x), lambda: tf.math.zeta(x, x) if is_settled else x * 2, lambda: -x)
+
+    x = np.float32([1, 2])
+    converted = check(function, x, more=[[-x]], v1_control_flow=v1_control_flow)
+    assert ("IF" not in converted.operators) == is_settled

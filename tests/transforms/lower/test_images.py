@@ -198,3 +198,11 @@ def test_volumes_with_channels_first():
 
 def test_an_empty_window_is_refused():
     assert "is empty" in refusal(lambda x: tf.nn.conv2d(x, tf.zeros([0, 2, 1, 1]), 1, "SAME"), floats(1, 4, 4, 1))
+
+
+def test_space_to_batch_of_a_volume_with_channels_first():
+    def function(x):
+        spread = tf.space_to_batch(x, [1, 2, 2, 2], [[0, 0], [1, 1], [0, 0], [2, 0]])
+        return spread, tf.batch_to_space(spread * 2, [1, 2, 2, 2], [[0, 0], [1, 1], [0, 0], [1, 0]])
+
+    check(function, floats(2, 3, 4, 6, 4), shapes=[[None, 3, 4, 6, 4]], more=[[floats(1, 3, 4, 6, 4)]])
