@@ -154,9 +154,9 @@ def check_output(output: PathLike, model: PathLike) -> None:
     if not path.is_file():
         return
     target = path.resolve()
-    folder = source.parent if source.name.startswith("saved_model.pb") else source
+    folder = source.parent if source.name.lower().startswith("saved_model.pb") else source
     is_in_folder = target.parent in (folder / "variables", folder / "assets") or (
-        target.parent == folder and re.search(rf"(\.pb|\.pbtxt|{_CHECKPOINT_SUFFIX})$", target.name)
+        target.parent == folder and re.search(rf"(\.pb|\.pbtxt|{_CHECKPOINT_SUFFIX})$", target.name.lower())
     )
     prefix = re.sub(f"{_CHECKPOINT_SUFFIX}$", "", str(source))
     is_in_checkpoint = re.fullmatch(re.escape(prefix) + _CHECKPOINT_SUFFIX, str(target))
@@ -170,7 +170,7 @@ def _destination(output: PathLike | None, *inputs: object) -> Any:
     for each in inputs:
         if isinstance(each, str | os.PathLike):
             check_output(output, each)
-    return replacing(Path(output))
+    return replacing(output)
 
 
 @contextmanager

@@ -31,8 +31,11 @@ def suggestion(name: str, choices: Iterable[str]) -> str:
     import difflib
 
     choices = list(choices)
-    nearest = difflib.get_close_matches(name, choices, n=1)
-    return f"Did you mean {nearest[0]!r}?" if nearest else f"The choices are {listing(choices)}."
+    if "," in name and set(name.split(",")) <= set(choices):
+        return "Give each name on its own."
+    by_spelling = {choice.lower(): choice for choice in choices}
+    nearest = difflib.get_close_matches(name.lower(), by_spelling, n=1)
+    return f"Did you mean {by_spelling[nearest[0]]!r}?" if nearest else f"The choices are {listing(choices)}."
 
 
 def damaged(path: Path, problem: str) -> ConversionError:

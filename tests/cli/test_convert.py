@@ -33,6 +33,13 @@ def test_paths_and_names_with_spaces_and_accents(toco):
     assert Path("r\u00e9sultat 1.TFLITE").read_bytes() == toco_py.convert(DIGITS).contents
 
 
+def test_a_saved_model_in_upper_case(toco):
+    Path(shutil.copytree(DIGITS, "digits"), "saved_model.pb").rename("digits/SAVED_MODEL.PB")
+    toco.succeeds("convert", "digits", "-o", "m.tflite")
+    assert Path("m.tflite").read_bytes() == toco_py.convert(DIGITS).contents
+    assert "is an input itself" in toco.refuses("convert", "digits", "-o", "digits/SAVED_MODEL.PB")
+
+
 @pytest.mark.parametrize(
     ("words", "expected"),
     [
@@ -45,6 +52,14 @@ def test_paths_and_names_with_spaces_and_accents(toco):
         (["convert", "m.pb", "-o", "x", "--output", "hiden"], "Did you mean 'hidden'?"),
         (["convert", "m.pb", "-o", "nowhere/m.tflite"], "the folder nowhere does not exist"),
         (["convert", "m.pb", "-o", "."], "is a folder"),
+        (["convert", "m.pb", "-o", "new/"], "is a folder"),
+        (["convert", "m.pb", "-o", "x", "--output", "y,hidden"], "each name on its own"),
+        (["convert", "m.pb", "-o", "x", "--input", "x:1,64"], "like x=1,224,224,3"),
+        (["convert", "m.pb", "-o", "x", "--input", "x=1,64", "--input", "x=2,64"], "'x' twice"),
+        (["convert", "m.pb", "-o", "x", "--quantize", "INT8"], "Did you mean 'int8'?"),
+        (["convert", "m.pb", "-o", "x", "--activation-limit", "120KB"], "not a number of bytes"),
+        (["convert", "gs://bucket/model", "-o", "x"], "Download the model first"),
+        (["convert", DIGITS / "fingerprint.pb", "-o", "x"], "Name its folder"),
         (["convert", "n.pb", "-o", "x"], "n.pb does not exist"),
         (["convret", "m.pb"], "Did you mean 'convert'?"),
         (["m.pb", "-o", "x"], "toco-py convert m.pb"),

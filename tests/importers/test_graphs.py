@@ -201,6 +201,13 @@ NOT_MODELS = {
     b"PK\x03\x04archive/data.pkl": "a zip archive",
     b'node {\n  name: "x"\n  op "Const"\n}\n': "syntax error on line 3",
     b"\n\xff\x01short": "is damaged: it is cut short",
+    b"model".ljust(257, b"\0") + b"ustar  \0": "tar archive",
+    b"\x93NUMPY\x01\x00": "arrays without a graph",
+    b'\x10\0\0\0\0\0\0\0{"weight":{}}': "arrays without a graph",
+    b'{"format": "graph-model"}': "TensorFlow.js",
+    b"<!DOCTYPE html>": "a web page",
+    'node { name: "x" }'.encode("utf-16"): "save it as UTF-8",
+    b'model_checkpoint_path: "model.ckpt-9"': "a list of checkpoints",
     b"hello, world": "is damaged",
 }
 
@@ -216,3 +223,15 @@ def test_files_that_are_no_model(contents, tmp_path):
 
 def test_a_missing_path():
     assert "does not exist" in refused(Path("nowhere/model.pb"))
+
+
+@pytest.mark.parametrize("name_length", [ord(character) for character in '":<'])
+@pytest.mark.parametrize("node_length", [ord(character) for character in "n_{"])
+def test_a_binary_graph_whose_lengths_look_like_text(name_length, node_length, tmp_path):
+    graph_def = chain(("y", "Sin", "x" * name_length))
+    first = graph_def.node[0]
+    first.name = "x" * name_length
+    first.device = "d" * (node_length - first.ByteSize() - 2)
+    (tmp_path / "model.pb").write_bytes(graph_def.SerializeToString())
+    assert (tmp_path / "model.pb").read_bytes()[:4] == bytes([10, node_length, 10, name_length])
+    assert convert(tmp_path / "model.pb").operators == {"SIN": 1}

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.support import ROOT, v1
+from tests.support import ROOT, convert, v1
+from toco_py import ConversionError
 
 resource = pytest.importorskip("resource")
 FLOAT = tf.float32.as_datatype_enum
@@ -21,17 +22,8 @@ runpy.run_module("toco_py", run_name="__main__")
 
 def convert_capped(graph_def, tmp_path):
     (tmp_path / "model.pb").write_bytes(graph_def.SerializeToString())
-    command = [
-        sys.executable,
-        "-c",
-        CAPPED,
-        "convert",
-        tmp_path / "model.pb",
-        "-o",
-        tmp_path / "out.tflite",
-        "--output",
-        "y",
-    ]
+    command = [sys.executable, "-c", CAPPED, "convert", tmp_path / "model.pb", "-o", tmp_path / "out.tflite"]
+    command += ["--output", "y"]
     done = subprocess.run(command, capture_output=True, text=True, cwd=ROOT, check=False)
     assert done.returncode in (0, 1)
     assert len(done.stderr.splitlines()) <= 6
@@ -85,6 +77,45 @@ def test_deep_branches(depth, message, tmp_path):
     nested = lambda k: [("If", {"then_branch": k - 1, "else_branch": 0}) if k else ("Sin", {})]
     errors = convert_capped(with_functions(depth, nested), tmp_path)
     assert message in errors if message else not errors
+
+
+def growing_loops(depth):
+    """Each loop's body runs the next loop, and appends its result to the variable."""
+    graph_def = with_functions(depth, lambda k: [])
+    test = graph_def.library.function.add(signature={"name": "test"}, ret={"r": "a"})
+    test.signature.input_arg.add(name="a", type=FLOAT)
+    test.signature.output_arg.add(name="r", type=FLOAT)
+    for number, function in enumerate(graph_def.library.function[:depth]):
+        for name, value in (("axis", 0), ("start", [1.0])):
+            function.node_def.add(name=name, op="Const").attr["value"].tensor.CopyFrom(tf.make_tensor_proto(value))
+        tail = "start:output:0"
+        if number:
+            loop = function.node_def.add(name="loop", op="While", input=[tail])
+            loop.attr["cond"].func.name, loop.attr["body"].func.name, tail = "test", f"f{number - 1}", "loop:output:0"
+            loop.attr["T"].list.type.append(FLOAT)
+        function.node_def.add(name="joined", op="ConcatV2", input=["a", tail, "axis:output:0"])
+        function.ret["r"] = "joined:output:0"
+    return graph_def
+
+
+@pytest.mark.parametrize(("depth", "message"), [(8, ""), (40, "too many loops inside each other")])
+def test_nested_loops_that_all_grow(depth, message, tmp_path):
+    errors = convert_capped(growing_loops(depth), tmp_path)
+    assert message in errors if message else not errors
+
+
+def test_all_lowered_nodes_are_counted(monkeypatch):
+    monkeypatch.setattr("toco_py.transforms.resolve.phase.MAX_LOWERED_NODES", 100)
+    with pytest.raises(ConversionError, match="over 100 nodes"):
+        convert(growing_loops(8), outputs="y")
+
+
+def test_a_terabyte_constant_that_lists_two_values(tmp_path):
+    graph_def = v1.GraphDef()
+    tensor = graph_def.node.add(name="y", op="Const").attr["value"].tensor
+    tensor.MergeFrom(tf.make_tensor_proto([1.0, 2.0], shape=[3]))
+    tensor.tensor_content, tensor.float_val[:], tensor.tensor_shape.dim[0].size = b"", [1, 2], 1 << 38
+    assert "lists only 2 values" in convert_capped(graph_def, tmp_path)
 
 
 TERABYTE = [1 << 19, 1 << 19]

@@ -20,6 +20,12 @@ RENAMED = {
 }
 
 
+def _byte_count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of bytes. Write one like 122880")
+    return int(text)
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help=parsing.MODEL_HELP)
     parser.add_argument("-o", dest="destination", metavar="OUT.tflite", required=True, help="the file to write")
@@ -36,7 +42,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--target", choices=("litert", "micro", "vela"), help="the runtime to write for (default: litert)"
     )
-    group.add_argument("--activation-limit", type=int, metavar="BYTES", help="split layers until activations fit")
+    group.add_argument(
+        "--activation-limit", type=_byte_count, metavar="BYTES", help="split layers until activations fit"
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from itertools import takewhile
 from typing import Any, NoReturn
 
-from toco_py.errors import suggestion
+from toco_py.errors import ConversionError, suggestion
 
 
 class Parser(argparse.ArgumentParser):
@@ -45,6 +45,8 @@ def parse_shape(text: str) -> list[int | None]:
 
 def _input(text: str) -> tuple[str, list[int | None] | None]:
     name, equals, shape = text.rpartition("=")
+    if not equals and re.fullmatch(r"(.*[:\[])?(\d+|None)(,\s*\d+)+\]?", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a name, nor NAME=SHAPE. Write it like x=1,224,224,3")
     return (name, parse_shape(shape)) if equals else (text, None)
 
 
@@ -75,12 +77,20 @@ def add_selection(parser: argparse.ArgumentParser, can_cut: bool = True) -> None
     group.add_argument("--tags", metavar="TAG,...", help="the graph of a SavedModel that has several (default: serve)")
 
 
+def _by_name(flag: str, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for name, value in pairs:
+        if found.setdefault(name, value) != value:
+            raise ConversionError(f"{flag} gives {name!r} twice, and differently. Remove one")
+    return found
+
+
 def selection(arguments: argparse.Namespace) -> dict[str, Any]:
     """The arguments of `toco_py.convert` that `add_selection`'s flags stand for."""
     return {
-        "inputs": dict(arguments.input),
+        "inputs": _by_name("--input", arguments.input),
         **({"outputs": arguments.output} if "output" in arguments else {}),
         "signatures": arguments.signature,
-        "bind": dict(arguments.bind),
+        "bind": _by_name("--bind", arguments.bind),
         "tags": arguments.tags and arguments.tags.split(","),
     }

@@ -201,7 +201,7 @@ class TFLiteConverter(Settings):
             if self.conversion_summary_dir:
                 observer = pictures.summarizing(observer, Path(self.conversion_summary_dir))
         if output is not None:  # before opening, which may trace a model
-            check_destination(Path(output))
+            check_destination(output)
             if self._selection.path is not None:
                 api.check_output(output, self._selection.path)
         with api.reading_files():

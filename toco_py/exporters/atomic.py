@@ -9,17 +9,19 @@ from typing import BinaryIO
 from toco_py.errors import ConversionError
 
 
-def check_destination(path: Path) -> None:
-    if path.is_dir():
+def check_destination(destination: str | os.PathLike[str]) -> None:
+    path = Path(destination)
+    if path.is_dir() or os.fspath(destination).endswith(("/", os.sep)):
         raise ConversionError(f"{path} is a folder. Name the file to write, such as {path / 'model.tflite'}")
     if not path.parent.is_dir():
         raise ConversionError(f"cannot write {path}: the folder {path.parent} does not exist. Create it first")
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` when the block ends well. A bad path fails before the block starts."""
-    check_destination(path)
+def replacing(destination: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """A file that replaces `destination` when the block ends well. A bad path fails before the block starts."""
+    check_destination(destination)
+    path = Path(destination)
     is_device = path.exists() and not path.is_file()
     target = path.resolve()
     partial = path if is_device else target.with_name(f".{target.name[:100]}.{os.urandom(4).hex()}.partial")

@@ -15,10 +15,17 @@ from toco_py.schema.litert import FILE_IDENTIFIER
 from toco_py.schema.protos import Message, message
 
 _SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
+_SIDE_FILES = ("fingerprint.pb", "keras_metadata.pb")
 _TEXT_START = re.compile(rb"(\xef\xbb\xbf)?(\s|#[^\n]*\n)*[a-z_]+\s*[:{<][\t\r\n -~]")
+_CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0e-\x1f]")  # every binary node has one, before its op
 _FOREIGN_STARTS = {
     rb"PK\x03\x04": "a zip archive, such as a PyTorch model. Unpack it, or export a SavedModel",
-    rb"\x1f\x8b": "a gzip archive. Unpack it first",
+    rb"\x1f\x8b|.{257}ustar": "a gzip or tar archive. Unpack it first",
+    rb"\x93NUMPY|GGUF|.{4}\0{4}\{\"": "a file of arrays without a graph. Export a SavedModel",
+    rb"\s*\{\s*\"": "JSON, such as a TensorFlow.js model. Convert the model that it was made from",
+    rb"(?i)\s*<(!doctype|html)": "a web page. Download the model's raw file",
+    rb"\xff\xfe|\xfe\xff": "UTF-16 text. If it is a text graph, save it as UTF-8",
+    rb"model_checkpoint_path": "a list of checkpoints. Name the .meta file of one of them",
     rb"\x80[\x02-\x05]": "a Python pickle, such as a PyTorch model. Export a SavedModel",
     rb"\x08[\x03-\x0f][\x12\x1a\x22\x28\x32\x3a\x42]": "an ONNX model. Turn it into a SavedModel first",
 }
@@ -37,10 +44,17 @@ def open_source(path: Path, tags: Collection[str] | None = None) -> Source:
         return open_tflite(path)
     if start.startswith(b"\x89HDF") or (start.startswith(b"PK") and b"metadata.json" in start):
         return importlib.import_module("toco_py.importers.keras").open_keras(path)  # type: ignore[no-any-return]
-    for pattern, what in _FOREIGN_STARTS.items():
-        if re.match(pattern, start) and not path.name.lower().startswith("saved_model"):
-            raise ConversionError(f"{path} is not a TensorFlow model but {what}")
-    is_text = bool(_TEXT_START.match(start))
+    try:
+        return _open_protobuf(path, start, tags)
+    except ConversionError:  # only now, as a binary graph can start with nearly any bytes
+        for pattern, what in _FOREIGN_STARTS.items():
+            if re.match(pattern, start, re.DOTALL):
+                raise ConversionError(f"{path} is not a TensorFlow model but {what}") from None
+        raise
+
+
+def _open_protobuf(path: Path, start: bytes, tags: Collection[str] | None) -> Source:
+    is_text = bool(_TEXT_START.match(start)) and not _CONTROL_BYTE.search(start)
     if path.suffix.lower() == ".meta":
         meta = _parse(path, "MetaGraphDef", is_text)
         return TensorFlowSource(path, meta.graph_def, meta, _checkpoint_beside(path))
@@ -57,21 +71,25 @@ def _model_file(path: Path) -> Path:
     """The file that holds the graph, for a path that may name its folder or its checkpoint."""
     if path.is_dir():
         for name in _SAVED_MODEL_FILES:
-            if (path / name).is_file():
-                return path / name
+            for found in sorted(path.iterdir(), reverse=True):
+                if found.name.lower() == name and found.is_file():
+                    return found
         nested = [found for name in _SAVED_MODEL_FILES for found in path.glob(f"*/{name}")]
         others = sorted([*path.glob("*.meta"), *path.glob("*.pb"), *(found.parent for found in nested)])
         if len(others) == 1:
             return _model_file(others[0])
         hint = f"Name one of {listing(map(str, others))}" if others else "Name a SavedModel folder or a graph file"
         raise ConversionError(f"{path} has no saved_model.pb. {hint}")
+    if path.name in _SIDE_FILES:
+        raise ConversionError(f"{path} only describes a SavedModel. Name its folder, with saved_model.pb in it")
     prefix = re.sub(r"\.(index|data-\d+-of-\d+)$", "", path.name)
     if prefix != path.name or not path.exists():
         if path.with_name(prefix + ".meta").is_file():
             return path.with_name(prefix + ".meta")
         if path.with_name(prefix + ".index").is_file():
             raise ConversionError(f"{path} is a checkpoint, which has no graph. Name the SavedModel or the .meta file")
-        raise ConversionError(f"{path} does not exist. Check the path")
+        is_url = re.match(r"\w{2,}:/", path.as_posix())
+        raise ConversionError(f"{path} does not exist. {'Download the model first' if is_url else 'Check the path'}")
     return path
 
 

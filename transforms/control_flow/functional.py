@@ -120,6 +120,7 @@ class _Loop:
     def __init__(self, g: Lowering, body: Block, variables: Sequence[Array], captured: Sequence[Array]) -> None:
         self.g, self.body, self.captured = g, body, captured
         self.variables = list(variables)
+        self.attempts = 0
         self.shapes = _shapes(variables)
         self.fixed = [part for value in captured for part in _parts(value)]
 
@@ -155,7 +156,9 @@ class _Loop:
 
     def _try_body(self) -> tuple[Lowering, list[Array], list[int]]:
         """Also says which lists the body leaves in a wider form than they had."""
-        inner = _subgraph(self.g, "body", self.body, self.arguments)
+        self.attempts += 1
+        with self.g.resolver.attempt(self.attempts):
+            inner = _subgraph(self.g, "body", self.body, self.arguments)
         pairs = zip(list(inner.graph.outputs), self.variables, strict=True)
         results = [_widened(inner, result, value, inner.graph.inputs) for result, value in pairs]
         lists = [index for index, value in enumerate(self.variables) if value.dtype is VARIANT]

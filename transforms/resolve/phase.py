@@ -1,6 +1,7 @@
 """The resolve phase: lowering, folding and Switch/Merge, in one fixed point."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from toco_py.transforms.resolve.switches import resolve_merge, resolve_switch
 
 MAX_NESTING = 64  # of loops and branches
 MAX_LOWERED_NODES = 5_000_000  # after inlining, and counting each attempt at a loop's body
+MAX_REPEATS = 4096  # of lowering one body, as the attempts at loops inside each other multiply
 
 
 class Resolver:
@@ -33,6 +35,7 @@ class Resolver:
         self._refusals: dict[Operator, list[Refusal]] = {}
         self._depth = 0
         self._lowered = 0
+        self._repeats = 1
 
     def resolve(self, graph: Graph) -> None:
         """Leaves only builtins, or refuses."""
@@ -65,6 +68,17 @@ class Resolver:
                 driver.run(graph, self._rules, self.log)
         finally:
             self._depth -= 1
+
+    @contextmanager
+    def attempt(self, number: int) -> Iterator[None]:
+        """Around the lowering of a loop's body for the `number`th time."""
+        before, self._repeats = self._repeats, self._repeats * number
+        try:
+            if self._repeats > MAX_REPEATS:
+                raise ConversionError("too many loops inside each other change their variables' shapes. Flatten them")
+            yield
+        finally:
+            self._repeats = before
 
     def _lower(self, graph: Graph, op_index: int) -> bool:
         """Waits until the node's inputs are typed, which also shows that it is in no dead branch."""
