@@ -5,9 +5,10 @@ import numpy as np
 from toco_py import ops
 from toco_py.model import Array, Kind, dims
 from toco_py.ops.source import TensorFlowOp
-from toco_py.schema.dtypes import INT32, DType
+from toco_py.schema.dtypes import INT32, INT64, DType
 from toco_py.transforms.lower.common import may_be_empty
 from toco_py.transforms.lower.registry import Lowering, lowers
+from toco_py.transforms.match import made_by
 
 SAME_AS_BUILTIN: dict[str, type[Kind]] = {
     "Reshape": ops.Reshape, "ExpandDims": ops.ExpandDims, "BroadcastTo": ops.BroadcastTo,
@@ -181,6 +182,7 @@ def gather(g: Lowering, x: Array, indices: Array, axis: Array | None = None, *, 
 
 @lowers("OneHot")
 def one_hot(g: Lowering, indices: Array, depth: Array, on: Array, off: Array, *, axis: int) -> Array:
-    return g.add(
-        ops.OneHot(axis=axis), indices if indices.dtype.itemsize >= 4 else g.cast(indices, INT32), depth, on, off
-    )
+    if indices.dtype == INT64 and not made_by(indices, ops.ArgExtremum):
+        indices = g.clip(indices, -1, np.iinfo(INT32).max)  # the kernel looks only at the low 32 bits
+    indices = indices if indices.dtype.itemsize >= 4 else g.cast(indices, INT32)
+    return g.add(ops.OneHot(axis=axis), indices, depth, on, off)

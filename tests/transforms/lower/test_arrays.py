@@ -159,3 +159,7 @@ def test_a_diagonal_that_is_chosen_at_run_time():
 
     x = floats(2, 3, 4)
     check(function, x, np.int32(1), more=[[x, np.int32(k)] for k in (0, -2, 3)])
+
+
+def test_one_hot_of_ids_beyond_32_bits():
+    check(lambda ids: tf.one_hot(ids, 3), np.int64([2, -1, 2**32 + 1, 1 - 2**32]))
