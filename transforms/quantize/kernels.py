@@ -56,6 +56,8 @@ def has_integer_kernel(op: Operator, dtype: DType, is_strict: bool) -> bool:
     kind = op.kind
     if not isinstance(kind, ops.Builtin) or kind.code in _MISSING_KERNELS[dtype] or not computes_in_float(op):
         return False
+    if not activations(op) and not isinstance(kind, _CARRIERS):  # nothing would give it a scale
+        return False
     if any(x.dtype.kind in "fc" and x.dtype != FLOAT32 for x in (*op.inputs, *op.outputs)):
         return False
     if isinstance(kind, ops.FakeQuant):

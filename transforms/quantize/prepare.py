@@ -3,7 +3,7 @@
 import numpy as np
 
 from toco_py import ops
-from toco_py.model import Array, Graph, Model, Operator
+from toco_py.model import Array, Graph, Model, Operator, costs
 from toco_py.model.quantized import real_values, stored_values
 from toco_py.schema.dtypes import FLOAT32
 from toco_py.transforms import driver
@@ -11,13 +11,15 @@ from toco_py.transforms.builder import Builder
 from toco_py.transforms.driver import transformation
 from toco_py.transforms.quantize.goal import Goal
 from toco_py.transforms.quantize.grids import Grid, step_count
-from toco_py.transforms.resolve.constants import resolve_constant
+from toco_py.transforms.resolve.constants import known_value, resolve_constant
+
+_MOST_FOLDED_BYTES = 1 << 24
 
 
 def prepare(model: Model, goal: Goal, log: driver.Log | None) -> None:
     rules = [widen_weights, widen_hybrid_weights, resolve_constant]
     if goal.dtype != FLOAT32:
-        rules += [recover_trained_range, spell_out_for_integers]
+        rules += [fold_test_of_constants, recover_trained_range, spell_out_for_integers]
     for graph in model.graphs:
         driver.run(graph, rules, log)
         graph.sort()
@@ -58,6 +60,16 @@ def recover_trained_range(graph: Graph, op_index: int) -> bool:
     low, high = Grid(x.dtype, quantization.scale.item(), quantization.zero_point.item()).bounds
     kind = ops.FakeQuant(min=low, max=high, num_bits=step_count(x.dtype).bit_length())
     return graph.replace(op_index, graph.add(kind, first.inputs[0]))
+
+
+@transformation(ops.Comparison, ops.ArgExtremum)
+def fold_test_of_constants(graph: Graph, op_index: int) -> bool:
+    """One that was left to keep the file small has no activation to take a scale from, and rounding would change it."""
+    op = graph[op_index]
+    if not all(x.is_constant and not x.quantization for x in op.inputs):
+        return False
+    value = known_value(op.output) if costs.array_bytes(op.output) <= _MOST_FOLDED_BYTES else None
+    return value is not None and graph.replace(op_index, graph.constant(value))
 
 
 @transformation(ops.Square, ops.Neg, ops.Div, ops.AddN)

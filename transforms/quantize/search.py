@@ -123,6 +123,8 @@ class _Search:
         if promotes and best.error > _RUINED:  # until the worst is mended, no technique can show its worth alone
             together = Recipe(clips=True, equalizes=True, corrects_biases=True)
             best = min(best, self._promote_worthwhile(self._try(together, "all techniques")), key=attrgetter("error"))
+            if best.error > _OFFERS[0][0]:  # a norm can blow up the least bias, on rows that were exactly zero
+                best = self._better(best, "uncorrected biases", corrects_biases=False)
             return self._better(best, "compensated weights", compensates=True)
         if is_integer:  # room insures against inputs unlike any sample, so held-out samples cannot show its worth
             best = self._better(best, "ranges with room", _MOST_FOR_ROOM, has_room=True)

@@ -156,3 +156,12 @@ def test_the_writer_refuses_scales_that_a_kernel_would_ignore():
     x.quantization, graph.outputs[0].quantization = (Quantization(np.float32([each]), np.int64([0])) for each in (1, 2))
     with pytest.raises(ConversionError, match="must share one scale"):
         write_model(Model([Signature("", graph, ["x"], ["y"])]), io.BytesIO())
+
+
+def test_no_bias_is_added_where_a_norm_would_blow_it_up():
+    def function(x):
+        padded = tf.pad(tf.nn.relu(x), [[0, 2], [0, 0]]) @ weights(64, 64)
+        mean, variance = tf.nn.moments(padded, [1], keepdims=True)
+        return (padded - mean) * tf.math.rsqrt(variance + 1e-12)
+
+    assert quantized(function, uniform((6, 64))).error < 0.05

@@ -217,3 +217,12 @@ def test_calibration_needs_no_tensorflow():
 def test_senseless_requests_are_refused(options, message):
     with pytest.raises(ConversionError, match=message):
         toco_py.convert(DIGITS, **options)
+
+
+@pytest.mark.parametrize("integer_only", [False, True])
+def test_a_mask_that_is_computed_from_a_shared_constant(integer_only):
+    def function(x):
+        table = tf.constant(np.rint(normal(100, 100)))
+        return tf.where(tf.not_equal(table, 0), x, table) + table
+
+    assert quantized(function, uniform((100, 100)), integer_only=integer_only).error < 0.03
