@@ -13,6 +13,7 @@ from toco_py.model import Array, Model, Operator
 from toco_py.schema.dtypes import FLOAT32, INT8, INT16, UINT8, DType
 from toco_py.transforms.options import INTEGER_MODES, MODES, Options
 from toco_py.transforms.quantize.grids import Grid
+from toco_py.transforms.quantize.termination import deciding_operators
 
 _ACTIVATION_DTYPES = {"int8": INT8, "int16x8": INT16, "uint8": UINT8}
 _PER_TENSOR: dict[str | None, Any] = {None: (), "dense": ops.FullyConnected, "all": ops.Layer | ops.BatchMatMul}
@@ -42,6 +43,9 @@ def goal_of(model: Model, options: Options) -> Goal:
     _check_combination(options, input_dtype, output_dtype)
     is_integer_outside = FLOAT32 not in (input_dtype, output_dtype)
     is_on_micro = options.target == "micro"
+    kept = _matching(model, [options.keep_float] if isinstance(options.keep_float, str) else options.keep_float)
+    if mode not in (None, "float16"):
+        kept |= deciding_operators(model, options.integer_only)
     return Goal(
         mode,
         dtype,
@@ -49,7 +53,7 @@ def goal_of(model: Model, options: Options) -> Goal:
         output_dtype,
         options.integer_only,
         not options.integer_only and (options.max_error is not None or not (is_integer_outside or is_on_micro)),
-        _matching(model, [options.keep_float] if isinstance(options.keep_float, str) else options.keep_float),
+        kept,
         frozenset(op for graph in model.graphs for op in graph if isinstance(op.kind, _PER_TENSOR[options.per_tensor])),
         _input_grids(model, options, dtype if input_dtype == FLOAT32 else input_dtype),
         options.default_range,

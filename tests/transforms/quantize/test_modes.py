@@ -226,3 +226,33 @@ def test_a_mask_that_is_computed_from_a_shared_constant(integer_only):
         return tf.where(tf.not_equal(table, 0), x, table) + table
 
     assert quantized(function, uniform((100, 100)), integer_only=integer_only).error < 0.03
+
+
+def fixed_point(x, **limit):
+    def step(y, _):
+        z = tf.tanh(y @ weights(64, 64) / 2 + x)
+        return z, tf.reduce_max(tf.abs(z - y))
+
+    return tf.while_loop(lambda _, change: change > 1e-5, step, (x, 1.0), **limit)[0] @ weights(64, 64, seed=1)
+
+
+@pytest.mark.parametrize("mode", ["int8", "int16x8", "dynamic"])
+def test_a_loop_that_waits_for_convergence_stays_in_float(mode):
+    result = quantized(fixed_point, uniform((2, 64)), mode)
+    layers = [line for line in result.converted.text.splitlines() if "FullyConnected" in line]
+    assert ["int8[64,64]" in line for line in layers] == [True, False] and result.error < 0.03
+
+
+def test_a_counter_is_followed_through_nested_loops():
+    def function(x):
+        return tf.scan(lambda state, row: tf.tanh(state @ weights(64, 64) / 2 + row), x, tf.zeros([1, 64]))
+
+    result = quantized(function, uniform((5, 1, 64)), "dynamic", shapes=[[None, 1, 64]])
+    assert result.operators["WHILE"] == 3 and "int8[64,64]" in result.converted.text
+
+
+def test_only_a_bounded_loop_can_be_all_integers():
+    with pytest.raises(ConversionError, match="might never end"):
+        quantized(fixed_point, uniform((2, 64)), integer_only=True)
+    result = quantized(lambda x: fixed_point(x, maximum_iterations=20), uniform((2, 64)), integer_only=True)
+    assert "all operators" in result.notes and result.error < 0.05
