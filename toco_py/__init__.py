@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from toco_py.transforms.extensions import rewrites
     from toco_py.transforms.lower.registry import lowers
 
-__version__ = "0.1.0"
+__version__ = "0.1.1"
 __all__ = [
     "Conversion",
     "ConversionError",

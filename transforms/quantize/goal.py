@@ -12,8 +12,8 @@ from toco_py.errors import ConversionError, suggestion
 from toco_py.model import Array, Model, Operator
 from toco_py.schema.dtypes import FLOAT32, INT8, INT16, UINT8, DType
 from toco_py.transforms.options import INTEGER_MODES, MODES, Options
+from toco_py.transforms.quantize.exact import deciding_operators, integer_arithmetic
 from toco_py.transforms.quantize.grids import Grid
-from toco_py.transforms.quantize.termination import deciding_operators
 
 _ACTIVATION_DTYPES = {"int8": INT8, "int16x8": INT16, "uint8": UINT8}
 _PER_TENSOR: dict[str | None, Any] = {None: (), "dense": ops.FullyConnected, "all": ops.Layer | ops.BatchMatMul}
@@ -46,6 +46,8 @@ def goal_of(model: Model, options: Options) -> Goal:
     kept = _matching(model, [options.keep_float] if isinstance(options.keep_float, str) else options.keep_float)
     if mode not in (None, "float16"):
         kept |= deciding_operators(model, options.integer_only)
+    if dtype != FLOAT32 and not options.integer_only:
+        kept |= integer_arithmetic(model)
     return Goal(
         mode,
         dtype,

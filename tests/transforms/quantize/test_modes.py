@@ -256,3 +256,14 @@ def test_only_a_bounded_loop_can_be_all_integers():
         quantized(fixed_point, uniform((2, 64)), integer_only=True)
     result = quantized(lambda x: fixed_point(x, maximum_iterations=20), uniform((2, 64)), integer_only=True)
     assert "all operators" in result.notes and result.error < 0.05
+
+
+@pytest.mark.parametrize(
+    ("function", "options"),
+    [
+        (lambda ids: tf.gather(np.arange(1000, dtype=np.int32) * 37, ids), {"target": "micro"}),
+        (lambda ids: tf.truncatediv(tf.cast(ids - 500, tf.int64) * 1001, 7), {}),
+    ],
+)
+def test_integers_that_pass_through_floats_stay_exact(function, options):
+    assert quantized(function, lambda rng: [rng.integers(1000, size=200, dtype=np.int32)], **options).error == 0

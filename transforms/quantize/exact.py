@@ -1,15 +1,29 @@
-"""Finds the operators that decide when a loop ends. Rounded, `error > 1e-6` or `t + dt < end` might hold for ever."""
+"""Finds the float operators whose results must not be rounded at all."""
 
 from toco_py import ops
 from toco_py.errors import ConversionError
-from toco_py.model import Array, Model, Operator
+from toco_py.model import Array, Model, Operator, costs
 from toco_py.model.model import with_subgraphs
 from toco_py.transforms.match import made_by
-from toco_py.transforms.quantize.kernels import computes_in_float
+from toco_py.transforms.partition import Partition
+from toco_py.transforms.quantize.kernels import activations, computes_in_float
+
+
+def integer_arithmetic(model: Model) -> set[Operator]:
+    """Floats that come only from integers and end only in integers, as where an integer kernel is lacking."""
+    floats = [op for graph in model.graphs for op in graph if computes_in_float(op)]
+    sets = Partition()
+    for op in floats:
+        sets.join(op, *activations(op))
+    real = [op for op in floats if costs.multiply_adds(op) or op.kind.subgraphs or op.kind.is_stateful]
+    real += [op for op in floats if isinstance(op.kind, ops.FakeQuant)]
+    interfaces = (x for graph in model.graphs for x in (*graph.inputs, *graph.outputs))
+    roots = {*map(sets.root, real), *map(sets.root, interfaces)}
+    return {op for op in floats if sets.root(op) not in roots}
 
 
 def deciding_operators(model: Model, is_strict: bool) -> set[Operator]:
-    """Those that must stay in float. A loop that also counts its steps needs none."""
+    """Those that decide when a loop ends: rounded, `error > 1e-6` might hold for ever. A step count makes it safe."""
     found: set[Operator] = set()
     for op in (op for graph in model.graphs for op in graph):
         if isinstance(op.kind, ops.While):
