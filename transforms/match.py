@@ -25,7 +25,8 @@ def made_by(x: Array, kinds: Kinds) -> Operator | None:
 
 def solely_made_by(x: Array, kinds: Kinds) -> Operator | None:
     """The same, if nothing else reads `x`, so that a rewrite removes the operator."""
-    return made_by(x, kinds) if x.has_one_use else None
+    op = x.producer
+    return op if op and isinstance(op.kind, kinds) and x.has_one_use and is_plain(op) else None
 
 
 def either_way(op: Operator) -> list[tuple[Array, Array]]:

@@ -12,7 +12,7 @@ from toco_py import ops
 from toco_py.errors import ConversionError
 from toco_py.exporters.streaming import InMemory, write_pieces
 from toco_py.exporters.tables import TableWriter
-from toco_py.model import Array, Graph, Model, Operator, Signature, dims, weights
+from toco_py.model import Array, Graph, Model, Operator, Shape, Signature, dims, weights
 from toco_py.ops.constraints import scale_problem
 from toco_py.ops.opaque import Opaque
 from toco_py.schema import litert
@@ -98,6 +98,7 @@ class _Writer:
         self.by_memory: dict[Hashable, Array] = {}
         self.pool = weights.ConstantPool()
         self.operator_codes: dict[tuple[str, str | None, int], int] = {}
+        self.shape_vectors: dict[Shape | None, tuple[int, int | None]] = {}
         self.option_tables: dict[Hashable, int] = {}
 
     def write(self, file: BinaryIO) -> int:
@@ -197,12 +198,11 @@ class _Writer:
         )
 
     def _tensor(self, array: Array, name: str, arrays: list[Array]) -> int:
-        out, sizes = self.out, dims.with_wildcards(array.known_shape or ())
-        if max(sizes, default=0) > _MAX_SIZE:
-            raise ConversionError(f"tensor {array!r} is larger than TFLite allows. Split it, or use a smaller input")
+        out = self.out
+        shape, signature = self.shape_vectors.get(array.known_shape) or self._add_shape(array)
         fields = {
-            "shape": out.ints([abs(size) for size in sizes]),
-            "shape_signature": out.ints(sizes) if -1 in sizes else None,
+            "shape": shape,
+            "shape_signature": signature,
             "buffer": self._buffer_index(array),
             "name": out.string(name),
             "quantization": array.quantization and self._quantization(array, arrays),
@@ -213,6 +213,13 @@ class _Writer:
         if array.file_fields:
             fields.update((field, out.carried(value)) for field, value in array.file_fields.items())
         return out.table("Tensor", **fields)
+
+    def _add_shape(self, array: Array) -> tuple[int, int | None]:
+        sizes = dims.with_wildcards(array.known_shape or ())
+        if max(sizes, default=0) > _MAX_SIZE:
+            raise ConversionError(f"tensor {array!r} is larger than TFLite allows. Split it, or use a smaller input")
+        vectors = self.out.ints([abs(size) for size in sizes]), self.out.ints(sizes) if -1 in sizes else None
+        return self.shape_vectors.setdefault(array.known_shape, vectors)
 
     def _quantization(self, array: Array, arrays: list[Array]) -> int:
         out, quantization = self.out, array.quantization

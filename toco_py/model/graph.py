@@ -12,7 +12,9 @@ from toco_py.errors import ConversionError
 from toco_py.model.array import ANONYMOUS, MAX_SYMBOLIC_ELEMENTS, Array
 from toco_py.model.dims import Shape, Sym, product
 from toco_py.model.operator import Kind, Operator, as_list
-from toco_py.schema.dtypes import ABSENT, INT32, INT64, UNTYPED, DType
+from toco_py.schema.dtypes import ABSENT, UNTYPED, DType
+
+_uses = attrgetter("uses")
 
 
 class Outputs(Kind):
@@ -186,12 +188,8 @@ class Graph:
         orphans.extend(candidates)
         while orphans:
             op = orphans.pop()
-            for array in op.outputs:
-                if array.uses:
-                    break
-            else:
-                if op in self and not op.kind.has_effects:
-                    self.remove(op)
+            if op in self and not any(map(_uses, op.outputs)) and not op.kind.has_effects:
+                self.remove(op)
 
     def refine(self, op: Operator) -> None:
         """Infers an operator's types again, and passes on any gain."""
@@ -277,7 +275,7 @@ def _is_more_exact(array: Array, than: Array) -> bool:
 
 
 def _follow_elements(op: Operator) -> None:
-    if not op.outputs or op.outputs[0].dtype not in (INT32, INT64):
+    if not op.outputs or op.outputs[0].dtype.kind != "i" or op.outputs[0].dtype.itemsize < 4:
         return
     shapes = [array.static_shape for array in op.outputs]
     if any(shape is None or product(shape) > MAX_SYMBOLIC_ELEMENTS for shape in shapes):  # type: ignore[operator]

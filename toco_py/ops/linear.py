@@ -69,13 +69,9 @@ class BatchMatMul(Builtin):
     asymmetric_quantize_inputs: bool = False
 
     def infer(self, a: Array, b: Array) -> Type:
-        problem = NodeError(f"shapes {dims.show(a.shape)} and {dims.show(b.shape)} cannot be multiplied as matrices")
-        if min(a.rank, b.rank) < 2:
-            raise problem
-        rows, depth = a.shape[-2:][:: -1 if self.adj_x else 1]
-        other_depth, columns = b.shape[-2:][:: -1 if self.adj_y else 1]
-        if _differ(depth, other_depth):
-            raise problem
+        if min(a.rank, b.rank) < 2 or _differ(a.shape[-1 - self.adj_x], b.shape[-2 + self.adj_y]):
+            raise NodeError(f"shapes {dims.show(a.shape)} and {dims.show(b.shape)} cannot be multiplied as matrices")
+        rows, columns = a.shape[-2 + self.adj_x], b.shape[-1 - self.adj_y]
         return a.dtype, (*dims.broadcast(a.shape[:-2], b.shape[:-2]), rows, columns)
 
     def evaluate(self, a: np.ndarray, b: np.ndarray) -> Any:

@@ -58,11 +58,13 @@ def center_before_scaling(graph: Graph, op_index: int) -> bool:
 
     Needs a mean computed at run time. It saves a pass over the data, and leaves `b` where a layer can absorb it.
     """
-    op, g = graph[op_index], Builder(graph)
-    for left, right in either_way(op) if op.output.dtype == FLOAT32 else ():
-        scaled, offset = solely_made_by(left, ops.Mul), solely_made_by(right, ops.Sub)
-        scaled_mean = offset and solely_made_by(offset.inputs[1], ops.Mul)
-        if not scaled or not offset or not scaled_mean:
+    op = graph[op_index]
+    for left, right in either_way(op):
+        if not (offset := solely_made_by(right, ops.Sub)) or op.output.dtype != FLOAT32:
+            continue
+        g = Builder(graph)
+        scaled, scaled_mean = solely_made_by(left, ops.Mul), solely_made_by(offset.inputs[1], ops.Mul)
+        if not scaled or not scaled_mean:
             continue
         for x, factor in either_way(scaled):
             for mean, same_factor in either_way(scaled_mean):

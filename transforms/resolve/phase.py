@@ -20,6 +20,7 @@ from toco_py.transforms.resolve.switches import resolve_merge, resolve_switch
 MAX_NESTING = 64  # of loops and branches
 MAX_LOWERED_NODES = 5_000_000  # after inlining, and counting each attempt at a loop's body
 MAX_REPEATS = 4096  # of lowering one body, as the attempts at loops inside each other multiply
+_FLOW = (Switch, Merge)  # these have rules of their own
 
 
 class Resolver:
@@ -83,7 +84,7 @@ class Resolver:
     def _lower(self, graph: Graph, op_index: int) -> bool:
         """Waits until the node's inputs are typed, which also shows that it is in no dead branch."""
         op = graph[op_index]
-        if isinstance(op.kind, Switch | Merge) or op in self._refusals or not all(x.is_typed for x in op.inputs):
+        if isinstance(op.kind, _FLOW) or op in self._refusals or not all(x.is_typed for x in op.inputs):
             return False
         self._lowered += 1
         if self._lowered > MAX_LOWERED_NODES:

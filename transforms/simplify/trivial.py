@@ -155,13 +155,14 @@ def _unbroadcast(graph: Graph, x: Array) -> Array:
 
 @transformation(ops.Binary, ops.SelectV2)
 def broadcast_implicitly(graph: Graph, op_index: int) -> bool:
-    """Drops an explicit broadcast where the other operands give the result its shape anyway."""
+    """Drops an explicit broadcast where the other operands give the result its shape anyway.
+
+    Needs a kernel that broadcasts every operand. Above rank 4, some do not.
+    """
     op = graph[op_index]
-    if isinstance(op.kind, ops.Atan2 | ops.Prelu):
-        return False
     for position, x in enumerate(op.inputs):
         seed = _unbroadcast(graph, x)
-        if seed is not x and op.output.rank <= 4:  # above that, some kernels cannot broadcast
+        if seed is not x and op.output.rank <= 4 and not isinstance(op.kind, ops.Atan2 | ops.Prelu):
             inputs = [*op.inputs[:position], seed, *op.inputs[position + 1 :]]
             if ops.broadcast_shape(*inputs) == op.output.shape:
                 graph.set_inputs(op, inputs)

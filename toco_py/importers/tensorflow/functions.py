@@ -61,8 +61,9 @@ class Library:
         return named_functions(node)
 
     def has_effects(self, node: Message) -> bool:
-        effects = [self.function_has_effects(name) for name in self.callees(node)]
-        return writes_state(node.op) or any(effects)
+        if node.op not in _CALLERS and node.op not in self.definitions:
+            return writes_state(node.op)
+        return any([self.function_has_effects(name) for name in self.callees(node)])  # noqa: C419 (each is checked)
 
     def function_has_effects(self, name: str) -> bool:
         """Also refuses recursion and runaway calls, which inlining would never finish."""

@@ -129,7 +129,7 @@ class NodeImporter:
             kind = kind.but(op="PartitionedCall", attrs={"f": scope.library.function(op)})
         elif op not in op_definitions():
             kind = kind.but(writes=False)
-        names = [name, *(f"{name}:{index}" for index in range(1, count))]
+        names = [name] if count < 2 else [name, *(f"{name}:{index}" for index in range(1, count))]
         results = self.graph.add_operator(kind, inputs, name, names).outputs
         if isinstance(kind, Merge):
             sources = [source for source, _ in map(scope.port, node.input) if self._is_back_edge(source)]
