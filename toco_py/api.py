@@ -85,7 +85,7 @@ def convert(
         raise ConversionError(f"{output_format!r} is not an output format. Choose tflite or dot")
     chosen = Options(**options)
 
-    def write(file: BinaryIO) -> Conversion:  # a function, so that the graphs are garbage when collecting resumes
+    def write(file: BinaryIO) -> Conversion:  # a function, so that the graphs are freed before collecting resumes
         observer.progress("opening")
         source = open_model(model, tags)
         converted = convert_source(source, request, chosen, observer)
@@ -101,7 +101,11 @@ def convert(
             size = file.write(to_dot(converted).encode())
         else:
             size = write_model(converted, file)
-        return _describe(converted, file.getvalue() if isinstance(file, io.BytesIO) else b"", size)
+        result = _describe(converted, file.getvalue() if isinstance(file, io.BytesIO) else b"", size)
+        if observer.after_phase is Observer().after_phase:  # or the observer may have kept the model
+            for graph in converted.graphs:
+                graph.dismantle()
+        return result
 
     with reading_files(), _without_cycle_collection(), _destination(output, model, chosen.calibration) as file:
         return write(file)

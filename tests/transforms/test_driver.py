@@ -5,10 +5,12 @@ import pytest
 import tensorflow as tf
 
 import toco_py
-from tests.support import convert, floats, trace
+from tests.support import DIGITS, convert, floats, trace
 from toco_py import ops
+from toco_py.exporters.text import dump
 from toco_py.model import Graph
 from toco_py.transforms import driver
+from toco_py.transforms.options import Observer
 
 
 def sines(count):
@@ -98,3 +100,9 @@ def test_rule_calls_grow_linearly(shape, monkeypatch):
             outputs="out0",
         )
     assert visits[200] <= 11 * visits[20]
+
+
+def test_an_observer_keeps_a_whole_model():
+    kept = []
+    toco_py.convert(DIGITS, observer=Observer(after_phase=lambda phase, model: kept.append(model)))
+    assert dump(kept[-1]) == convert(DIGITS).text

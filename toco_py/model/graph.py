@@ -216,6 +216,13 @@ class Graph:
                 arrays[array.name] = array
         self.anchor, self.touched, self._orphans = None, [], []
 
+    def dismantle(self) -> None:
+        """For a graph that is done with. Without its cycles it is freed many times faster than by the collector."""
+        for op in (*self, self.sink):
+            op.outputs = []
+            for array in op.inputs:
+                array.uses.clear()
+
     def _free_name(self, name: str | None) -> str:
         if name is None or name.startswith(ANONYMOUS):
             name = ""

@@ -47,3 +47,4 @@ def optimize_with_subgraphs(
         for graph in model.graphs:
             if [op for op in graph if isinstance(op.kind, ops.While) and fill_lists_through_windows(graph, op)]:
                 optimize(graph)
+    settled.clear()  # `optimize` refers to itself, and would keep them all until the collector runs

@@ -37,6 +37,9 @@ class Region:
         template.copy_operators(ops, mapping)
         template.outputs = [mapping[x] for x in results]
 
+    def __del__(self) -> None:
+        self._template.dismantle()
+
     def instantiate(self, graph: Graph, arguments: Sequence[Array]) -> list[Array]:
         return graph.inline(self._template, arguments)
 
