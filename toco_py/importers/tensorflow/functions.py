@@ -63,7 +63,8 @@ class Library:
     def has_effects(self, node: Message) -> bool:
         if node.op not in _CALLERS and node.op not in self.definitions:
             return writes_state(node.op)
-        return any([self.function_has_effects(name) for name in self.callees(node)])  # noqa: C419 (each is checked)
+        effects = [self.function_has_effects(name) for name in self.callees(node)]  # each is checked for recursion
+        return any(effects)
 
     def function_has_effects(self, name: str) -> bool:
         """Also refuses recursion and runaway calls, which inlining would never finish."""

@@ -23,8 +23,6 @@ TABLE_OPS = frozenset(
     for table in ("HashTable", "MutableHashTable", "MutableHashTableOfTensors", "MutableDenseHashTable")
     for suffix in ("", "V2")
 )
-
-
 TABLE_FILLER_PREFIXES = ("InitializeTable", "LookupTableImport")
 
 
