@@ -12,6 +12,9 @@ from ai_edge_litert import schema_py_generated as schema
 import toco_py
 from tests.support import DIGITS, RUNTIMES, assert_close, floats, invoke
 from toco_py import ConversionError
+from toco_py.importers.request import Request
+from toco_py.importers.sources import open_source
+from toco_py.model import costs, weights
 
 load = RUNTIMES["LiteRT plain"]
 IMAGES = floats(3, 8, 8, 1, low=0, high=1)
@@ -245,3 +248,9 @@ def test_damaged_files_convert_or_are_refused(again):
         except ConversionError:
             refused += 1
     assert 0 < refused < 300
+
+
+def test_weights_are_views_whose_pages_can_be_released(digits, tmp_path):
+    (tmp_path / "in.tflite").write_bytes(digits)
+    stored = costs.parameters(open_source(tmp_path / "in.tflite").read(Request(), {}))
+    assert {weights.mapping_of(x.base).size() for x in stored} == {len(digits)}

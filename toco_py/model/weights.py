@@ -25,13 +25,17 @@ def map_file(path: Path) -> np.ndarray:
         return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
 
 
+def mapping_of(data: np.ndarray) -> mmap.mmap | None:
+    """The mapped file that `data` views, if it views one."""
+    owner: object = data
+    while isinstance(owner, np.ndarray | memoryview):
+        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+    return owner if isinstance(owner, mmap.mmap) else None
+
+
 def release(data: np.ndarray) -> None:
-    """Lets the system take back the pages of the mapped file that `data` views, if it views one."""
-    owner = data
-    while isinstance(owner.base, np.ndarray):
-        owner = owner.base
-    mapping = owner.base.obj if isinstance(owner.base, memoryview) else None
-    if isinstance(mapping, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+    """Lets the system take back the pages of its mapped file."""
+    if (mapping := mapping_of(data)) is not None and hasattr(mmap, "MADV_DONTNEED"):
         mapping.madvise(mmap.MADV_DONTNEED)
 
 
