@@ -162,6 +162,7 @@ def test_no_bias_is_added_where_a_norm_would_blow_it_up():
     def function(x):
         padded = tf.pad(tf.nn.relu(x), [[0, 2], [0, 0]]) @ weights(64, 64)
         mean, variance = tf.nn.moments(padded, [1], keepdims=True)
-        return (padded - mean) * tf.math.rsqrt(variance + 1e-12)
+        ruined_by_plain_ranges = tf.sin(tf.exp(x * 4))
+        return (padded - mean) * tf.math.rsqrt(variance + 1e-12), ruined_by_plain_ranges
 
     assert quantized(function, uniform((6, 64))).error < 0.05
