@@ -17,16 +17,13 @@ from toco_py.silence import without_native_logs
 class Session:
     """LiteRT's interpreter for a file's bytes, on values as they are stored. State carries over between runs."""
 
-    def __init__(self, contents: bytes, delegate: bool = True, threads: int = 1) -> None:
+    def __init__(self, contents: bytes, threads: int = 1) -> None:
         try:
-            from ai_edge_litert.interpreter import Interpreter, OpResolverType
+            from ai_edge_litert.interpreter import Interpreter
         except ImportError:
             raise ConversionError("running a model needs LiteRT. Install it with: pip install ai-edge-litert") from None
-        kernels = OpResolverType.AUTO if delegate else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
         with _refusing_failures():
-            self.interpreter = Interpreter(
-                model_content=contents, num_threads=threads, experimental_op_resolver_type=kernels
-            )
+            self.interpreter = Interpreter(model_content=contents, num_threads=threads)
             self._inputs = [each["index"] for each in self.interpreter.get_input_details()]
             self._outputs = [each["index"] for each in self.interpreter.get_output_details()]
         self._shapes: list[tuple[int, ...]] | None = None
@@ -95,7 +92,7 @@ class Runner:
     `run` returns the graph's inputs and outputs and the `watched` arrays, as they are stored (see `real_values`).
     """
 
-    def __init__(self, graph: Graph, watched: Iterable[Array] = (), delegate: bool = True, threads: int = 1) -> None:
+    def __init__(self, graph: Graph, watched: Iterable[Array] = (), threads: int = 1) -> None:
         self.graph = graph
         outputs = list(graph.outputs)
         # As outputs they survive both the delegate's fusions and the reuse of memory.
@@ -107,7 +104,7 @@ class Runner:
         finally:
             graph.outputs = outputs
         self._inputs = list(graph.inputs)
-        self._session = Session(file.getvalue(), delegate, threads)
+        self._session = Session(file.getvalue(), threads)
 
     def run(self, inputs: Sequence[np.ndarray]) -> dict[Array, np.ndarray]:
         values = dict(zip(self._inputs, inputs, strict=True))

@@ -33,14 +33,14 @@ def read_tflite(path: Path) -> Model:
 class ShippedFile:
     """Takes and gives real values, whatever the file stores. State carries over from one run to the next."""
 
-    def __init__(self, path: Path, model: Model, delegate: bool = True, threads: int = 1) -> None:
+    def __init__(self, path: Path, model: Model) -> None:
         kinds = [op.kind for graph in model.graphs for op in graph if isinstance(op.kind, ops.Custom)]
         if missing := sorted({kind.name for kind in kinds} - _CUSTOM_KERNELS):
             raise ConversionError(
                 f"the file cannot run here, as LiteRT has no kernels for {listing(missing)}."
                 " Convert a part without them, using --input and --output"
             )
-        self.session = runtime.Session(path.read_bytes(), delegate, threads)
+        self.session = runtime.Session(path.read_bytes())
         self._first = model.signatures[0].graph
 
     def run(self, signature: Signature, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:

@@ -70,8 +70,9 @@ def _open_protobuf(path: Path, start: bytes, tags: Collection[str] | None) -> So
 def _model_file(path: Path) -> Path:
     """The file that holds the graph, for a path that may name its folder or its checkpoint."""
     if path.is_dir():
+        entries = sorted(path.iterdir(), reverse=True)
         for name in _SAVED_MODEL_FILES:
-            for found in sorted(path.iterdir(), reverse=True):
+            for found in entries:
                 if found.name.lower() == name and found.is_file():
                     return found
         nested = [found for name in _SAVED_MODEL_FILES for found in path.glob(f"*/{name}")]

@@ -30,9 +30,9 @@ _PROBES = 3, 32  # and that gradients are taken of
 _CHECK_WORK, _PROBE_WORK = 2e10, 4e9  # multiply-adds; between those limits, these decide
 _MOST_STEPS_RETRIED = 8
 _STRENGTHS = 1.0, 0.9, 0.8
-_RUINED = 0.3  # an error
+_TOLERABLE, _RUINED = 0.06, 0.3  # errors
 # Above each error: the price of speed, and the share of the multiply-adds that stays in integers.
-_OFFERS = ((0.06, 12.0, 0.75), (0.06, 4.0, 0.75), (0.08, 1.0, 0.55), (0.15, 0.3, 0.25), (0.25, 0.0, 0.0))
+_OFFERS = ((_TOLERABLE, 12.0, 0.75), (_TOLERABLE, 4.0, 0.75), (0.08, 1.0, 0.55), (0.15, 0.3, 0.25), (0.25, 0.0, 0.0))
 _WORTH_FLOAT, _WORTH_BYTES = 0.85, 0.98  # of the error, that a technique with such a cost must get below
 _MOST_FOR_ROOM = 1.7  # times the error without it
 _AFFORDS_ROOM = 0.85  # of the plain error
@@ -118,12 +118,12 @@ class _Search:
         promotes = is_integer and has_channel_scales and goal.may_promote and goal.max_error is None
         if goal.dtype == INT16:  # a trial is slow, and the error is the weights', which the techniques seldom raise
             trial = self._try(Recipe(equalizes=True, corrects_biases=True, compensates=True), "all techniques")
-            if trial.error < min(_AFFORDS_ROOM * best.error, _OFFERS[0][0]):
+            if trial.error < min(_AFFORDS_ROOM * best.error, _TOLERABLE):
                 return trial
         if promotes and best.error > _RUINED:  # until the worst is mended, no technique can show its worth alone
             together = Recipe(clips=True, equalizes=True, corrects_biases=True)
             best = min(best, self._promote_worthwhile(self._try(together, "all techniques")), key=attrgetter("error"))
-            if best.error > _OFFERS[0][0]:  # a norm can blow up the least bias, on rows that were exactly zero
+            if best.error > _TOLERABLE:  # a norm can blow up the least bias, on rows that were exactly zero
                 best = self._better(best, "uncorrected biases", corrects_biases=False)
             return self._better(best, "compensated weights", compensates=True)
         if is_integer:  # room insures against inputs unlike any sample, so held-out samples cannot show its worth

@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 
 from toco_py import ops
-from toco_py.model import Graph, Operator, dims, weights
+from toco_py.model import Array, Graph, Operator, dims, weights
 from toco_py.schema.dtypes import RESOURCE
 
 
@@ -19,14 +19,12 @@ def merge_duplicates(graph: Graph) -> bool:
     seen: dict[Hashable, Operator] = {}
     count = len(graph.operators)
     for op in graph:
-        kind = op.kind
-        inputs: Hashable = frozenset(op.inputs) if isinstance(kind, ops.Binary) and kind.commutes else tuple(op.inputs)
-        first_op = seen.setdefault(_known_value(op) or (kind.key(), inputs), op)
-        if (
-            first_op is not op
-            and not kind.is_stateful
-            and not any(x.quantization for x in (*op.outputs, *first_op.outputs))
-        ):
+        if op.kind.is_stateful or any(x.quantization for x in op.outputs):
+            continue
+        commutes = isinstance(op.kind, ops.Binary) and op.kind.commutes
+        inputs: Hashable = frozenset[Array](op.inputs) if commutes else tuple(op.inputs)
+        first_op = seen.setdefault(_known_value(op) or (op.kind.key(), inputs), op)
+        if first_op is not op:
             graph.replace(op.index, *first_op.outputs)
     if None in graph.operators:
         graph.sort()
