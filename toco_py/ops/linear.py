@@ -75,7 +75,7 @@ class BatchMatMul(Builtin):
         return a.dtype, (*dims.broadcast(a.shape[:-2], b.shape[:-2]), rows, columns)
 
     def evaluate(self, a: np.ndarray, b: np.ndarray) -> Any:
-        return (a.mT if self.adj_x else a) @ (b.mT if self.adj_y else b)
+        return (a.swapaxes(-1, -2) if self.adj_x else a) @ (b.swapaxes(-1, -2) if self.adj_y else b)
 
     def version(self, op: Operator) -> int:
         return 4 if is_hybrid(op) and self.asymmetric_quantize_inputs else super().version(op)

@@ -97,9 +97,10 @@ def _backward(
             share = g / np.float32(np.prod(kind.window))
             return _spread(kind, x, kind.window, g, lambda tap, part: share)
         case ops.BatchMatMul():
-            a, b = (each.mT if flips else each for each, flips in zip(operands, (kind.adj_x, kind.adj_y), strict=True))
-            product = a.mT @ g if position else g @ b.mT
-            return _summed_to(product.mT if (kind.adj_x, kind.adj_y)[position] else product, x.shape)
+            adjoints = kind.adj_x, kind.adj_y
+            a, b = (_transposed(each) if flips else each for each, flips in zip(operands, adjoints, strict=True))
+            product = _transposed(a) @ g if position else g @ _transposed(b)
+            return _summed_to(_transposed(product) if adjoints[position] else product, x.shape)
         case ops.Additive():
             return _summed_to(-g if position and isinstance(kind, ops.Sub) else g, x.shape)
         case ops.Mul():
@@ -121,6 +122,10 @@ def _backward(
         case ops.LogSoftmax():
             return g - np.exp(y) * g.sum(-1, keepdims=True)
     return None
+
+
+def _transposed(matrices: np.ndarray) -> np.ndarray:
+    return matrices.swapaxes(-1, -2)
 
 
 def _slope(kind: ops.Elementwise, operands: list[Any], position: int) -> Any:
