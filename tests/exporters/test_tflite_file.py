@@ -8,9 +8,14 @@ import tensorflow as tf
 import tflite
 
 import toco_py
+from tests import native
 from tests.support import DIGITS, ROOT, check, floats
+from toco_py import ops
 from toco_py.exporters import streaming
+from toco_py.exporters.tflite import write_model
+from toco_py.model import Graph, Model, Signature
 from toco_py.schema import litert
+from toco_py.schema.dtypes import FLOAT32
 
 
 def test_an_outside_reader_finds_signatures_shapes_and_aligned_weights():
@@ -38,6 +43,20 @@ def test_operator_versions():
     codes = map(read.OperatorCodes, range(read.OperatorCodesLength()))
     versions = {tflite.opcode2name(code.BuiltinCode()): code.Version() for code in codes}
     assert versions == {"CONV_2D": 6, "DEPTHWISE_CONV_2D": 2, "FULLY_CONNECTED": 6}
+
+
+def test_an_empty_constant_passes_the_strict_verifier_and_a_round_trip(tmp_path):
+    converted = check(lambda x: tf.reshape(x, []) * 2, floats(1))
+    assert "int32[0]" in converted.text and native.is_valid(converted.contents)
+    (tmp_path / "model.tflite").write_bytes(converted.contents)
+    assert native.is_valid(toco_py.convert(tmp_path / "model.tflite").contents)
+
+
+def test_the_strict_verifier_sees_each_file_that_a_test_writes():
+    graph = Graph()
+    graph.outputs = [graph.add(ops.Tanh(), graph.new_array(FLOAT32, (2,)))]
+    with pytest.raises(AssertionError, match="Verify rejects"):
+        write_model(Model([Signature("", graph, [], [])]), io.BytesIO())
 
 
 def test_weights_go_behind_the_flatbuffer_when_it_would_be_too_large(monkeypatch):

@@ -118,7 +118,7 @@ class _Writer:
             out.table("Metadata", name=out.string(name), buffer=self._add_buffer(contents, len(contents)))
             for name, contents in metadata.items()
         ]
-        outside = [is_huge and index < first_metadata for index in range(len(self.buffers))]
+        outside = [is_huge and index < first_metadata and each.size > 0 for index, each in enumerate(self.buffers)]
         slots = [
             self._buffer_table(buffer, is_outside) for buffer, is_outside in zip(self.buffers, outside, strict=True)
         ]
@@ -169,7 +169,8 @@ class _Writer:
         return len(self.buffers)
 
     def _buffer_index(self, array: Array) -> int:
-        if not array.is_constant or (not array.base.size and array.dtype != STRING):
+        """An empty constant gets a buffer too: to `tflite::Verify`, buffer 0 says that an operator computes it."""
+        if not array.is_constant:
             return 0
         array = self.pool.first_equal(array)
         base = array.base
