@@ -1,13 +1,13 @@
 """The Python interface to the one pipeline."""
 
-import gc
+import inspect
 import io
 import operator
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -18,7 +18,9 @@ from toco_py.exporters.streaming import InMemory
 from toco_py.exporters.tflite import write_model
 from toco_py.importers.request import Request, Sizes, Source
 from toco_py.importers.sources import open_source
+from toco_py.input_files import finish_reading, reads_files, watch
 from toco_py.model import Array, Model, dims
+from toco_py.process import without_cycle_collection
 from toco_py.schema.dtypes import dtype_name
 from toco_py.transforms.options import Observer, Options
 from toco_py.transforms.pipeline import convert_source
@@ -58,6 +60,7 @@ class Conversion(NamedTuple):
         return f"<Conversion of {self.operators.total()} operators, {self.size} bytes>"
 
 
+@reads_files
 def convert(
     model: PathLike | Source,
     output: PathLike | None = None,
@@ -80,10 +83,13 @@ def convert(
     """
     request = make_request(inputs, outputs, signatures, shapes, bind)
     for name in options.keys() - Options._fields:
-        raise ConversionError(f"convert has no argument {name!r}. {suggestion(name, [*Options._fields, *_ARGUMENTS])}")
+        known = [*Options._fields, *inspect.signature(convert).parameters]
+        raise ConversionError(f"convert has no argument {name!r}. {suggestion(name, known)}")
     if output_format not in ("tflite", "dot"):
         raise ConversionError(f"{output_format!r} is not an output format. Choose tflite or dot")
     chosen = Options(**options)
+    if isinstance(chosen.calibration, str | os.PathLike):
+        watch(Path(chosen.calibration))
 
     def write(file: BinaryIO) -> Conversion:  # a function, so that the graphs are freed before collecting resumes
         observer.progress("opening")
@@ -101,17 +107,15 @@ def convert(
             size = file.write(to_dot(converted).encode())
         else:
             size = write_model(converted, file)
+        finish_reading()
         result = _describe(converted, file.getvalue() if isinstance(file, io.BytesIO) else b"", size)
         if observer.after_phase is Observer().after_phase:  # or the observer may have kept the model
             for graph in converted.graphs:
                 graph.dismantle()
         return result
 
-    with reading_files(), _without_cycle_collection(), _destination(output, model, chosen.calibration) as file:
+    with without_cycle_collection(), _destination(output, model, chosen.calibration) as file:
         return write(file)
-
-
-_ARGUMENTS = tuple(convert.__kwdefaults__ or ())
 
 
 def as_names(names: Names) -> list[str]:
@@ -154,8 +158,8 @@ def open_model(model: PathLike | Source, tags: Collection[str] | None = None) ->
 
 def check_output(output: PathLike, model: PathLike) -> None:
     """Refuses to write over what is being read."""
-    path, source = Path(output), Path(model).resolve()
-    if not path.is_file():
+    path, source = Path(output), Path(os.path.realpath(model))
+    if not os.path.isfile(path):
         return
     target = path.resolve()
     folder = source.parent if source.name.lower().startswith("saved_model.pb") else source
@@ -175,33 +179,6 @@ def _destination(output: PathLike | None, *inputs: object) -> Any:
         if isinstance(each, str | os.PathLike):
             check_output(output, each)
     return replacing(output)
-
-
-@contextmanager
-def reading_files() -> Iterator[None]:
-    """Turns what the system refuses into the converter's own refusal."""
-    try:
-        yield
-    except OSError as error:
-        raise ConversionError(
-            f"cannot read {error.filename}: {error.strerror}. Check the path and its permissions"
-        ) from None
-    except MemoryError:
-        raise ConversionError(
-            "the model needs more memory than there is. Convert a part of it, or free memory"
-        ) from None
-
-
-@contextmanager
-def _without_cycle_collection() -> Iterator[None]:
-    """Graphs are one big cycle that stays alive, so collecting while they grow only takes time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def describe_signatures(model: Model) -> dict[str, SignatureInfo]:

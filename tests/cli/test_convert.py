@@ -182,3 +182,27 @@ def test_help_lists_every_command(toco):
 def test_python_mistakes_are_conversion_errors(arguments, expected):
     with pytest.raises(toco_py.ConversionError, match=expected):
         toco_py.convert(DIGITS, **arguments)
+
+
+def test_paths_that_the_system_cannot_follow(toco):
+    Path("loop").symlink_to("loop")
+    Path("m.tflite").write_bytes(b"old")
+    for output in ("loop", "loop/m.tflite", "m" * 300):
+        assert "cannot write" in toco.refuses("convert", DIGITS, "-o", output)
+        assert "cannot write" in toco.refuses("inspect", DIGITS, "--html", output)
+        assert "cannot write" in toco.refuses(f"--saved_model_dir={DIGITS}", f"--output_file={output}")
+    assert "cannot make the folder" in toco.refuses("convert", DIGITS, "-o", "m.tflite", "--dump-graphviz", "loop")
+    assert "loop does not exist" in toco.refuses("convert", "loop", "-o", "m.tflite")
+    assert "cannot read loop" in toco.refuses("export-c", "loop", "-o", "firmware")
+
+
+@pytest.mark.parametrize("depth", [10, 40, 90, 150, 300, 5000])
+@pytest.mark.parametrize(("opening", "levels"), [("unknown {", 1), ('func { name: "f" attr { key: "a" value {', 3)])
+def test_a_deeply_nested_text_graph(toco, opening, levels, depth):
+    Path("m.pbtxt").write_text(
+        f"""node {{ name: "x" op: "Placeholder" attr {{ key: "dtype" value {{ type: DT_FLOAT }} }} }}
+        node {{ name: "y" op: "If" input: "x" attr {{ key: "then_branch" value {{
+        {opening * depth} {"}" * levels * depth} }} }} }}"""
+    )
+    message = toco.refuses("convert", "m.pbtxt", "-o", "m.tflite")
+    assert depth < 5000 or "m.pbtxt is damaged: its messages are nested too deeply" in message

@@ -4,11 +4,14 @@ import gc
 import importlib
 import io
 import os
+import signal
 import sys
 from collections.abc import Sequence
+from contextlib import redirect_stderr, suppress
 from typing import NoReturn
 
 import toco_py
+from toco_py import input_files
 from toco_py.cli.parsing import Parser
 from toco_py.errors import ConversionError
 
@@ -19,6 +22,12 @@ COMMANDS = {
     "dump": "print a model in a stable text form, for golden files and diffs",
     "export-c": "write a .tflite file as C++ sources for TFLite Micro, with its op resolver and arena size",
 }
+_STOP_SIGNALS = ("SIGTERM", "SIGHUP")
+_SIGNAL_STATUS = 128  # plus the signal's number, as in a shell
+
+
+class _Stopped(KeyboardInterrupt):
+    """Unwinds as Ctrl-C does, so that temporary files are removed. Its argument is the signal."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -26,32 +35,48 @@ def main(argv: Sequence[str] | None = None) -> int:
     if argv is not None:
         return _run_reporting(list(argv))
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # idle threads would spin while NumPy loads
+    for name in _STOP_SIGNALS:
+        number = getattr(signal, name, None)
+        if number and signal.getsignal(number) == signal.SIG_DFL:  # `nohup` has one ignored
+            signal.signal(number, _stop)
     gc.disable()
     try:
-        return _run_reporting(sys.argv[1:])
+        with input_files.tracking():  # the exit unmaps the files faster than a collection would
+            return _run_reporting(sys.argv[1:])
     finally:
         gc.freeze()  # or the interpreter would collect the whole graph as it exits
+
+
+def _stop(number: int, frame: object) -> NoReturn:
+    raise _Stopped(number)
 
 
 def _run_reporting(words: list[str]) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # names may hold what the terminal's encoding lacks
         sys.stdout.reconfigure(errors="backslashreplace")
-    try:
-        status = _run(words)
-        sys.stdout.flush()
-        return status
-    except ConversionError as error:
-        print(f"toco-py: error: {error}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        print("toco-py: interrupted; no file was changed", file=sys.stderr)
-        return 130
-    except OSError as error:  # files are reported where they are opened, so this is the standard output
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        if isinstance(error, BrokenPipeError):  # the reader of a pipe has seen enough
-            return 141
-        print(f"toco-py: error: cannot write: {error.strerror}. Free space, or write elsewhere", file=sys.stderr)
-        return 1
+    with redirect_stderr(sys.stderr or io.StringIO()):  # `print` takes None for the standard output
+        try:
+            status = _run(words)
+            print(end="", flush=True)
+            return status
+        except ConversionError as error:
+            _report(f"error: {error}")
+            return 1
+        except KeyboardInterrupt as stop:
+            _report("interrupted; no file was changed")
+            return _SIGNAL_STATUS + int(stop.args[0] if isinstance(stop, _Stopped) else signal.SIGINT)
+        except OSError as error:  # files are reported where they are opened, so this is the standard output
+            if sys.stdout:
+                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            if isinstance(error, BrokenPipeError):  # the reader of a pipe has seen enough
+                return 141
+            _report(f"error: cannot write: {error.strerror}. Free space, or write elsewhere")
+            return 1
+
+
+def _report(text: str) -> None:
+    with suppress(OSError):  # the terminal may have hung up
+        print(f"toco-py: {text}", file=sys.stderr)
 
 
 def _run(words: list[str]) -> int:

@@ -12,6 +12,7 @@ from toco_py.cli.progress import progress_line
 from toco_py.transforms.options import Observer, Options
 
 _MOST_OPERATORS_LISTED = 6
+_STANDARD_OUTPUT = ("/dev/stdout", "/dev/fd/1")
 RENAMED = {
     "--output_file": "-o",
     "--input_arrays": "--input",
@@ -49,6 +50,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     start = time.perf_counter()
+    if arguments.destination in _STANDARD_OUTPUT:
+        parsing.require_standard_output()
     log = (lambda line: print(line, file=sys.stderr)) if arguments.verbose else None
     options = {name: value for name, value in vars(arguments).items() if name in Options._fields and value is not None}
     with progress_line(not arguments.verbose) as progress:
@@ -66,7 +69,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def print_summary(result: api.Conversion, destination: str, seconds: float) -> None:
-    stream = sys.stderr if destination in ("/dev/stdout", "/dev/fd/1") else sys.stdout  # the model went there
+    stream = sys.stderr if destination in _STANDARD_OUTPUT else sys.stdout  # the model went there
     print(*_summary(result), f"wrote {destination}: {result.size:,} bytes in {seconds:.2f} s", sep="\n", file=stream)
 
 

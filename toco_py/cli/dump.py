@@ -8,6 +8,7 @@ from toco_py.cli import parsing
 from toco_py.exporters.dot import to_dot
 from toco_py.exporters.text import dump
 from toco_py.importers.tflite.source import TfliteSource
+from toco_py.input_files import reads_files
 from toco_py.transforms.options import Observer, Options
 from toco_py.transforms.pipeline import convert_source
 
@@ -19,14 +20,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    parsing.require_standard_output()
+    print(_text(arguments), end="")
+    return 0
+
+
+@reads_files
+def _text(arguments: argparse.Namespace) -> str:
     """A .tflite file is shown as it is, and anything else as it would be converted."""
     selection = parsing.selection(arguments)
-    with api.reading_files():
-        source = api.open_model(arguments.model, selection.pop("tags"))
-        request = api.make_request(**selection)
-        if isinstance(source, TfliteSource):
-            model = source.read(request, {})
-        else:
-            model = convert_source(source, request, Options(), Observer())
-    print(to_dot(model) if arguments.dot else dump(model), end="")
-    return 0
+    source = api.open_model(arguments.model, selection.pop("tags"))
+    request = api.make_request(**selection)
+    if isinstance(source, TfliteSource):
+        model = source.read(request, {})
+    else:
+        model = convert_source(source, request, Options(), Observer())
+    return to_dot(model) if arguments.dot else dump(model)

@@ -12,6 +12,7 @@ from toco_py.deploy import report_text
 from toco_py.deploy.inspection import Examined, examine
 from toco_py.errors import ConversionError
 from toco_py.exporters.atomic import replacing
+from toco_py.input_files import finish_reading, reads_files
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,6 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if arguments.samples and not arguments.source:
         raise ConversionError("--samples has no effect without --source. Add that, or remove it")
+    if not arguments.html:
+        parsing.require_standard_output()
     for path in (arguments.model, arguments.source, arguments.samples):
         if path and arguments.html:
             api.check_output(arguments.html, path)
@@ -39,6 +42,7 @@ def run(arguments: argparse.Namespace) -> int:
             from toco_py.deploy.page import to_html
 
             page.write(to_html(model, Path(arguments.model).resolve().name, report).encode())
+        finish_reading()
     if arguments.json:
         print(json.dumps(report, indent=2))
     else:
@@ -47,6 +51,7 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
+@reads_files
 def _examine(arguments: argparse.Namespace) -> Examined:
     selection = parsing.selection(arguments)
     tags = selection.pop("tags")

@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import sys
 from collections.abc import Mapping
 from itertools import takewhile
 from typing import Any, NoReturn
@@ -55,6 +56,12 @@ def _binding(text: str) -> tuple[str, str]:
     if not equals:
         raise argparse.ArgumentTypeError(f"{text!r} has no value. Write it like is_training=false")
     return name, value
+
+
+def require_standard_output() -> None:
+    """For a command whose only result is what it prints."""
+    if sys.stdout is None:
+        raise ConversionError("the standard output is closed. Send it to a terminal, a file or a pipe")
 
 
 MODEL_HELP = "a SavedModel folder, a GraphDef, a .meta, .keras or .h5 file, or a .tflite file"

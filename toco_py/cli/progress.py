@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from toco_py.silence import PROGRESS_THREAD
+
 _INTERVAL_SECONDS = 0.5
 
 
@@ -22,7 +24,7 @@ def progress_line(is_wanted: bool = True) -> Iterator[Callable[[str], None]]:
             print(f"\r\x1b[K{activities[-1]} ({time.monotonic() - start:.0f} s)", end="", file=sys.stderr, flush=True)
         print("\r\x1b[K", end="", file=sys.stderr, flush=True)
 
-    thread = threading.Thread(target=show, daemon=True)
+    thread = threading.Thread(target=show, name=PROGRESS_THREAD, daemon=True)
     thread.start()
     try:
         yield activities.append

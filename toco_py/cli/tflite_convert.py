@@ -161,6 +161,6 @@ def _define_ops(texts: list[str]) -> None:
 
         try:
             definition = text_format.Parse(text, message("OpDef")(), allow_unknown_field=True)
-        except text_format.ParseError as error:
+        except (text_format.ParseError, RecursionError) as error:
             raise ConversionError(f"--custom_opdefs is not OpDef text: {error}. Separate OpDefs by commas") from None
         op_definitions().setdefault(definition.name, definition)

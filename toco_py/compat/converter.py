@@ -12,6 +12,7 @@ from toco_py.compat.translation import members, options_for
 from toco_py.errors import ConversionError
 from toco_py.exporters.atomic import check_destination
 from toco_py.importers.request import Request, Sizes, Source
+from toco_py.input_files import reads_files, watch
 from toco_py.transforms.options import Observer
 
 Shapes = Mapping[str, Sizes | None]
@@ -169,6 +170,7 @@ class TFLiteConverter(Settings):
     def target_ops(self, value: Collection[Any]) -> None:
         self.target_spec.supported_ops = value
 
+    @reads_files
     def get_input_arrays(self) -> list[str]:
         """The names of the inputs, in order."""
         arguments = self._selection.arguments
@@ -177,8 +179,7 @@ class TFLiteConverter(Settings):
         request = Request(
             outputs=api.as_names(arguments.get("outputs", ())), signatures=api.as_names(arguments.get("signatures", ()))
         )
-        with api.reading_files():
-            return self._selection.open().read(request, {}).signatures[0].inputs
+        return self._selection.open().read(request, {}).signatures[0].inputs
 
     def convert(self) -> bytes:
         """The .tflite file. Raises ConversionError if there can be none."""
@@ -188,6 +189,7 @@ class TFLiteConverter(Settings):
         """Like `convert`, but streams the result to a file, which takes less memory."""
         return self._write(output, observer)
 
+    @reads_files
     def _write(self, output: api.PathLike | None, observer: Observer) -> api.Conversion:
         if self.output_format not in (constants.TFLITE, constants.GRAPHVIZ_DOT):
             raise ConversionError("output_format must be constants.TFLITE or constants.GRAPHVIZ_DOT")
@@ -204,11 +206,13 @@ class TFLiteConverter(Settings):
             check_destination(output)
             if self._selection.path is not None:
                 api.check_output(output, self._selection.path)
-        with api.reading_files():
-            source = self._selection.open()
+        if self._selection.path is not None:
+            watch(Path(self._selection.path))
+        source = self._selection.open()
         output_format = "dot" if self.output_format == constants.GRAPHVIZ_DOT else "tflite"
         arguments = {"observer": observer, "output_format": output_format, **self._selection.arguments}
-        self.conversion = api.convert(source, output, **arguments | options_for(self, source))
+        arguments |= options_for(self, source)
+        self.conversion = api.convert(source, output, **arguments)
         return self.conversion
 
     def _hint(self, name: str, choices: list[str]) -> str:

@@ -10,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from toco_py import ops
-from toco_py.api import reading_files
 from toco_py.deploy.arena import Arena, arena_of
 from toco_py.deploy.shipped import is_tflite
 from toco_py.errors import ConversionError
 from toco_py.exporters.atomic import make_folder, replacing
 from toco_py.importers.request import Request
 from toco_py.importers.tflite.source import open_tflite
+from toco_py.input_files import finish_reading, reads_files
 from toco_py.model import Array, Model, costs, weights
 from toco_py.schema.dtypes import BOOL, FLOAT32
 from toco_py.transforms.micro import kernels
@@ -37,15 +37,15 @@ class Export(NamedTuple):
     operators: list[str]  # those that the resolver adds
 
 
+@reads_files
 def export_c(model: str | os.PathLike[str], folder: str | os.PathLike[str], name: str | None = None) -> Export:
     """Writes NAME_data.h, NAME_data.cc and NAME_ops.h. Without `name`, the model's file gives it."""
     path, folder = Path(model), Path(folder)
     if name is not None and not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII):
         raise ConversionError(f"{name!r} cannot start the names in C. Use a letter, then letters, digits and _")
     name = name or _identifier(path.stem)
-    with reading_files():
-        read, contents = _read(path), weights.map_file(path)
-        arena = arena_of(path, read)
+    read, contents = _read(path), weights.map_file(path)
+    arena = arena_of(path, read)
     kinds = [kernels.builtin(op) for graph in read.graphs for op in graph]
     builtins = sorted({kind.code for kind in kinds if not isinstance(kind, ops.Custom)})
     customs = sorted({kind.custom_code for kind in kinds if isinstance(kind, ops.Custom)})
@@ -58,6 +58,7 @@ def export_c(model: str | os.PathLike[str], folder: str | os.PathLike[str], name
     with ExitStack() as stack:
         for target, text in texts.items():
             stack.enter_context(replacing(target)).writelines(text)
+        finish_reading()
     return Export(list(texts), arena, builtins + customs)
 
 

@@ -10,6 +10,7 @@ from toco_py.importers.request import Request, Sizes, Source, natural_order
 from toco_py.importers.tensorflow.source import TensorFlowSource
 from toco_py.importers.tflite.source import TfliteSource
 from toco_py.importers.tracing import TracedSource
+from toco_py.input_files import reads_files
 from toco_py.model import Array, Model, costs
 from toco_py.schema.dtypes import FLOAT16, dtype_name
 from toco_py.schema.runtime_versions import least_runtime_version
@@ -27,6 +28,7 @@ class Examined(NamedTuple):
     report: Report
 
 
+@reads_files
 def inspect(
     model: api.PathLike | Source,
     *,
@@ -49,14 +51,13 @@ def examine(
     partitions: bool = False,
     latency: bool = False,
 ) -> Examined:
-    with api.reading_files():
-        source = api.open_model(model, tags)
-        if isinstance(source, TfliteSource):
-            return _examine_file(source, request, partitions, latency)
-        if partitions or latency:
-            raise ConversionError("partitions and latency are measured on a .tflite file. Convert the model first")
-        assert isinstance(source, TensorFlowSource)
-        return _examine_source(source, request)
+    source = api.open_model(model, tags)
+    if isinstance(source, TfliteSource):
+        return _examine_file(source, request, partitions, latency)
+    if partitions or latency:
+        raise ConversionError("partitions and latency are measured on a .tflite file. Convert the model first")
+    assert isinstance(source, TensorFlowSource)
+    return _examine_source(source, request)
 
 
 def _examine_file(source: TfliteSource, request: Request, partitions: bool, latency: bool) -> Examined:

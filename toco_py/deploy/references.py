@@ -1,6 +1,7 @@
 """What a converted file is compared with: its source, run by TensorFlow, by NumPy or by LiteRT."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, Protocol
 
 import numpy as np
@@ -16,6 +17,7 @@ from toco_py.importers.tflite.source import TfliteSource
 from toco_py.importers.tracing import SessionSource, TracedSource, explaining, import_extra
 from toco_py.model import Graph, Model, Signature
 from toco_py.model.quantized import real_values, stored_values
+from toco_py.process import process_wide
 from toco_py.schema.dtypes import STRING
 from toco_py.transforms.options import Observer, Options
 from toco_py.transforms.pipeline import resolve
@@ -77,6 +79,18 @@ def run_watching(runner: runtime.Runner, signature: Signature, inputs: Sequence[
     stored = runner.run([stored_values(x, value) for x, value in zip(graph.inputs, inputs, strict=True)])
     named = {x.name: x for x in stored if x.producer} | dict(zip(signature.outputs, graph.outputs, strict=True))
     return {name: real_values(x, stored[x]) for name, x in named.items()}
+
+
+@process_wide
+@contextmanager
+def _without_graph_rewrites() -> Iterator[None]:
+    optimizer, switch = import_extra("tensorflow", "--reference tensorflow").config.optimizer, "disable_meta_optimizer"
+    before = optimizer.get_experimental_options().get(switch, False)
+    optimizer.set_experimental_options({switch: True})
+    try:
+        yield
+    finally:
+        optimizer.set_experimental_options({switch: before})
 
 
 class TensorFlowReference:
@@ -152,13 +166,8 @@ class TensorFlowReference:
         return {name: np.asarray(x, STRING if isinstance(x, bytes) else None) for name, x in results.items()}
 
     def _call(self, key: str, inputs: Values) -> Any:
-        optimizer, switch = self._tf.config.optimizer, "disable_meta_optimizer"
-        before = optimizer.get_experimental_options().get(switch, False)
-        optimizer.set_experimental_options({switch: True})
-        try:
+        with _without_graph_rewrites():
             results = self._loaded.signatures[key](**{name: self._tf.constant(x) for name, x in inputs.items()})
-        finally:
-            optimizer.set_experimental_options({switch: before})
         return {name: value.numpy() for name, value in results.items()}
 
     def _run_session(self, key: str, inputs: Values, watched: Collection[str]) -> Any:

@@ -22,6 +22,7 @@ from toco_py.exporters.tflite import write_model
 from toco_py.importers.request import Request, Sizes, Source
 from toco_py.importers.tensorflow.source import TensorFlowSource
 from toco_py.importers.tflite.source import TfliteSource
+from toco_py.input_files import reads_files
 from toco_py.model import Model, Signature, dims
 from toco_py.model.array import ANONYMOUS
 from toco_py.model.quantized import real_values
@@ -67,6 +68,7 @@ class Verification(NamedTuple):
         return "\n".join([*lines, "PASS" if self else "FAIL"])
 
 
+@reads_files
 def verify(
     source: api.PathLike | Source,
     converted: api.PathLike,
@@ -88,14 +90,13 @@ def verify(
     """
     if (runs is not None and runs < 1) or seed < 0 or not (tolerance is None or tolerance >= 0):
         raise ConversionError("runs must be at least 1, and the seed and the tolerance at least 0")
-    with api.reading_files():
-        model = read_tflite(Path(converted))
-        request = api.make_request(signatures=signatures, shapes=shapes, bind=bind)
-        pair = Pair(api.open_model(source, tags), Path(converted), model, request)
-        limit = default_tolerance(model)
-        if tolerance is not None:
-            limit = limit._replace(most=tolerance)
-        return pair.verify(reference or pair.default_reference(), samples, runs, seed, limit)
+    model = read_tflite(Path(converted))
+    request = api.make_request(signatures=signatures, shapes=shapes, bind=bind)
+    pair = Pair(api.open_model(source, tags), Path(converted), model, request)
+    limit = default_tolerance(model)
+    if tolerance is not None:
+        limit = limit._replace(most=tolerance)
+    return pair.verify(reference or pair.default_reference(), samples, runs, seed, limit)
 
 
 def verify_before_writing(source: Source, converted: Model, request: Request, options: Options) -> list[str]:
@@ -118,15 +119,15 @@ def verify_before_writing(source: Source, converted: Model, request: Request, op
     return [f"verified:  against {result.reference} in {result.inputs}; {worst.detail}"]
 
 
+@reads_files
 def tensor_errors(
     source: api.PathLike, converted: api.PathLike, request: Request, tags: Collection[str] | None, samples: Any
 ) -> dict[str, float]:
     """The relative RMS error of each tensor of the file's first signature that the source has too."""
     shapes = {name: sizes for name, sizes in request.inputs.items() if sizes is not None}
     chosen = Request(signatures=request.signatures, bindings=request.bindings, shapes=shapes)
-    with api.reading_files():
-        path = Path(converted)
-        return Pair(api.open_model(source, tags), path, read_tflite(path), chosen).tensor_errors(samples)
+    path = Path(converted)
+    return Pair(api.open_model(source, tags), path, read_tflite(path), chosen).tensor_errors(samples)
 
 
 class Pair:

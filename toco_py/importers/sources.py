@@ -10,6 +10,7 @@ from google.protobuf.message import DecodeError
 from toco_py.errors import ConversionError, damaged, listing
 from toco_py.importers.request import Source
 from toco_py.importers.tensorflow.source import TensorFlowSource
+from toco_py.input_files import watch
 from toco_py.model import weights
 from toco_py.schema.litert import FILE_IDENTIFIER
 from toco_py.schema.protos import Message, message
@@ -34,6 +35,7 @@ _FOREIGN_STARTS = {
 def open_source(path: Path, tags: Collection[str] | None = None) -> Source:
     """`tags` picks one of the graphs of a SavedModel that has several."""
     path = _model_file(path)
+    watch(path)
     with path.open("rb") as file:
         start = file.read(4096)
     if not start:
@@ -56,15 +58,25 @@ def open_source(path: Path, tags: Collection[str] | None = None) -> Source:
 def _open_protobuf(path: Path, start: bytes, tags: Collection[str] | None) -> Source:
     is_text = bool(_TEXT_START.match(start)) and not _CONTROL_BYTE.search(start)
     if path.suffix.lower() == ".meta":
+        checkpoint = _checkpoint_beside(path)
+        _watch_values(path, checkpoint)
         meta = _parse(path, "MetaGraphDef", is_text)
-        return TensorFlowSource(path, meta.graph_def, meta, _checkpoint_beside(path))
+        return TensorFlowSource(path, meta.graph_def, meta, checkpoint)
     if re.match(rb"\x08\x01\x12|\s*saved_model_schema_version|\s*meta_graphs", start.removeprefix(b"\xef\xbb\xbf")):
+        checkpoint = path.parent / "variables" / "variables"
+        _watch_values(path, checkpoint)
         meta = _choose_graph(path, _parse(path, "SavedModel", is_text).meta_graphs, tags)
-        return TensorFlowSource(path, meta.graph_def, meta, path.parent / "variables" / "variables")
+        return TensorFlowSource(path, meta.graph_def, meta, checkpoint)
     graph_def = _parse(path, "GraphDef", is_text)
     if not graph_def.node:
         raise damaged(path, "it holds no TensorFlow nodes")
     return TensorFlowSource(path, graph_def)
+
+
+def _watch_values(graph: Path, checkpoint: Path) -> None:
+    """These are read late, and must still be the ones that were saved with the graph. The index covers its shards."""
+    for path in (checkpoint.with_name(checkpoint.name + ".index"), *graph.parent.glob("assets/*")):
+        watch(path)
 
 
 def _model_file(path: Path) -> Path:

@@ -31,7 +31,7 @@ _MOST_CHARACTERS = 300  # of a message that TensorFlow or Keras wrote
 def import_extra(module: str, purpose: str) -> Any:
     """Imports a module of the `tensorflow` extra, without the lines that TensorFlow logs as it starts."""
     if sys.modules.get(module):
-        return sys.modules[module]
+        return importlib.import_module(module)  # it waits for another thread that is still importing
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     try:
         with without_native_logs():

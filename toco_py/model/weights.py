@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from toco_py import input_files
 from toco_py.model.array import Array
 from toco_py.model.array import compact as compact
 
@@ -19,10 +20,7 @@ _SAMPLES = 64
 
 def map_file(path: Path) -> np.ndarray:
     """A file's bytes as a read-only array that is paged in on demand."""
-    with path.open("rb") as file:
-        if not path.stat().st_size:
-            return np.empty(0, np.uint8)
-        return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+    return np.frombuffer(input_files.mapped(path), np.uint8)
 
 
 def mapping_of(data: np.ndarray) -> mmap.mmap | None:

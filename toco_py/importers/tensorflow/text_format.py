@@ -30,6 +30,8 @@ def parse_text(path: Path, parsed: Message) -> Message:
         text_format.Parse(text, parsed, descriptor_pool=POOL, allow_unknown_field=True)
     except ValueError:
         raise damaged(path, "it is not UTF-8 text with valid escapes") from None
+    except RecursionError:
+        raise damaged(path, "its messages are nested too deeply") from None
     except text_format.ParseError as error:
         problem = str(error).rpartition("': ")[2][:120].rstrip(".")
         raise ConversionError(
