@@ -47,7 +47,34 @@ def test_saved_model(converter):
     )
     model = tf.saved_model.load(DIGITS)
     want = model.serve(IMAGES[:4])["probabilities"]
-    assert_close(interpreter.get_signature_runner("serve")(image=IMAGES[:4])["probabilities"], want)
+    assert_close(interpreter.get_signature_runner()(image=IMAGES[:4])["probabilities"], want)
+
+
+@pytest.mark.parametrize("package", ["keras", "tf_keras"])
+def test_a_keras_export_has_the_signature_that_tensorflow_keeps(package, tmp_path):
+    keras = pytest.importorskip(package)
+    keras.Sequential([keras.Input([3]), keras.layers.Dense(2)]).export(str(tmp_path))
+    ours, theirs = (
+        lite.Interpreter(model_content=each.TFLiteConverter.from_saved_model(str(tmp_path)).convert())
+        for each in (lite, tf.lite)
+    )
+    assert list(ours.get_signature_list()) == list(theirs.get_signature_list()) == ["serving_default"]
+
+
+def test_only_a_duplicate_that_was_not_asked_for_is_dropped(tmp_path):
+    def keys(*arguments):
+        contents = lite.TFLiteConverter.from_saved_model(*arguments).convert()
+        return set(lite.Interpreter(model_content=contents).get_signature_list())
+
+    both = {"serve", "serving_default"}
+    assert keys(DIGITS, sorted(both)) == both == set(lite.convert(DIGITS).signatures)
+    sine, cosine = (
+        tf.function(lambda x, f=f: f(x)).get_concrete_function(tf.TensorSpec([2])) for f in (tf.sin, tf.cos)
+    )
+    tf.saved_model.save(tf.Module(), tmp_path / "unlike", {"serve": sine, "serving_default": cosine})
+    assert keys(tmp_path / "unlike") == both
+    tf.saved_model.save(tf.Module(), tmp_path / "three", {"serve": sine, "serving_default": sine, "other": cosine})
+    assert keys(tmp_path / "three") == {"serving_default", "other"}
 
 
 def test_version_1_saved_model():
@@ -224,7 +251,7 @@ def test_every_public_attribute_of_the_original_can_be_set_to_its_default(conver
     for name, value in vars(original).items():
         if not name.startswith("_") or name.startswith("_experimental"):
             setattr(converter, name, value)
-    assert converter.convert() == lite.convert(DIGITS).contents
+    assert converter.convert() == lite.convert(DIGITS, signatures="serving_default").contents
 
 
 @pytest.mark.parametrize(

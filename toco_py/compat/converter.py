@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from toco_py import api
 from toco_py.compat.settings import Optimize, Settings, TargetSpec, constants
-from toco_py.compat.translation import members, options_for
+from toco_py.compat.translation import members, options_for, signatures_for
 from toco_py.errors import ConversionError
 from toco_py.exporters.atomic import check_destination
 from toco_py.importers.request import Request, Sizes, Source
@@ -212,6 +212,8 @@ class TFLiteConverter(Settings):
         output_format = "dot" if self.output_format == constants.GRAPHVIZ_DOT else "tflite"
         arguments = {"observer": observer, "output_format": output_format, **self._selection.arguments}
         arguments |= options_for(self, source)
+        if not arguments.get("signatures") and not arguments.get("outputs"):
+            arguments["signatures"] = signatures_for(source)
         self.conversion = api.convert(source, output, **arguments)
         return self.conversion
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from toco_py.compat.settings import OpsSet, Optimize, RepresentativeDataset
 from toco_py.errors import ConversionError, suggestion
-from toco_py.importers.request import Source
-from toco_py.importers.tensorflow.source import TensorFlowSource
+from toco_py.importers.request import Request, Source
+from toco_py.importers.tensorflow.source import DEFAULT_SIGNATURE, TensorFlowSource
 from toco_py.transforms.options import INTEGER_MODES
 
 if TYPE_CHECKING:
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 _Enum = TypeVar("_Enum", bound=Enum)
 _INT16X8 = OpsSet.EXPERIMENTAL_TFLITE_BUILTINS_ACTIVATIONS_INT16_WEIGHTS_INT8
+_KERAS_ENDPOINT = "serve"
 _FLOAT_SETS = {OpsSet.TFLITE_BUILTINS, OpsSet.SELECT_TF_OPS}
 
 
@@ -29,6 +30,15 @@ def options_for(converter: TFLiteConverter, source: Source) -> dict[str, Any]:
         raise ConversionError("StableHLO output is not supported. Use OpsSet.TFLITE_BUILTINS")
     options = {"flex_ops": OpsSet.SELECT_TF_OPS in sets, "custom_ops": bool(converter.allow_custom_ops)}
     return options | _quantization(converter, sets, source) | converter.options
+
+
+def signatures_for(source: Source) -> list[str]:
+    """All but Keras's second name for the default signature: `get_signature_runner()` needs a key if there are two."""
+    twins = [DEFAULT_SIGNATURE, _KERAS_ENDPOINT]
+    if not isinstance(source, TensorFlowSource) or not {*twins} <= {*source.signature_keys}:
+        return []
+    default, endpoint = source.read(Request(signatures=twins), {}).signatures
+    return [key for key in source.signature_keys if key != _KERAS_ENDPOINT or endpoint.graph is not default.graph]
 
 
 def members(enum: type[_Enum], values: Any, setting: str) -> set[_Enum]:
@@ -72,7 +82,7 @@ def _quantization(converter: TFLiteConverter, sets: set[OpsSet], source: Source)
         options["quantize"] = boundary = inference_type
     elif not optimizations:
         if samples is not None or needs_integers or "float16" in types:
-            warnings.warn("nothing is quantized, because `optimizations` lacks Optimize.DEFAULT", stacklevel=5)
+            warnings.warn("nothing is quantized, because `optimizations` lacks Optimize.DEFAULT", stacklevel=6)
     elif "float16" in types and not types & {"int8", "uint8"} and not needs_integers:
         options["quantize"] = "float16"
     elif types == {"float32"} and not needs_integers:
