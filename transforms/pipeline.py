@@ -57,6 +57,8 @@ def resolve(source: Source, request: Request, options: Options, observer: Observ
         observer.progress("reading")
         model = source.read(request, inferred)
         observer.after_phase("import", model)
+        if model.resized:
+            _check_new_sizes(source.read(request._replace(opens_changed_sizes=True), inferred), resolver)
         observer.progress("lowering")
         graphs: list[Graph] = list(dict.fromkeys(signature.graph for signature in model.signatures))
         for graph in graphs:
@@ -69,3 +71,12 @@ def resolve(source: Source, request: Request, options: Options, observer: Observ
         state.remove_unread_writes(model)
         state.add_initializer(model, resolver)
     return model
+
+
+def _check_new_sizes(model: Model, resolver: Resolver) -> None:
+    from toco_py.transforms.resizing.phase import check_new_sizes
+
+    graphs = list(dict.fromkeys(signature.graph for signature in model.signatures))
+    for graph in graphs:
+        resolver.resolve(graph)
+        check_new_sizes(graph, model.resized)

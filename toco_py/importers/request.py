@@ -22,6 +22,7 @@ class Request(NamedTuple):
     signatures: Sequence[str] = ()
     bindings: Mapping[str, Any] = {}
     shapes: Mapping[str, Sizes] = {}  # like `inputs`, without a say in which tensors are inputs or in their order
+    opens_changed_sizes: bool = False  # sizes that contradict the declared ones are read as unknown
 
 
 class Source(Protocol):
@@ -33,6 +34,20 @@ class Source(Protocol):
 
     def read(self, request: Request, inferred: Mapping[str, Type]) -> Model:
         """A fresh model of the requested part. `inferred` has the output types of `upstream_of_inputs`."""
+
+
+def changed_axes(declared: Shape | None, wanted: Shape) -> list[int]:
+    """Where a wanted shape contradicts sizes that the model declares, rather than fixing unknown ones."""
+    pairs = enumerate(zip(declared or (), wanted, strict=False))
+    return [axis for axis, (old, new) in pairs if isinstance(old, int) and old != new]
+
+
+def with_changes_open(declared: Shape | None, wanted: Shape) -> Shape:
+    """The wanted shape with symbols for the changed sizes. All inputs share the one for the batch."""
+    shape = list(wanted)
+    for axis in changed_axes(declared, wanted):
+        shape[axis] = dims.unknown_size() if axis else dims.derived_size("batch")
+    return tuple(shape)
 
 
 def natural_order(name: str) -> list[Any]:

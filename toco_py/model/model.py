@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from toco_py.model.array import Array
+from toco_py.model.dims import Shape
 from toco_py.model.graph import Graph
 
 
@@ -21,6 +23,7 @@ class Model:
         self.metadata: dict[str, bytes] = {}
         self.description = "toco_py"
         self.notes: list[str] = []  # lines for the summary
+        self.resized: dict[Array, Shape] = {}  # inputs whose sizes the user changed, with the shapes that they had
         # What only a model that was read from a .tflite file has:
         self.unnamed_metadata: list[bytes] = []
         self.appended_files: dict[str, bytes] = {}  # labels and vocabularies, in a zip archive behind the model

@@ -5,14 +5,14 @@ from functools import cached_property
 from pathlib import Path
 
 from toco_py.errors import ConversionError, suggestion
-from toco_py.importers.request import Request, natural_order
+from toco_py.importers.request import Request, changed_axes, natural_order, with_changes_open
 from toco_py.importers.tensorflow.attributes import Attributes, decode_shape
 from toco_py.importers.tensorflow.functions import CALL_OPS
 from toco_py.importers.tensorflow.interface import Interface, Tensor
 from toco_py.importers.tensorflow.nodes import NodeImporter
 from toco_py.importers.tensorflow.resources import Resources
 from toco_py.importers.tensorflow.scope import TABLE_FILLER_PREFIXES, port
-from toco_py.model import Array, Graph, Kind, Model, Signature, Type, dims
+from toco_py.model import Array, Graph, Kind, Model, Shape, Signature, Type, dims
 from toco_py.ops.source import TensorFlowOp
 from toco_py.schema.dtypes import RESOURCE, STRING
 from toco_py.schema.protos import Message, message
@@ -78,11 +78,14 @@ class TensorFlowSource:
     def read(self, request: Request, inferred: Mapping[str, Type]) -> Model:
         keys = self._chosen_keys(request)
         known = {name for key in keys for side in self._declared(key) for name in side}
-        signatures = [self._read_signature(key, request, inferred, known) for key in keys]
+        resized: dict[Array, Shape] = {}
+        signatures = [self._read_signature(key, request, inferred, known, resized) for key in keys]
         if len(signatures) > 1:  # Keras saves one function under two keys; they can share a graph
             graphs: dict[Hashable, Graph] = {}
             signatures = [each._replace(graph=graphs.setdefault(_fingerprint(each), each.graph)) for each in signatures]
-        return Model(signatures)
+        model = Model(signatures)
+        model.resized = resized
+        return model
 
     def _chosen_keys(self, request: Request) -> list[str]:
         for key in request.signatures:
@@ -116,7 +119,9 @@ class TensorFlowSource:
             return {}, {}
         return tensors(self.meta.signature_def[key].inputs), tensors(self.meta.signature_def[key].outputs)
 
-    def _read_signature(self, key: str, request: Request, inferred: Mapping[str, Type], known: set[str]) -> Signature:
+    def _read_signature(
+        self, key: str, request: Request, inferred: Mapping[str, Type], known: set[str], resized: dict[Array, Shape]
+    ) -> Signature:
         """`known` has the keys of all chosen signatures: a name that only another one has does not concern this one."""
         interface = self.interface
         declared_inputs, declared_outputs = self._declared(key)
@@ -146,7 +151,14 @@ class TensorFlowSource:
                 raise ConversionError(f"{name!r} has a shape given but is no input. Add it to the inputs")
             shapes[tensor.port] = request.shapes[name]
         bindings = {tensor.port: (tensor, request.bindings[name]) for name, tensor in bound.items()}
-        return interface.build(key, inputs, outputs, shapes, bindings, inferred)
+        signature = interface.build(key, inputs, outputs, shapes, bindings, inferred)
+        for tensor, x in zip(inputs, signature.graph.inputs, strict=True):
+            declared = interface.declared_type(tensor)[1] if tensor.port in shapes else None
+            if declared and changed_axes(declared, x.shape):
+                resized[x] = declared
+                if request.opens_changed_sizes:
+                    x.known_shape = with_changes_open(declared, x.shape)
+        return signature
 
 
 def _fingerprint(signature: Signature) -> Hashable:

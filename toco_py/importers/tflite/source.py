@@ -10,11 +10,11 @@ import numpy as np
 
 from toco_py import ops
 from toco_py.errors import ConversionError, damaged, suggestion
-from toco_py.importers.request import Request, Sizes, Source, bound_value
+from toco_py.importers.request import Request, Source, bound_value, changed_axes, with_changes_open
 from toco_py.importers.tflite import metadata
 from toco_py.importers.tflite.file import TableReader, TfliteFile
 from toco_py.importers.tflite.graph import GraphReader, shape_of
-from toco_py.model import Graph, Model, Operator, Signature, Type, dims
+from toco_py.model import Graph, Model, Operator, Shape, Signature, Type, dims
 from toco_py.model.graph import dependencies
 from toco_py.model.model import with_subgraphs
 
@@ -122,15 +122,18 @@ class TfliteSource:
         outputs = [(name, dict(entry.outputs).get(name, names[name])) for name in request.outputs] or entry.outputs
 
         sizes = {index: file.sizes(tensors[index]) for index in inputs}
-        is_resized = False
+        resized: dict[int, Shape] = {}
         for name, wanted in (*request.inputs.items(), *request.shapes.items()):
             if name in names and wanted is not None:
                 if names[name] not in inputs:
                     raise ConversionError(f"{name!r} has a shape given but is no input. Add it to the inputs")
-                is_resized |= _overrides(name, sizes[names[name]], wanted)
-                sizes[names[name]] = dims.with_wildcards(dims.declared_shape(wanted))
+                before, after = shape_of(file.sizes(tensors[names[name]])), dims.declared_shape(wanted)
+                _check_rank(name, before, after)
+                if before and changed_axes(before, after):
+                    resized[names[name]] = before
+                sizes[names[name]] = dims.with_wildcards(after)
 
-        reader = GraphReader(file, entry.subgraph, called, is_resized)
+        reader = GraphReader(file, entry.subgraph, called, bool(resized))
         graph = reader.graph
         for index in inputs:
             x, declared = reader.add_input(index, sizes[index]), tensors[index].vector("shape", "<i4")
@@ -138,6 +141,10 @@ class TfliteSource:
                 x.file_fields = {
                     "shape": np.where(np.less(sizes[index] or (), 0), declared, sizes[index] or ()).astype("<i4")
                 }
+            if index in resized:
+                model.resized[x] = resized[index]
+                if request.opens_changed_sizes:
+                    x.known_shape = with_changes_open(resized[index], x.shape)
         for index, name in bound.items():
             dtype, shape = file.dtype(tensors[index]), shape_of(file.sizes(tensors[index]))
             reader.arrays[index] = graph.constant(bound_value(name, request.bindings[name], dtype, shape))
@@ -174,14 +181,11 @@ class TfliteSource:
         model.appended_files = file.appended_files()
 
 
-def _overrides(name: str, declared: list[int] | None, wanted: Sizes) -> bool:
-    """Whether the wanted shape changes sizes that the file declares, rather than fixing unknown ones."""
-    if declared is None:
-        return False
-    if len(declared) != len(wanted):
-        shapes = dims.show(dims.declared_shape(declared)), dims.show(dims.declared_shape(wanted))
-        raise ConversionError(f"input {name!r} has shape {shapes[0]} in the model, not {shapes[1]}. Keep its rank")
-    return any(old not in (-1, new) for old, new in zip(declared, wanted, strict=True))
+def _check_rank(name: str, declared: Shape | None, wanted: Shape) -> None:
+    if declared is not None and len(declared) != len(wanted):
+        raise ConversionError(
+            f"input {name!r} has shape {dims.show(declared)} in the model, not {dims.show(wanted)}. Keep its rank"
+        )
 
 
 def _remove_unread_writes(graph: Graph) -> None:
