@@ -10,6 +10,13 @@ from toco_py.model import Array, Graph, Kind, Operator, Shape, dims, weights
 from toco_py.schema.dtypes import FLOAT32, INT32
 
 Kinds = type[Kind] | tuple[type[Kind], ...]
+_SENSITIVE = (
+    ops.Floor, ops.Ceil, ops.Round, ops.Sign, ops.FloorDiv, ops.FloorMod, ops.Comparison, ops.Bucketize, ops.FakeQuant,
+    ops.Sin, ops.Cos,
+)  # fmt: skip
+# Every runtime gives the same digits for these.
+_EXACT = (ops.Arithmetic, ops.Extremum, ops.Clamp, ops.Neg, ops.Abs, ops.SelectV2, ops.Mover)
+_MOST_ARRAYS_SEARCHED = 16
 
 
 def is_plain(op: Operator) -> bool:
@@ -85,3 +92,15 @@ def replace_by_reshape(graph: Graph, op_index: int, x: Array) -> bool:
 def again(graph: Graph, op: Operator, inputs: Sequence[Array], kind: Kind | None = None) -> Array:
     """A new operator like `op`, from the same source node."""
     return graph.add_operator(kind or op.kind, inputs, op.origin).output
+
+
+def shows_last_digits(x: Array) -> bool:
+    """Whether a change in the last digit of `x` can grow large: it is soon rounded, compared or taken as an angle."""
+    reached = [x]
+    for y in reached:
+        for user in y.users:
+            if isinstance(user.kind, _SENSITIVE) or (isinstance(user.kind, ops.Cast) and user.kind.to.kind != "f"):
+                return True
+            if isinstance(user.kind, _EXACT) and len(reached) < _MOST_ARRAYS_SEARCHED:
+                reached += user.outputs
+    return False

@@ -59,6 +59,7 @@ FUSE = [
     convolutions.fuse_padding,
     transposes.reshape_instead_of_transpose,
 ]
+FUSE_IN_FLOAT = [affine.fuse_into_following_float_layers]
 SPELL_OUT = [internal.spell_out_error_function, internal.spell_out_growth]
 FOR_DELEGATES = [
     delegates.slice_with_unit_strides,
@@ -71,6 +72,7 @@ _MOST_ROUNDS = 16  # of merging and rewriting in turn; the graph is right after 
 
 
 def optimize(model: Model, options: Options, log: driver.Log | None = None) -> None:
+    fusions = FUSE if options.quantize else FUSE + FUSE_IN_FLOAT
     callees = [subgraph for graph in model.graphs for op in graph for subgraph in op.kind.subgraphs]
     if (
         not callees
@@ -78,12 +80,12 @@ def optimize(model: Model, options: Options, log: driver.Log | None = None) -> N
         or not set(callees).isdisjoint(s.graph for s in model.signatures)
     ):
         for graph in model.graphs:  # a subgraph that several operators share cannot be fitted to one of them
-            _simplify(graph, log)
+            _simplify(graph, fusions, log)
     else:
         from toco_py.transforms.control_flow.phase import optimize_with_subgraphs
 
         optimize_with_subgraphs(
-            model, lambda graph: _simplify(graph, log), lambda graph, rules: _run(graph, rules, log), options
+            model, lambda graph: _simplify(graph, fusions, log), lambda graph, rules: _run(graph, rules, log), options
         )
     last = [*SPELL_OUT, siblings.merge_sibling_layers, *(FOR_DELEGATES if options.target == "litert" else ())]
     for graph in model.graphs:
@@ -91,7 +93,7 @@ def optimize(model: Model, options: Options, log: driver.Log | None = None) -> N
             _run(graph, [*SIMPLIFY, convolutions.fuse_padding], log)
 
 
-def _simplify(graph: Graph, log: driver.Log | None) -> None:
+def _simplify(graph: Graph, fusions: list[Transformation], log: driver.Log | None) -> None:
     merge_duplicates(graph)
     _run(graph, extensions.USER_RULES + SIMPLIFY + RECOGNIZE, log)
     for step in (shapes.learn_sizes, layout.move_transposes, layout.move_reshapes):
@@ -100,7 +102,7 @@ def _simplify(graph: Graph, log: driver.Log | None) -> None:
                 log(f"{driver.display_name(step)}: graph {graph.name!r}")
             merge_duplicates(graph)
             _run(graph, SIMPLIFY + RECOGNIZE, log)
-    _run(graph, SIMPLIFY + FUSE, log)
+    _run(graph, SIMPLIFY + fusions, log)
 
 
 def _run(graph: Graph, rules: Sequence[Transformation], log: driver.Log | None) -> bool:

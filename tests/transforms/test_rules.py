@@ -306,14 +306,19 @@ RULES = {
     "FuseIntoFollowingLayers": (
         [
             lambda x: (y := layer_norm(x), tf.tanh(y @ MATRIX) + y @ MATRIX.T)[1],
-            Case(lambda x: conv((x - VECTOR) * VECTOR, "VALID"), IMAGE),
+            Case(lambda x: conv((x - VECTOR / 2) * (VECTOR + 2), "VALID"), IMAGE),
         ],
         [
             Case(lambda x: conv(x + VECTOR), IMAGE),
             Case(lambda x: (x - 1e6) @ MATRIX, ROWS + np.float32(1e6)),
             lambda x: (y := x * VECTOR, y @ MATRIX),
             lambda x: (x * floats(3, 1)) @ MATRIX,
+            lambda x: (x * np.float32([1, 10, 100, 1000])) @ MATRIX,
         ],
+    ),
+    "FuseIntoFollowingFloatLayers": (
+        [lambda x: (tf.nn.relu(x @ MATRIX) * np.float32([1, 3, 9, 27]) + 2) @ MATRIX.T],
+        [lambda x: (x * np.float32([1, 3, 9, 27]) + 2) @ MATRIX.T],
     ),
     "FuseActivation": (
         [lambda x: tf.nn.relu6(x @ MATRIX * 3), lambda x: tf.nn.relu(x + tf.sin(x))],

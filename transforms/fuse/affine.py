@@ -15,6 +15,7 @@ from toco_py.transforms.match import (
     finite_constant,
     is_plain,
     made_by,
+    shows_last_digits,
     solely_made_by,
     varies_along_last_axis_only,
 )
@@ -23,6 +24,9 @@ _SHAREABLE_BYTES = 1024  # weights this small may be copied to take different sc
 _MOST_ABSORBED_BIAS = 2.0**16  # adding and then subtracting more than this is a way to round
 _MOST_MOVED_SHIFT = 64  # a larger term would cancel in the sum, and take digits with it
 _MOST_STEPS_TO_A_LAYER = 6
+_MOST_EXACT_BYTES = 1 << 16  # larger weights are learnt, and not whole numbers
+_MOST_HARMLESS_SHIFT = 1.0
+_MOST_HARMLESS_SPREAD = 2.0  # the largest scale over the smallest; it costs rounded weights one bit
 
 
 class Affine(NamedTuple):
@@ -82,10 +86,20 @@ def _can_rescale(filters: Array) -> bool:
     return filters.is_constant and filters.dtype == FLOAT32 and is_private
 
 
+def _is_exact(layer: Operator) -> bool:
+    """Whether it may count or sum whole numbers for something that rounds them, such as `floor(sum / 10)`."""
+    filters = layer.inputs[1]
+    if not filters.is_constant or filters.dtype != FLOAT32 or filters.base.nbytes > _MOST_EXACT_BYTES:
+        return False
+    return shows_last_digits(layer.output) and np.array_equal(filters.data, np.rint(filters.data))
+
+
 def _absorbing(graph: Graph, x: Array, affine: Affine, activation: ops.Activation) -> Array | None:
     """The layer that makes `x`, with the scale and shift folded in, if nothing else reads it."""
     layer = x.producer
     if not layer or not x.has_one_use or not (kind := float_layer(layer)) or kind.fused_activation_function:
+        return None
+    if _is_exact(layer):
         return None
     inputs, bias = list(layer.inputs), bias_of(layer)
     if affine.scale is not None:
@@ -172,23 +186,58 @@ def fuse_scale_through_product(graph: Graph, op_index: int) -> bool:
 
 @transformation(ops.Arithmetic)
 def fuse_into_following_layers(graph: Graph, op_index: int) -> bool:
-    """Needs every user to be a layer that reads the channels as they are, and for a shift no border of zeros."""
-    op = graph[op_index]
+    """Needs every user to be a layer that reads the channels as they are, and for a shift no border of zeros.
+
+    The operand must be as even and as centred as the result, or else small weights would meet large values.
+    """
+    affine = _affine_before_layers(graph[op_index])
+    return affine is not None and _is_harmless(affine) and _move_into_layers(graph, graph[op_index], affine)
+
+
+@transformation(ops.Arithmetic)
+def fuse_into_following_float_layers(graph: Graph, op_index: int) -> bool:
+    """The same for any scale or shift. Needs weights that stay float, and an operand that is not a raw feature."""
+    affine = _affine_before_layers(graph[op_index])
+    return affine is not None and _follows_a_layer(affine.x) and _move_into_layers(graph, graph[op_index], affine)
+
+
+def _affine_before_layers(op: Operator) -> Affine | None:
     if not all(position == 0 and isinstance(user.kind, ops.Layer) for user, position in op.output.uses):
-        return False
+        return None
     affine = per_channel_affine(op) if is_plain(op) else None
     if not affine or (affine.scale is not None and affine.shift is not None):
-        return False
-    layers = op.output.users
-    if not all(_reads_channels(layer, affine) for layer in layers):
-        return False
-    changes = []
+        return None
+    return affine if all(_reads_channels(layer, affine) for layer in op.output.users) else None
+
+
+def _is_harmless(affine: Affine) -> bool:
+    if _is_normalized(affine.x):
+        return True
+    if affine.scale is not None:
+        return bool(np.abs(affine.scale).max() <= _MOST_HARMLESS_SPREAD * np.abs(affine.scale).min())
+    return affine.shift is not None and bool(np.abs(affine.shift).max() <= _MOST_HARMLESS_SHIFT)
+
+
+def _follows_a_layer(x: Array) -> bool:
+    for _ in range(_MOST_STEPS_TO_A_LAYER):
+        if x.producer is None:
+            return False
+        if isinstance(x.producer.kind, ops.Layer):
+            return True
+        x = next((y for y in x.producer.inputs if not y.is_constant), x)
+    return False
+
+
+def _move_into_layers(graph: Graph, op: Operator, affine: Affine) -> bool:
+    layers, changes = op.output.users, []
     for layer in layers:
         _, filters, bias = layer.inputs
+        if _is_exact(layer):
+            return False
         if affine.scale is not None:
             filters = graph.copy_constant(filters, affine.scale)
         elif affine.shift is not None:
-            if not _is_normalized(affine.x) and _response(layer, affine.shift, np.abs).max() > _MOST_MOVED_SHIFT:
+            if not _is_normalized(affine.x) and _cancels_digits(layer, affine.shift):
                 return False
             bias = graph.constant(bias_of(layer) + _response(layer, affine.shift), FLOAT32)
         changes.append([affine.x, filters, bias])
@@ -196,6 +245,20 @@ def fuse_into_following_layers(graph: Graph, op_index: int) -> bool:
         graph.set_inputs(layer, inputs)
     graph.remove(op)
     return True
+
+
+def _cancels_digits(layer: Operator, shift: np.ndarray) -> bool:
+    """Whether a shift in the bias would be large beside the result, given the scales that follow the layer."""
+    size, y = float(_response(layer, shift, np.abs).max()), layer.output
+    for _ in range(_MOST_STEPS_TO_A_LAYER):
+        if not y.has_one_use or not isinstance(y.users[0].kind, ops.Arithmetic | ops.Clamp | ops.Reshaping):
+            break
+        (user,) = y.users
+        following = per_channel_affine(user) if isinstance(user.kind, ops.Arithmetic) else None
+        if following and following.scale is not None:
+            size *= max(float(np.abs(following.scale).max()), 1.0)
+        y = user.output
+    return size > _MOST_MOVED_SHIFT
 
 
 def _reads_channels(layer: Operator, affine: Affine) -> bool:

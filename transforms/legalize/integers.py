@@ -6,7 +6,7 @@ import numpy as np
 
 from toco_py import ops
 from toco_py.model import Array, Graph, Operator
-from toco_py.schema.dtypes import FLOAT32, FLOAT64, INT32, INT64, UINT8, UINT32
+from toco_py.schema.dtypes import FLOAT32, FLOAT64, INT16, INT32, INT64, UINT32
 from toco_py.transforms.builder import Builder
 from toco_py.transforms.driver import transformation
 from toco_py.transforms.legalize.check import missing_dtype
@@ -83,11 +83,11 @@ def _composition(g: Builder, op: Operator) -> Array | None:
         case Operator(ops.BitwiseXor() as kind, [a, b]) if a.dtype.itemsize == 8:
             halves = (g.add(ops.Bitcast(to=INT32), x) for x in (a, b))
             return g.add(ops.Bitcast(to=a.dtype), g.add(kind, *halves))
-        case Operator(ops.ResizeNearestNeighbor() as kind, [x, size]):  # it only copies, so bytes will do
+        case Operator(ops.ResizeNearestNeighbor() as kind, [x, size]):  # it only copies, so pieces will do
             *image, channels = g.sizes(x)
-            stored = g.reshape(g.add(ops.Bitcast(to=UINT8), x), [*image, g.product([channels, x.dtype.itemsize])])
-            y = g.add(kind, stored, size)
-            return g.add(ops.Bitcast(to=x.dtype), g.reshape(y, [*g.sizes(y)[:3], channels, x.dtype.itemsize]))
+            pieces = x.dtype.itemsize // INT16.itemsize
+            y = g.add(kind, g.reshape(g.add(ops.Bitcast(to=INT16), x), [*image, g.product([channels, pieces])]), size)
+            return g.add(ops.Bitcast(to=x.dtype), g.reshape(y, [*g.sizes(y)[:3], channels, pieces]))
         case Operator(ops.ArgExtremum() as kind, [x, axis]):
             extremum = ops.ReduceMax if isinstance(kind, ops.ArgMax) else ops.ReduceMin
             is_best = g.equal(x, g.add(extremum(keep_dims=True), x, axis))

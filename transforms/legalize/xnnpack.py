@@ -2,12 +2,22 @@
 
 import math
 
+import numpy as np
+
 from toco_py import ops
-from toco_py.model import Graph, dims
+from toco_py.model import Array, Graph, dims, weights
 from toco_py.schema.dtypes import FLOAT32
 from toco_py.transforms.builder import Builder
 from toco_py.transforms.driver import transformation
 from toco_py.transforms.match import again, is_near, is_plain, made_by, with_scalar
+
+_HUGE_SCORE = 1e12
+_SATURATED_SCORE = 110  # the sigmoid is exactly 0 or 1 beyond this
+_PASS_MASKS_ON = (
+    ops.Add, ops.Sub, ops.Mul, ops.Div, ops.Neg, ops.Select, ops.SelectV2, ops.Reshaping, ops.Transpose, ops.Cutter,
+    ops.Concatenation, ops.Pack, ops.Padding, ops.BroadcastTo, ops.Tile, ops.Fill, ops.Reduction,
+)  # fmt: skip
+_MOST_ARRAYS_SEARCHED = 24
 
 
 @transformation(ops.Conv2D, ops.DepthwiseConv2D)
@@ -63,4 +73,26 @@ def bound_the_negative(graph: Graph, op_index: int) -> bool:
     return graph.replace(op_index, g.add(ops.Neg(), mirrored))
 
 
-RULES = [pad_explicitly, scale_before_summing, bound_the_negative]
+@transformation(ops.Logistic)
+def bound_masked_scores(graph: Graph, op_index: int) -> bool:
+    """With AVX-512, the sigmoid of a huge number is NaN. Needs scores that were masked by a huge constant."""
+    op = graph[op_index]
+    (x,) = op.inputs
+    if x.dtype != FLOAT32 or not _may_be_huge(x):
+        return False
+    graph.set_inputs(op, [Builder(graph).clip(x, -_SATURATED_SCORE, _SATURATED_SCORE)])
+    return True
+
+
+def _may_be_huge(x: Array) -> bool:
+    sources = [x]
+    for y in sources:
+        if y.is_constant:
+            if (np.abs(weights.compact(y.data)) > _HUGE_SCORE).any():
+                return True
+        elif y.producer and isinstance(y.producer.kind, _PASS_MASKS_ON) and len(sources) < _MOST_ARRAYS_SEARCHED:
+            sources += [operand for operand in y.producer.inputs if operand.dtype == FLOAT32]
+    return False
+
+
+RULES = [pad_explicitly, scale_before_summing, bound_the_negative, bound_masked_scores]

@@ -1,8 +1,12 @@
 """Batch and response normalisation."""
 
+import numpy as np
+
 from toco_py import ops
 from toco_py.model import Array
 from toco_py.transforms.lower.registry import Lowering, lowers
+
+_MOST_SCALED_MEAN = 64  # a larger one would cancel against the scaled input, and take digits with it
 
 
 def _normalize(
@@ -11,8 +15,9 @@ def _normalize(
     """One multiply and one add, which a layer before or after can absorb if the statistics are constant."""
     factor = g.add(ops.Rsqrt(), g.plus(variance, epsilon))
     factor = factor if scale is None else g.mul(factor, scale)
-    if mean.is_constant:
-        return g.plus(g.mul(x, factor), g.sub(shift, g.mul(mean, factor)))
+    scaled_mean = g.mul(mean, factor)
+    if mean.is_constant and not (scaled_mean.is_constant and (np.abs(scaled_mean.data) > _MOST_SCALED_MEAN).any()):
+        return g.plus(g.mul(x, factor), g.sub(shift, scaled_mean))
     return g.plus(g.mul(g.sub(x, mean), factor), shift)
 
 

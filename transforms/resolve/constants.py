@@ -11,13 +11,15 @@ from toco_py.errors import ConversionError
 from toco_py.model import Array, Graph, Operator, Sym, weights
 from toco_py.model.graph import dependencies
 from toco_py.model.operator import as_list
-from toco_py.schema.dtypes import RESOURCE, STRING
+from toco_py.schema.dtypes import FLOAT32, FLOAT64, RESOURCE, STRING
 from toco_py.transforms.driver import transformation
 
 FREE_BYTES = 4096  # a result this small is always folded
 GENERATED_BYTES = 1 << 17  # the same for a table, such as a mask or a window, computed from far smaller operands
 MAX_GENERATED_BYTES = 1 << 28  # of all such tables in a graph
 MAX_VISITED_ELEMENTS = 1 << 26  # of a broadcast operand, which costs nothing to declare
+# NumPy's float32 forms of these differ by processor. Rounded from float64, they give the same file everywhere.
+_TRANSCENDENTAL = (ops.Pow, ops.Exp, ops.Log, ops.Sin, ops.Cos, ops.Tanh, ops.Logistic, ops.Elu, ops.Gelu, ops.Atan2)
 
 
 @transformation(ops.Builtin)
@@ -120,9 +122,12 @@ def _widens(op: Operator) -> bool:
 
 def _evaluate(op: Operator, operands: list[np.ndarray]) -> list[np.ndarray] | None:
     is_elementwise = isinstance(op.kind, ops.Elementwise)
+    seeds = list(map(weights.compact, operands)) if is_elementwise else operands
+    if isinstance(op.kind, _TRANSCENDENTAL) and op.output.dtype == FLOAT32:
+        seeds = [seed.astype(FLOAT64) for seed in seeds]
     with np.errstate(all="ignore"):
         try:
-            results = op.kind.evaluate(*(map(weights.compact, operands) if is_elementwise else operands))
+            results = op.kind.evaluate(*seeds)
         except (IndexError, ValueError, ZeroDivisionError, TypeError):
             return None  # TensorFlow fails here too, but only if this branch ever runs
         if results is NotImplemented:

@@ -7,7 +7,7 @@ from toco_py.model import Array, Graph, Kind, Operator, dims, weights
 from toco_py.schema.dtypes import FLOAT32
 from toco_py.transforms.builder import Builder
 from toco_py.transforms.driver import transformation
-from toco_py.transforms.match import either_way, is_plain, made_by, replace_by_reshape, with_scalar
+from toco_py.transforms.match import either_way, is_plain, made_by, replace_by_reshape, shows_last_digits, with_scalar
 
 _NEUTRAL_OPERANDS: dict[type[Kind], int] = {
     ops.Add: 0,
@@ -172,16 +172,23 @@ def broadcast_implicitly(graph: Graph, op_index: int) -> bool:
 
 @transformation(ops.Mul)
 def merge_scales(graph: Graph, op_index: int) -> bool:
-    """Needs two constant factors whose product is of a size that neither overflows nor vanishes."""
+    """Needs two constant factors whose product neither overflows nor vanishes, and last digits that do not matter."""
     op, g = graph[op_index], Builder(graph)
-    for y, outer in either_way(op) if op.output.dtype == FLOAT32 else ():
+    if op.output.dtype != FLOAT32:
+        return False
+    for y, outer in either_way(op):
         if outer.is_constant and y.has_one_use and (earlier := made_by(y, ops.Mul)):
             for x, inner in either_way(earlier):
-                if inner.is_constant and dims.broadcast(inner.shape, outer.shape) in (inner.shape, outer.shape):
-                    factors = [np.abs(weights.compact(each.data)) for each in (inner, outer)]
-                    if all(((size > 1e-15) & (size < 1e15)).all() for size in factors):
-                        return graph.replace(op_index, g.add(op.kind, x, inner.data * outer.data))
+                if inner.is_constant and _can_merge(inner, outer) and not shows_last_digits(op.output):
+                    return graph.replace(op_index, g.add(op.kind, x, inner.data * outer.data))
     return False
+
+
+def _can_merge(a: Array, b: Array) -> bool:
+    if dims.broadcast(a.shape, b.shape) not in (a.shape, b.shape):
+        return False
+    sizes = [np.abs(weights.compact(factor.data)) for factor in (a, b)]
+    return all(((size > 1e-15) & (size < 1e15)).all() for size in sizes)
 
 
 @transformation(ops.Pow)
