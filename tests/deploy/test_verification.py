@@ -198,12 +198,20 @@ def test_tensorflow_runs_a_source_with_side_effects_only_on_request(toco, effect
         with tf.control_dependencies([SIDE_EFFECTS[effect]()]):
             return tf.sin(x, "y")
 
-    if is_frozen:
-        freeze("source", lambda: function(v1.placeholder("float32", [2], "x")))
+    def save(path, body):
+        if is_frozen:
+            freeze(path, lambda: body(v1.placeholder("float32", [2], "x")))
+        else:
+            tf.saved_model.save(tf.Module(), path, tf.function(body).get_concrete_function(tf.TensorSpec([2])))
+
+    save("source", function)
+    if effect == "log":
+        assert "in NumPy" in toco.succeeds("convert", "source", "-o", "m.tflite", "--verify")
+        assert "in NumPy" in toco.succeeds("verify", "source", "m.tflite")
     else:
-        tf.saved_model.save(tf.Module(), "source", tf.function(function).get_concrete_function(tf.TensorSpec([2])))
-    assert "in NumPy" in toco.succeeds("convert", "source", "-o", "m.tflite", "--verify")
-    assert "in NumPy" in toco.succeeds("verify", "source", "m.tflite")
+        save("harmless", lambda x: tf.sin(x, "y"))
+        toco.succeeds("convert", "harmless", "-o", "m.tflite")
+        assert "acts outside the model" in toco.refuses("verify", "source", "m.tflite")
     assert not Path("written").exists()
     toco.succeeds("verify", "source", "m.tflite", "--reference", "tensorflow")
     assert Path("written").exists()

@@ -11,10 +11,15 @@ class Custom(Builtin):
     custom_options: bytes
     result_types: tuple[Type, ...]
     is_pure: bool = False
+    acts_outside: bool = False  # it must run even if nothing reads its results
 
     @property
     def name(self) -> str:
         return self.custom_code
+
+    @property
+    def has_effects(self) -> bool:
+        return self.acts_outside
 
     @property
     def is_stateful(self) -> bool:

@@ -7,8 +7,9 @@ from functools import reduce
 from toco_py import ops
 from toco_py.errors import NodeError
 from toco_py.model import Array, Kind, Operator, dims
-from toco_py.schema.dtypes import BOOL, FLOAT32, INT16, INT32, INT64, DType
-from toco_py.transforms.lower.common import is_for_integers, may_be_empty
+from toco_py.schema.dtypes import BOOL, INT16, INT32, INT64, DType
+from toco_py.transforms.builder import Builder
+from toco_py.transforms.lower.common import HALVES, is_for_integers, may_be_empty
 from toco_py.transforms.lower.registry import Lowering, lowers
 from toco_py.transforms.match import made_by
 
@@ -56,10 +57,9 @@ def _keeps_infinities(g: Lowering) -> bool:
 
 
 @lowers("FloorDiv")
-def floor_div(g: Lowering, a: Array, b: Array) -> Array:
-    if a.dtype == FLOAT32 and not (b.is_constant and b.data.all()):  # the kernel would fail on a zero divisor
-        return g.add(ops.Floor(), g.div(a, b))
-    return g.add(ops.FloorDiv(), a, b)
+def floor_div(g: Builder, a: Array, b: Array) -> Array:
+    """The float kernel fails on a zero divisor, and divides in double, so that its `1 // 0.1` is 9."""
+    return g.add(ops.Floor(), g.div(a, b)) if a.dtype.kind == "f" or a.dtype in HALVES else g.add(ops.FloorDiv(), a, b)
 
 
 @lowers("Equal", "NotEqual")

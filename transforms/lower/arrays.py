@@ -1,26 +1,42 @@
 """Shapes, layout, slices and gathers."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from toco_py import ops
 from toco_py.model import Array, Kind, dims
 from toco_py.ops.source import TensorFlowOp
-from toco_py.schema.dtypes import INT32, INT64, DType
-from toco_py.transforms.lower.common import may_be_empty
+from toco_py.schema.dtypes import FLOAT32, INT32, INT64, DType
+from toco_py.transforms.builder import Builder, Size
+from toco_py.transforms.lower.common import may_be_empty, static_size, trailing_ones
 from toco_py.transforms.lower.registry import Lowering, lowers
 from toco_py.transforms.match import made_by
 
 SAME_AS_BUILTIN: dict[str, type[Kind]] = {
     "Reshape": ops.Reshape, "ExpandDims": ops.ExpandDims, "BroadcastTo": ops.BroadcastTo,
-    "Fill": ops.Fill, "Range": ops.Range, "Where": ops.Where,
-    "GatherNd": ops.GatherNd, "ResourceGatherNd": ops.GatherNd, "Rank": ops.Rank, "BroadcastArgs": ops.BroadcastArgs,
+    "Fill": ops.Fill, "Where": ops.Where,
+    "ResourceGatherNd": ops.GatherNd, "Rank": ops.Rank, "BroadcastArgs": ops.BroadcastArgs,
 }  # fmt: skip
+SLICE_MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
 _MOST_COLUMNS = 4  # of an input that may be a list of no boxes or points
 
 
 @lowers(*SAME_AS_BUILTIN)
 def same_as_builtin(g: Lowering, *inputs: Array) -> Array:
     return g.add(SAME_AS_BUILTIN[g.op](), *inputs)
+
+
+@lowers("Range")
+def arithmetic_sequence(g: Lowering, start: Array, limit: Array, step: Array) -> Array:
+    """The float kernel adds the step up, and so drifts."""
+    whole = g.add(ops.Range(), start, limit, step)
+    if whole.is_constant or whole.dtype != FLOAT32:
+        return whole
+    count = (
+        g.dim(whole, 0) if whole.static_shape else g.cast(g.add(ops.Ceil(), g.div(g.sub(limit, start), step)), INT32)
+    )
+    return g.plus(g.mul(g.cast(g.range(count), FLOAT32), step), start)
 
 
 def _assume_rank(g: Lowering, x: Array, per_axis: Array, count: int = 1) -> None:
@@ -136,7 +152,7 @@ def strided_slice_of(g: Lowering) -> ops.StridedSlice:
     return ops.StridedSlice(begin_mask=attrs["begin_mask"] & ~taken, end_mask=attrs["end_mask"] & ~taken, **masks)
 
 
-@lowers("StridedSlice")
+@lowers("StridedSlice", also_reads=SLICE_MASKS)
 def strided_slice(g: Lowering, x: Array, *bounds: Array) -> Array:
     return g.add(strided_slice_of(g), x, *bounds)
 
@@ -178,6 +194,22 @@ def gather(g: Lowering, x: Array, indices: Array, axis: Array | None = None, *, 
     return g.add(
         ops.Gather(axis=along + len(x.known_shape or ()) if along < 0 else along, batch_dims=batch_dims), x, indices
     )
+
+
+def are_inside(g: Builder, indices: Array, sizes: Sequence[Size]) -> Array:
+    """Whether each list of coordinates, along the last axis, lies within these sizes."""
+    limits = g.cast(g.vector(sizes[: static_size(indices.shape[-1], "the depth of the indices")]), indices.dtype)
+    return g.reduce(ops.ReduceAll, g.both(g.at_most(0, indices), g.less(indices, limits)), [-1], keep_dims=True)
+
+
+@lowers("GatherNd")
+def gather_nd(g: Lowering, x: Array, indices: Array, *, bad_indices_policy: str) -> Array:
+    if bad_indices_policy != "IGNORE":
+        return g.add(ops.GatherNd(), x, indices)
+    is_inside = are_inside(g, indices, g.sizes(x))
+    found = g.add(ops.GatherNd(), x, g.where(is_inside, indices, 0))
+    is_found = trailing_ones(g, g.squeeze(is_inside, -1), found.rank - (indices.rank - 1))
+    return g.where(is_found, found, g.zeros([], x.dtype))
 
 
 @lowers("OneHot")

@@ -6,7 +6,7 @@ from typing import Any
 from toco_py import ops
 from toco_py.errors import NodeError
 from toco_py.model import Array
-from toco_py.schema.dtypes import FLOAT32
+from toco_py.schema.dtypes import FLOAT32, INT16
 from toco_py.transforms.builder import Size
 from toco_py.transforms.lower.common import known, static_size
 from toco_py.transforms.lower.registry import Lowering, lowers
@@ -209,9 +209,13 @@ def max_pool_v2(g: Lowering, x: Array, ksize: Array, strides: Array, *, padding:
 def resize(g: Lowering, x: Array, size: Array, *, align_corners: bool, half_pixel_centers: bool) -> Array:
     g.assume(x, None, None, None, None)
     g.assume(size, 2)
-    kind = ops.ResizeBilinear if g.op == "ResizeBilinear" else ops.ResizeNearestNeighbor
-    x = g.cast(x, FLOAT32) if kind is ops.ResizeBilinear else x
-    return g.add(kind(align_corners=align_corners, half_pixel_centers=half_pixel_centers), x, size)
+    options = {"align_corners": align_corners, "half_pixel_centers": half_pixel_centers}
+    if g.op == "ResizeBilinear":
+        return g.add(ops.ResizeBilinear(**options), g.cast(x, FLOAT32), size)
+    nearest = ops.ResizeNearestNeighbor(**options)
+    if x.dtype.itemsize == 1 and not (align_corners or half_pixel_centers):  # those kernels find pixels in fixed point
+        return g.cast(g.add(nearest, g.cast(x, INT16), size), x.dtype)
+    return g.add(nearest, x, size)
 
 
 @lowers("SpaceToDepth", "DepthToSpace")

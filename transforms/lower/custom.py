@@ -9,7 +9,7 @@ from flatbuffers import flexbuffers
 from toco_py import ops
 from toco_py.errors import NodeError
 from toco_py.importers.tensorflow.attributes import Attributes
-from toco_py.importers.tensorflow.functions import Library, named_functions
+from toco_py.importers.tensorflow.functions import Library, named_functions, writes_state
 from toco_py.importers.tensorflow.scope import Scope
 from toco_py.model import Array, Dim, Type, dims
 from toco_py.ops.source import TensorFlowOp
@@ -25,7 +25,13 @@ DETECTION = "TFLite_Detection_PostProcess"
 def _call(
     g: Lowering, name: str, options: bytes, inputs: Sequence[Array], types: Sequence[Type], is_pure: bool
 ) -> list[Array]:
-    kind = ops.Custom(custom_code=name, custom_options=bytes(options), result_types=tuple(types), is_pure=is_pure)
+    kind = ops.Custom(
+        custom_code=name,
+        custom_options=bytes(options),
+        result_types=tuple(types),
+        is_pure=is_pure,
+        acts_outside=g.node.kind.has_effects,
+    )
     return g.graph.add_operator(kind, inputs).outputs
 
 
@@ -44,7 +50,7 @@ def spectrogram(g: Lowering, x: Array, *, window_size: int, stride: int, magnitu
     return _shipped(g, g.op, options, [x], (channels, frames, (1 << (window_size - 1).bit_length()) // 2 + 1))
 
 
-@lowers("Mfcc")
+@lowers("Mfcc", also_reads=["lower_frequency_limit", "upper_frequency_limit", "filterbank_channel_count"])
 def mfcc(g: Lowering, x: Array, rate: Array, *, dct_coefficient_count: int) -> list[Array]:
     g.assume(x, None, None, None)
     options = _plain_attributes(_node(g))
@@ -130,11 +136,11 @@ def _keep(g: Lowering, inputs: Sequence[Array], types: Sequence[Type] | None) ->
     node, definition = _node(g), op_definitions().get(g.op)
     types = types or _result_types(g, inputs)
     is_opaque = any(dtype in (RESOURCE, VARIANT) for dtype, _ in (*types, *(x.type for x in inputs)))
-    if is_opaque or g.node.kind.has_effects or named_functions(node):
+    if is_opaque or (definition and writes_state(g.op)) or named_functions(node):
         raise NodeError(
             "it works on state, lists or functions, and cannot be kept. Cut it off with --input or --output"
         )
-    is_pure = definition is not None and not definition.is_stateful
+    is_pure = definition is not None and not definition.is_stateful and not g.node.kind.has_effects
     if not (definition and g.resolver.options.flex_ops):
         return _call(g, g.op, flexbuffers.Dumps(_plain_attributes(node)), inputs, types, is_pure)
     node.input.extend([""] * len(inputs))
@@ -151,7 +157,9 @@ def _result_types(g: Lowering, inputs: Sequence[Array]) -> list[Type]:
     scope, shapes = Scope((), Library(message("FunctionDefLibrary")(), None)), attrs.get("_output_shapes", [])  # type: ignore[arg-type]
     declared = [value for name in ("Tout", "out_type", "dtype", "T") if isinstance(value := attrs.get(name), np.dtype)]
     usual = [*declared, *(x.dtype for x in inputs), FLOAT32][0]
-    dtypes = [scope.result_dtype(attrs.node, index) for index in range(len(g.node.outputs))]
+    dtypes = [
+        scope.result_dtype(attrs.node, index) for index in range(scope.result_count(attrs.node) and len(g.node.outputs))
+    ]
     return [
         (usual if dtype is None else dtype, shapes[index] if index < len(shapes) else None)
         for index, dtype in enumerate(dtypes)

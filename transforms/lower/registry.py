@@ -78,15 +78,17 @@ class Entry(NamedTuple):
     function: Callable[..., Results]
     attributes: tuple[str, ...]
     takes_handles: bool
+    all_attributes: tuple[str, ...] | None  # with those that it reads from the node; None for a user's lowering
 
 
 _ENTRIES: dict[str, Entry] = {}
 
 
-def lowers(*ops: str, takes_handles: bool = False) -> Callable[[_Function], _Function]:
+def lowers(*ops: str, takes_handles: bool = False, also_reads: Sequence[str] = ()) -> Callable[[_Function], _Function]:
     """Registers `function(g, *inputs, **attributes)`. Its keyword-only parameters name the attributes it gets.
 
     Unless it `takes_handles`, an input that is a TF1 variable is read first.
+    It `also_reads` the attributes that it takes from the node itself.
     """
 
     def register(function: _Function) -> _Function:
@@ -95,7 +97,9 @@ def lowers(*ops: str, takes_handles: bool = False) -> Callable[[_Function], _Fun
         is_built_in = function.__module__.startswith("toco_py.")
         for op in ops:
             if op not in _ENTRIES or not is_built_in:  # a user's lowering wins, whenever ours is imported
-                _ENTRIES[op] = Entry(function, attributes, takes_handles)
+                _ENTRIES[op] = Entry(
+                    function, attributes, takes_handles, (*attributes, *also_reads) if is_built_in else None
+                )
         return function
 
     return register

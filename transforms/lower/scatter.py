@@ -1,15 +1,16 @@
 """Ops that write at indices given as data."""
 
+from collections.abc import Callable, Sequence
+
 from toco_py import ops
 from toco_py.model import Array
 from toco_py.schema.dtypes import BOOL, INT32
 from toco_py.transforms.builder import Builder, Size
-from toco_py.transforms.lower.arrays import strided_slice_of
+from toco_py.transforms.lower.arrays import SLICE_MASKS, are_inside, strided_slice_of
 from toco_py.transforms.lower.common import flat, known, merge_leading, positions_of, static_size, trailing_ones
 from toco_py.transforms.lower.registry import Lowering, lowers
 
 
-@lowers("ScatterNd")
 def scatter_nd(g: Builder, indices: Array, updates: Array, shape: Array) -> Array:
     if indices.rank == 1:  # the kernel wants a list of coordinates
         is_one_point = updates.rank < len(shape.values())
@@ -36,7 +37,6 @@ def last_writers(g: Builder, rows: Array, count: Size, first: Size = 0) -> Array
     return g.add(ops.UnsortedSegmentMax(), places, rows, count)
 
 
-@lowers("TensorScatterUpdate")
 def scatter_update(g: Builder, x: Array, indices: Array, updates: Array) -> Array:
     """Of several updates to one place the last wins, where SCATTER_ND would add them."""
     if indices.rank > 1 and indices.size == indices.shape[-1] and isinstance(depth := indices.shape[-1], int):
@@ -48,13 +48,11 @@ def scatter_update(g: Builder, x: Array, indices: Array, updates: Array) -> Arra
     return g.reshape(g.gather(g.concat([old, new], 0), sources), g.sizes(x))
 
 
-@lowers("TensorScatterAdd", "TensorScatterSub", "ScatterNdNonAliasingAdd")
 def scatter_add(g: Lowering, x: Array, indices: Array, updates: Array) -> Array:
     kind = ops.LogicalOr() if x.dtype == BOOL else ops.Sub() if g.op.endswith("Sub") else ops.Add()
     return g.add(kind, x, scatter_nd(g, indices, updates, g.shape(x)))
 
 
-@lowers("TensorScatterMax", "TensorScatterMin")
 def scatter_extremum(g: Lowering, x: Array, indices: Array, updates: Array) -> Array:
     old, rows, new = _rows(g, x, indices, updates)
     is_max, count = g.op.endswith("Max"), g.dim(old, 0)
@@ -63,7 +61,40 @@ def scatter_extremum(g: Lowering, x: Array, indices: Array, updates: Array) -> A
     return g.reshape(g.where(is_written, (g.maximum if is_max else g.minimum)(old, best), old), g.sizes(x))
 
 
-@lowers("TensorStridedSliceUpdate")
+_SCATTERS: dict[str, Callable[[Lowering, Array, Array, Array], Array]] = {
+    "TensorScatterUpdate": scatter_update,
+    **dict.fromkeys(("TensorScatterAdd", "TensorScatterSub", "ScatterNdNonAliasingAdd"), scatter_add),
+    **dict.fromkeys(("TensorScatterMax", "TensorScatterMin"), scatter_extremum),
+}
+
+
+def _diverted(g: Builder, indices: Array, updates: Array, sizes: Sequence[Size]) -> Array:
+    """The indices, with those that lie outside the sizes moved to one more row."""
+    if indices.rank == 1 and updates.rank == len(sizes):
+        indices = g.expand(indices, 1)
+    depth = static_size(indices.shape[-1], "the depth of the indices")
+    spare_row = g.cast(g.vector([sizes[0], *[0] * (depth - 1)]), indices.dtype)
+    return g.where(are_inside(g, indices, sizes), indices, spare_row)
+
+
+@lowers(*_SCATTERS)
+def tensor_scatter(g: Lowering, x: Array, indices: Array, updates: Array, *, bad_indices_policy: str = "") -> Array:
+    if bad_indices_policy != "IGNORE":
+        return _SCATTERS[g.op](g, x, indices, updates)
+    longer = g.pad(x, [(0, 1), *[(0, 0)] * (x.rank - 1)])
+    return g.slice(_SCATTERS[g.op](g, longer, _diverted(g, indices, updates, g.sizes(x)), updates), 0, None, -1)
+
+
+@lowers("ScatterNd")
+def scatter_into_zeros(g: Lowering, indices: Array, updates: Array, shape: Array, *, bad_indices_policy: str) -> Array:
+    if bad_indices_policy != "IGNORE":
+        return scatter_nd(g, indices, updates, shape)
+    sizes = g.elements(shape)
+    longer = g.vector([known(g.plus(sizes[0], 1)), *sizes[1:]])
+    return g.slice(scatter_nd(g, _diverted(g, indices, updates, sizes), updates, longer), 0, None, -1)
+
+
+@lowers("TensorStridedSliceUpdate", also_reads=SLICE_MASKS)
 def strided_slice_update(g: Lowering, x: Array, begin: Array, end: Array, strides: Array, value: Array) -> Array:
     sizes = g.sizes(x)
     places = g.add(strided_slice_of(g), g.reshape(g.range(g.product(sizes)), sizes), begin, end, strides)

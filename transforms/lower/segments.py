@@ -1,8 +1,10 @@
 """Reductions by segment, and counting."""
 
+import numpy as np
+
 from toco_py import ops
 from toco_py.model import Array
-from toco_py.schema.dtypes import FLOAT32, INT32, DType
+from toco_py.schema.dtypes import FLOAT32, INT32, INT64, DType
 from toco_py.transforms.builder import Builder, Size
 from toco_py.transforms.lower.common import count_of, flat, in_float32, trailing_ones
 from toco_py.transforms.lower.registry import Lowering, lowers
@@ -12,6 +14,10 @@ _KINDS = {
     "Sum": ops.UnsortedSegmentSum, "Prod": ops.UnsortedSegmentProd, "Max": ops.UnsortedSegmentMax,
     "Min": ops.UnsortedSegmentMin,
 }  # fmt: skip
+_MOST_LISTED_EDGES = 1 << 16
+_BISECTIONS = 300  # enough to get from the largest float32 to the smallest
+_FLOAT32_FRACTIONS = 1 << 23
+_FIXED_POINT_ONE = 2.0**40  # leaves room in an int64 for a million bins
 
 
 @lowers(*(f"UnsortedSegment{name}" for name in _KINDS))
@@ -67,8 +73,36 @@ def bincount(g: Lowering, values: Array, size: Array, weights: Array, *, binary_
 
 @lowers("HistogramFixedWidth")
 def histogram(g: Lowering, values: Array, bounds: Array, nbins: Array, *, dtype: DType) -> Array:
-    count = count_of(g, nbins)
-    low, high = (g.take(g.cast(bounds, FLOAT32), 0, end) for end in (0, 1))
-    bins = g.cast(g.array(count), FLOAT32)
-    places = g.div(g.sub(g.cast(flat(g, values), FLOAT32), low), g.div(g.sub(high, low), bins))
-    return g.cast(lengths_of(g, g.cast(g.clip(places, 0, g.sub(bins, 1)), INT32), count), dtype)
+    """TensorFlow finds the bins in float64, which decides where a value on an edge goes."""
+    count, values = count_of(g, nbins), flat(g, values)
+    if values.dtype == FLOAT32 and bounds.is_constant and isinstance(count, int) and 1 < count <= _MOST_LISTED_EDGES:
+        low, high = bounds.data.tolist()
+        bins = g.add(ops.Bucketize(boundaries=_bin_edges(low, high, count)), values)
+    else:
+        bins = _bins_in_integers(g, values, bounds, count)
+    return g.cast(lengths_of(g, bins, count), dtype)
+
+
+def _bin_edges(low: float, high: float, count: int) -> tuple[float, ...]:
+    """For each bin but the first, the least float32 that belongs to it."""
+    width, numbers = high / count - low / count, np.arange(1, count)
+    below, above = np.full(count - 1, low), np.full(count - 1, high)
+    for _ in range(_BISECTIONS):
+        middle = ((below + above) / 2).astype(FLOAT32).astype(float)
+        is_reached = (middle - low) / width >= numbers
+        below, above = np.where(is_reached, below, middle), np.where(is_reached, middle, above)
+    return tuple(above.tolist())
+
+
+def _bins_in_integers(g: Builder, values: Array, bounds: Array, count: Size) -> Array:
+    """`(value - low) * count // (high - low)`, exactly. Floats are scaled by a power of two into whole numbers."""
+    values = g.clip(values, g.take(bounds, 0, 0), g.take(bounds, 0, 1))
+    if values.dtype.kind != "i":
+        values, bounds = g.cast(values, FLOAT32), g.cast(bounds, FLOAT32)
+        bits = g.add(ops.Bitcast(to=INT32), g.reduce(ops.ReduceMax, g.add(ops.Abs(), bounds), [0]))
+        power_of_two = g.add(ops.Bitcast(to=FLOAT32), g.sub(bits, g.add(ops.FloorMod(), bits, _FLOAT32_FRACTIONS)))
+        values, bounds = (g.mul(g.div(x, power_of_two), _FIXED_POINT_ONE) for x in (values, bounds))
+    values, bounds = g.cast(values, INT64), g.cast(bounds, INT64)
+    low, high = g.take(bounds, 0, 0), g.take(bounds, 0, 1)
+    bins = g.add(ops.FloorDiv(), g.mul(g.sub(values, low), g.cast(g.array(count), INT64)), g.sub(high, low))
+    return g.minimum(g.cast(bins, INT32), g.sub(count, 1))

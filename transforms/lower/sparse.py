@@ -5,6 +5,7 @@ from toco_py.errors import NodeError
 from toco_py.model import Array, dims
 from toco_py.schema.dtypes import INT32, INT64, DType
 from toco_py.transforms.builder import Builder, Size
+from toco_py.transforms.lower.arithmetic import floor_div
 from toco_py.transforms.lower.common import known, positions_of, trailing_ones
 from toco_py.transforms.lower.registry import Lowering, lowers
 from toco_py.transforms.lower.searching import unravel
@@ -93,7 +94,7 @@ def _cells(g: Builder, splits: Array) -> tuple[Array, Array]:
 def ragged_range(g: Lowering, *bounds: Array, Tsplits: DType) -> list[Array]:
     count = next((g.dim(x, 0) for x in bounds if x.rank), 1)
     starts, limits, steps = (x if x.rank else g.broadcast_to(x, [count]) for x in bounds)
-    lengths = g.add(ops.Neg(), g.add(ops.FloorDiv(), g.sub(starts, limits), steps))
+    lengths = g.add(ops.Neg(), floor_div(g, g.sub(starts, limits), steps))
     splits = _splits(g, g.maximum(g.cast(lengths, INT32), 0))
     rows, columns = _cells(g, splits)
     values = g.plus(g.gather(starts, rows), g.mul(g.cast(columns, steps.dtype), g.gather(steps, rows)))

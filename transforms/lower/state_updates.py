@@ -3,6 +3,7 @@
 from toco_py import ops
 from toco_py.model import Array
 from toco_py.ops.source import TensorFlowOp
+from toco_py.transforms.lower.arrays import SLICE_MASKS
 from toco_py.transforms.lower.registry import Lowering, lowers
 from toco_py.transforms.lower.variables import read_variable, values_of, write_variable
 
@@ -16,7 +17,11 @@ def _assign_result(g: Lowering, handle: Array, op: str, *inputs: Array) -> Array
     return g.graph.add(TensorFlowOp(op="Assign", attrs={}, result_count=1, writes=True), handle, value)
 
 
-@lowers(*(f"{kind}ScatterNd{how}" for kind in ("", "Resource") for how in _COMBINATIONS), takes_handles=True)
+@lowers(
+    *(f"{kind}ScatterNd{how}" for kind in ("", "Resource") for how in _COMBINATIONS),
+    takes_handles=True,
+    also_reads=["bad_indices_policy"],
+)
 def scatter_nd(g: Lowering, handle: Array, indices: Array, updates: Array) -> Array:
     return _assign_result(g, handle, f"TensorScatter{g.op.partition('Nd')[2]}", *values_of(g, handle, indices, updates))
 
@@ -35,7 +40,7 @@ def scatter(g: Lowering, handle: Array, *operands: Array) -> Array:
     return write_variable(g, handle, g.mul(old, factors) if how == "Mul" else g.div(old, factors))
 
 
-@lowers("StridedSliceAssign", "ResourceStridedSliceAssign", takes_handles=True)
+@lowers("StridedSliceAssign", "ResourceStridedSliceAssign", takes_handles=True, also_reads=SLICE_MASKS)
 def assign_slice(g: Lowering, handle: Array, *operands: Array) -> Array:
     return _assign_result(g, handle, "TensorStridedSliceUpdate", *values_of(g, handle, *operands))
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from toco_py.importers.tensorflow.functions import acts_outside
 from toco_py.model import Graph, Operator
 from toco_py.ops.source import FUNCTION_ATTRIBUTES, Enter, Exit, Merge, NextIteration, Switch, TensorFlowOp
 from toco_py.schema.dtypes import UNTYPED
@@ -10,6 +11,10 @@ from toco_py.transforms.lower.registry import find_lowering
 from toco_py.transforms.refusals import UNKNOWN, UNSUPPORTED, Refusal
 
 _MOST_OPS_SEARCHED = 200_000
+_ACTS_OUTSIDE = (
+    "it acts outside the model, as by writing a file, and no builtin does."
+    " Keep it with --flex-ops, or choose the other signatures with --signature"
+)
 
 
 def remaining_refusals(graph: Graph, recorded: dict[Operator, list[Refusal]]) -> list[Refusal]:
@@ -24,6 +29,8 @@ def remaining_refusals(graph: Graph, recorded: dict[Operator, list[Refusal]]) ->
 
 
 def unsupported(op: Operator) -> Refusal:
+    if acts_outside(op.kind.name):
+        return Refusal(op.origin, op.kind.name, _ACTS_OUTSIDE)
     return Refusal(op.origin, op.kind.name, UNSUPPORTED if op.kind.name in op_definitions() else UNKNOWN)
 
 

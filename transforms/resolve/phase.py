@@ -6,10 +6,12 @@ from contextlib import contextmanager
 import numpy as np
 
 from toco_py.errors import ConversionError, NodeError
+from toco_py.importers.tensorflow.attributes import Attributes
 from toco_py.model import Array, Graph, Operator
 from toco_py.ops.source import Enter, Merge, Switch, TensorFlowOp, Variable, operands, resource_of
 from toco_py.schema.dtypes import BOOL
 from toco_py.transforms import driver
+from toco_py.transforms.lower.attributes import refuse_unread
 from toco_py.transforms.lower.registry import Lowering, find_lowering
 from toco_py.transforms.lower.variables import forget_value, values_of
 from toco_py.transforms.options import Options
@@ -107,6 +109,8 @@ class Resolver:
         def lower() -> list[Array]:
             if entry is None:
                 raise NodesRefusedError([unsupported(op)])
+            if entry.all_attributes is not None and isinstance(kind.attrs, Attributes):
+                refuse_unread(kind.attrs.node, entry.all_attributes)
             given = {name: value for name in entry.attributes if (value := kind.attrs.get(name, self)) is not self}
             results = entry.function(g, *inputs, **given)
             return _complete(g, [results] if isinstance(results, Array) else results or [])

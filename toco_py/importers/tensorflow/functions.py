@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from functools import cache
 
@@ -10,7 +11,7 @@ from toco_py.importers.tensorflow.nodes import NodeImporter
 from toco_py.importers.tensorflow.scope import TABLE_FILLER_PREFIXES, Scope
 from toco_py.model import Array, Graph
 from toco_py.ops.source import Resource
-from toco_py.schema.protos import Message
+from toco_py.schema.protos import Message, op_definitions
 
 MAX_CALL_DEPTH = 20_000
 MAX_INLINED_NODES = 2_000_000
@@ -26,11 +27,30 @@ _WRITER_PREFIXES = (
     *TABLE_FILLER_PREFIXES, "LookupTableInsert", "LookupTableRemove",
     "StatefulUniform", "StatefulStandardNormal", "StatefulTruncatedNormal", "StatefulRandomBinomial",
 )  # fmt: skip
+_CALLING_OUT_PREFIXES = ("PyFunc", "EagerPyFunc", "RemoteCall", "Collective", "Nccl", "WorkerHeartbeat")
+# Ops without results that only wait, check, log or free memory.
+_DROPPABLE = re.compile(
+    r"NoOp|ControlTrigger|SyncDevice|ConsumeMutexLock|DisableCopyOnRead|TPUReplicateMetadata|Assert|Abort|PrintV2"
+    r"|\w*Summary\w*|ImportEvent|(TensorArray|Stack)Close\w*|Delete\w+|DestroyResourceOp"
+)
 
 
 @cache
 def writes_state(op: str) -> bool:
     return op.startswith(_WRITER_PREFIXES) and op not in ("ScatterNd", "ScatterNdNonAliasingAdd")
+
+
+@cache
+def acts_outside(op: str) -> bool:
+    """Whether running it matters beyond the model, as writing a file does. An op without results is there for that."""
+    definition = op_definitions().get(op)
+    if definition is None or writes_state(op) or _DROPPABLE.fullmatch(op):
+        return False
+    return not definition.output_arg or (definition.is_stateful and op.startswith(_CALLING_OUT_PREFIXES))
+
+
+def has_effects(op: str) -> bool:
+    return writes_state(op) or acts_outside(op)
 
 
 def named_functions(node: Message) -> list[str]:
@@ -62,7 +82,7 @@ class Library:
 
     def has_effects(self, node: Message) -> bool:
         if node.op not in _CALLERS and node.op not in self.definitions:
-            return writes_state(node.op)
+            return has_effects(node.op)
         effects = [self.function_has_effects(name) for name in self.callees(node)]  # each is checked for recursion
         return any(effects)
 
@@ -99,7 +119,12 @@ class LibraryFunction:
         self.definition = definition
         self.name: str = definition.signature.name
         self.scope = Scope(definition.node_def, library, is_function=True)
-        self.writes_itself = any(map(writes_state, self.scope.op_types))
+        # Of an op without a definition, only the function says that it must run.
+        required = [self.scope.nodes[name] for name in definition.control_ret.values() if name in self.scope.nodes]
+        self._custom_effects = {
+            node.name for node in required if node.op not in op_definitions() and node.op not in library.definitions
+        }
+        self.writes_itself = bool(self._custom_effects) or any(map(has_effects, self.scope.op_types))
         calling = {op for op in self.scope.op_types if op in _CALLERS or op in library.definitions}
         callers = [node for node in definition.node_def if node.op in calling] if calling else []
         self.callees = [callee for node in callers for callee in library.callees(node)]
@@ -124,8 +149,10 @@ class LibraryFunction:
         parameters, scope = self.parameters, self.scope
         if len(parameters) != len(arguments):
             raise NodeError(f"function {self.name!r} takes {len(parameters)} inputs, not {len(arguments)}")
-        importer = NodeImporter(scope, graph, {(name, 0): x for name, x in zip(parameters, arguments, strict=True)})
+        importer = NodeImporter(
+            scope, graph, {(name, 0): x for name, x in zip(parameters, arguments, strict=True)}, self._custom_effects
+        )
         for name, node in scope.nodes.items() if self.has_effects else ():
-            if scope.library.has_effects(node):  # in a function, every write runs
+            if name in self._custom_effects or scope.library.has_effects(node):  # in a function, every write runs
                 importer.fetch((name, -1))
         return [importer.fetch(scope.port(tensor), self.name) for tensor in self.returned]

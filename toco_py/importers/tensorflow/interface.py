@@ -49,7 +49,11 @@ class Interface:
         read = {port(tensor)[0] for node in nodes.values() for tensor in node.input}
         sources = {*_NEVER_OUTPUTS, *PLACEHOLDER_OPS, *VARIABLE_OPS, *TABLE_OPS}
         unread = [node for name, node in nodes.items() if name not in read and node.op not in sources]
-        computed = [node for node in unread if not node.op.endswith("Summary") and not library.has_effects(node)]
+        computed = [
+            node
+            for node in unread
+            if not node.op.endswith("Summary") and (node.op.endswith("PyFunc") or not library.has_effects(node))
+        ]
         housekeeping = re.compile(r"(^|/)save(_\d+)?/|/(read|Read/ReadVariableOp|VarIsInitializedOp)$|/switch_[tf]$")
         return [node.name for node in computed if not housekeeping.search(node.name) and self.scope.result_count(node)]
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from toco_py.errors import ConversionError, NodeError
 from toco_py.importers.tensorflow.scope import TABLE_OPS, VARIABLE_OPS, Port, Scope, fixed_count
@@ -20,7 +20,11 @@ _DIAGNOSTICS = {"Assert": 0, "PrintV2": 0, "Print": 1}
 class NodeImporter:
     """Imports nodes on demand, each after all that it depends on, and stops at the tensors that are fed."""
 
-    def __init__(self, scope: Scope, graph: Graph, feeds: dict[Port, Array]) -> None:
+    def __init__(
+        self, scope: Scope, graph: Graph, feeds: dict[Port, Array], custom_effects: Container[str] = ()
+    ) -> None:
+        """`custom_effects` names the nodes without an op definition that must run even if nothing reads them."""
+        self._custom_effects = custom_effects
         self.scope = scope
         self.graph = graph
         self.feeds = feeds
@@ -128,7 +132,7 @@ class NodeImporter:
         if op in scope.library.definitions:
             kind = kind.but(op="PartitionedCall", attrs={"f": scope.library.function(op)})
         elif op not in op_definitions():
-            kind = kind.but(writes=False)
+            kind = kind.but(writes=name in self._custom_effects)
         names = [name] if count < 2 else [name, *(f"{name}:{index}" for index in range(1, count))]
         results = self.graph.add_operator(kind, inputs, name, names).outputs
         if isinstance(kind, Merge):
