@@ -122,7 +122,8 @@ def _widens(op: Operator) -> bool:
 
 def _evaluate(op: Operator, operands: list[np.ndarray]) -> list[np.ndarray] | None:
     is_elementwise = isinstance(op.kind, ops.Elementwise)
-    seeds = list(map(weights.compact, operands)) if is_elementwise else operands
+    # As vectors, since NumPy 1 widens the dtype of a scalar that meets a Python number.
+    seeds = [np.atleast_1d(weights.compact(x)) for x in operands] if is_elementwise else operands
     if isinstance(op.kind, _TRANSCENDENTAL) and op.output.dtype == FLOAT32:
         seeds = [seed.astype(FLOAT64) for seed in seeds]
     with np.errstate(all="ignore"):
@@ -135,7 +136,8 @@ def _evaluate(op: Operator, operands: list[np.ndarray]) -> list[np.ndarray] | No
         typed = [_as_dtype(value, x) for value, x in zip(as_list(results), op.outputs, strict=True)]
     if is_elementwise:
         shape = np.broadcast_shapes(*(operand.shape for operand in operands))
-        return typed if typed[0].shape == shape else [np.broadcast_to(typed[0], shape)]
+        result = typed[0] if shape else typed[0].reshape(())
+        return [result if result.shape == shape else np.broadcast_to(result, shape)]
     return typed
 
 
