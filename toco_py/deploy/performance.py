@@ -21,7 +21,7 @@ def measure(path: Path, request: Request, partitions: bool, latency: bool) -> di
     signature = next((each for each in model.signatures if each.key in request.signatures), model.signatures[0])
     shapes = {name: sizes for name, sizes in request.inputs.items() if sizes is not None}
     failures = []
-    for (call,) in attempts(Model([signature]), 1, 0, shapes):
+    for _, (call,) in attempts(Model([signature]), 1, 0, shapes):
         file = ShippedFile(path, model)
         try:
             file.run(*call)

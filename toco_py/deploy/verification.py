@@ -8,16 +8,16 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from toco_py import api, ops, runtime
 from toco_py.deploy import references
 from toco_py.deploy.differences import Difference, Tolerance, default_tolerance
-from toco_py.deploy.random_inputs import Call, attempts
+from toco_py.deploy.input_search import InputSearch, Trial
+from toco_py.deploy.random_inputs import Call
 from toco_py.deploy.references import Reference, Values
 from toco_py.deploy.shipped import ShippedFile, read_tflite
 from toco_py.deploy.side_effects import has_side_effects
-from toco_py.errors import ConversionError, suggestion
+from toco_py.deploy.variation import is_shown
+from toco_py.errors import ConversionError, listing, suggestion
 from toco_py.exporters.tflite import write_model
 from toco_py.importers.request import Request, Sizes, Source
 from toco_py.importers.tensorflow.source import TensorFlowSource
@@ -26,10 +26,10 @@ from toco_py.input_files import reads_files
 from toco_py.model import Model, Signature, dims
 from toco_py.model.array import ANONYMOUS
 from toco_py.model.quantized import real_values
-from toco_py.transforms.options import Options
+from toco_py.transforms.options import Observer, Options
+from toco_py.transforms.pipeline import resolve
 from toco_py.transforms.quantize.samples import read_samples
 
-_SEEDED_CALLS = 3
 _MOST_SAMPLES_SEARCHED = 16  # for the errors of intermediate tensors, and by `convert --verify`
 
 
@@ -40,20 +40,22 @@ class OutputCheck(NamedTuple):
     largest_difference: float
     passed: bool
     detail: str  # the figures as text, or what else is wrong
+    is_shown: bool = True  # false if the source's output should vary, and hardly did on any random inputs
 
 
 class Verification(NamedTuple):
-    """True if every output agrees."""
+    """True if every output agrees, on inputs that could have shown a difference."""
 
     reference: str
     inputs: str
     tolerance: Tolerance
     outputs: list[OutputCheck]
     divergence: str | None  # the first tensor that differs, if an output does
+    doubt: str | None = None  # why the agreement shows nothing
 
     @property
     def passed(self) -> bool:
-        return all(output.passed for output in self.outputs)
+        return all(output.passed for output in self.outputs) and not self.doubt
 
     def __bool__(self) -> bool:
         return self.passed
@@ -61,10 +63,11 @@ class Verification(NamedTuple):
     def __str__(self) -> str:
         has_several = len({output.signature for output in self.outputs}) > 1
         lines = [f"reference: {self.reference}", f"inputs:    {self.inputs}", f"tolerance: {self.tolerance}"]
-        for signature, name, _, _, passed, detail in self.outputs:
-            where = f" of {signature!r}" * has_several
-            lines.append(f"{'ok' if passed else 'DIFFERS':10} {name!r}{where}: {detail}")
-        lines += [self.divergence] if self.divergence else []
+        for output in self.outputs:
+            where = f" of {output.signature!r}" if has_several else ""
+            agreement = "ok" if output.is_shown else "not shown"
+            lines.append(f"{agreement if output.passed else 'DIFFERS':10} {output.name!r}{where}: {output.detail}")
+        lines += filter(None, [self.divergence, self.doubt and f"{self.doubt}. Give real inputs with --samples"])
         return "\n".join([*lines, "PASS" if self else "FAIL"])
 
 
@@ -110,6 +113,11 @@ def verify_before_writing(source: Source, converted: Model, request: Request, op
         tolerance = options.max_error and max(options.max_error, default_tolerance(converted).most)
         result = verify(source, path, samples=samples, runs=runs, tolerance=tolerance, bind=request.bindings)
     worst = max(result.outputs, key=lambda output: output.error)
+    if result.doubt:
+        raise ConversionError(
+            f"no file was written: {result.doubt}.\n"
+            "Convert without --verify, and run `toco-py verify` with real inputs as --samples"
+        )
     if not result:
         raise ConversionError(
             f"nothing was written, as output {worst.name!r} differs from {result.reference}: {worst.detail}"
@@ -151,7 +159,7 @@ class Pair:
         return "numpy" if has_side_effects(source, self._request) else "tensorflow"
 
     def verify(self, choice: str, samples: Any, runs: int | None, seed: int, tolerance: Tolerance) -> Verification:
-        reference, calls, expected = self._expect(choice, samples, runs, seed)
+        reference, (calls, expected, variations) = self._expect(choice, samples, runs, seed)
         file = ShippedFile(self._path, self._model)
         differences: dict[tuple[str, str], Difference] = {}
         failed: tuple[int, Signature] | None = None
@@ -161,20 +169,21 @@ class Pair:
                 difference.add(got, wanted[name])
                 if failed is None and not difference.passed:
                     failed = number, signature
-        outputs = [
-            OutputCheck(key, name, each.error, each.largest, each.passed, str(each))
-            for (key, name), each in differences.items()
-        ]
+        outputs = []
+        for output, each in differences.items():
+            shown = is_shown(variations.get(output, math.inf), each.error, default_tolerance(self._model))
+            outputs.append(OutputCheck(*output, each.error, each.largest, each.passed, str(each), shown))
         origin = f"on random inputs (seed {seed})" if samples is None else "on the given samples"
         result = Verification(reference.name, f"{len(calls)} calls {origin}", tolerance, outputs, None)
-        if failed is None or result.passed:
-            return result
+        if failed is None or all(output.passed for output in outputs):
+            dependent = [each for each in outputs if (each.signature, each.name) in variations]
+            return result._replace(doubt=_doubt(dependent))
         history = [call for call in calls[: failed[0] + 1] if call[0] is failed[1]]
         history = history if self._has_state else history[-1:]
         return result._replace(divergence=self._first_divergence(choice, history, tolerance, failed[0] + 1))
 
     def tensor_errors(self, samples: Any) -> dict[str, float]:
-        _, calls, _ = self._expect("numpy", samples, None if samples is None else _MOST_SAMPLES_SEARCHED, 0)
+        _, (calls, _, _) = self._expect("numpy", samples, None if samples is None else _MOST_SAMPLES_SEARCHED, 0)
         history = [call for call in calls if call[0] is calls[0][0]]
         differences = self._tensor_differences("numpy", history, Tolerance(math.inf, is_overall=True))
         return {name: each.error for name, each in differences.items() if math.isfinite(each.error)}
@@ -197,9 +206,7 @@ class Pair:
         values = reference.run(theirs.key, feeds, watched)
         return values | {ours: values[name] for ours, name in zip(signature.outputs, theirs.outputs, strict=True)}
 
-    def _expect(
-        self, choice: str, samples: Any, runs: int | None, seed: int
-    ) -> tuple[Reference, list[Call], list[Values]]:
+    def _expect(self, choice: str, samples: Any, runs: int | None, seed: int) -> tuple[Reference, Trial]:
         """The calls to make, and the source's answers."""
         reference = self._open(choice)
         if samples is not None:
@@ -207,26 +214,30 @@ class Pair:
                 (signature, list(map(real_values, signature.graph.inputs, stored)))
                 for signature, stored in islice(read_samples(samples, self._part), runs)
             ]
-            return reference, calls, [self._run(reference, call) for call in calls]
-        with_nans, failures = [], []
-        for attempt, calls in enumerate(attempts(self._part, runs or _SEEDED_CALLS, seed, self._shapes)):
-            if attempt and self._has_state:
-                reference = self._open(choice)
-            try:
-                expected = [self._run(reference, call) for call in calls]
-                if choice == "numpy":  # it takes some operands that TensorFlow and LiteRT both call invalid
-                    file = ShippedFile(self._path, self._model)
-                    for call in calls:
-                        file.run(*call)
-            except ConversionError as error:
-                failures.append(error)
-                continue
-            if not any(np.isnan(x).any() for each in expected for x in each.values() if x.dtype.kind in "fc"):
-                return reference, calls, expected
-            with_nans.append((reference, calls, expected))
-        if not with_nans:
-            raise failures[0]
-        return with_nans[0]
+            return reference, Trial(calls, [self._run(reference, call) for call in calls])
+        unused = [reference]
+
+        def answer(calls: list[Call]) -> list[Values]:
+            fresh = reference
+            if self._has_state:
+                fresh = unused.pop() if unused else self._open(choice)
+            expected = [self._run(fresh, call) for call in calls]
+            if choice == "numpy":  # it takes some operands that TensorFlow and LiteRT both call invalid
+                file = ShippedFile(self._path, self._model)
+                for call in calls:
+                    file.run(*call)
+            return expected
+
+        search = InputSearch(self._part, self._lowered(), answer, default_tolerance(self._model), self._shapes, seed)
+        return reference, search.run(runs)
+
+    def _lowered(self) -> dict[str, Signature]:
+        """The source's signatures in builtins, before a normalization is folded away. Failing that, the file's own."""
+        try:
+            read = resolve(self._source, self._request, Options(), Observer()).signatures
+        except ConversionError:
+            return {each.key: each for each in self._part.signatures}
+        return {each.key: _counterpart(each, read) for each in self._part.signatures}
 
     def _tensor_differences(self, choice: str, history: list[Call], tolerance: Tolerance) -> dict[str, Difference]:
         """In the order of computing. A tensor that keeps its name from the source holds the same values."""
@@ -265,6 +276,15 @@ class Pair:
                 return f"the first tensor that diverges is {name!r}, in call {call}: {difference}{before}"
             agreeing = name
         return "no tensor diverges from the source as toco_py reads it, so that reading may be wrong. Please report it"
+
+
+def _doubt(dependent: list[OutputCheck]) -> str | None:
+    """Of each signature's outputs that depend on its inputs, one at least must be shown."""
+    shown = {output.signature for output in dependent if output.is_shown}
+    names = [output.name for output in dependent if output.signature not in shown]
+    if not names:
+        return None
+    return f"nothing was shown, as no random inputs make the source's {listing(names)} vary enough"
 
 
 def _callable_signatures(model: Model, chosen: Request) -> list[Signature]:
@@ -308,4 +328,8 @@ def _counterpart(signature: Signature, read: list[Signature]) -> Signature:
         arrays = dict(zip(theirs.inputs, theirs.graph.inputs, strict=True))
         theirs.graph.inputs = [arrays[name] for name in signature.inputs]
         theirs = theirs._replace(inputs=signature.inputs)
-    return theirs._replace(outputs=signature.outputs) if {*theirs.outputs} == {*signature.outputs} else theirs
+    if {*theirs.outputs} == {*signature.outputs}:
+        arrays = dict(zip(theirs.outputs, theirs.graph.outputs, strict=True))
+        theirs.graph.outputs = [arrays[name] for name in signature.outputs]
+        theirs = theirs._replace(outputs=signature.outputs)
+    return theirs
