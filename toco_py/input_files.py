@@ -4,7 +4,6 @@ import gc
 import mmap
 import os
 import stat
-import traceback
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -137,6 +136,8 @@ def _refusing() -> Iterator[None]:
 
 def _forget_locals(error: BaseException | None) -> None:
     """A caller who keeps the error would otherwise keep the whole model."""
+    import traceback
+
     while error:
         traceback.clear_frames(error.__traceback__)
         if error.__suppress_context__:
