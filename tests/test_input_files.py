@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import toco_py
 from tests.cli.support import WEIGHTS, dense_graph, in_new_process
@@ -44,7 +45,16 @@ def used_converter(**options):
     return converter
 
 
+def with_state():
+    module = tf.Module()
+    module.total = tf.Variable([1.0, 2.0])
+    add = tf.function(lambda x: module.total.assign_add(x))
+    tf.saved_model.save(module, "counter", add.get_concrete_function(tf.TensorSpec([2])))
+    return "counter"
+
+
 CALLS = {
+    "a written variable": lambda: toco_py.convert(with_state()),
     "convert": lambda: toco_py.convert("digits"),
     "convert a .tflite file": lambda: toco_py.convert("digits.tflite", "again.tflite"),
     "quantize": lambda: toco_py.convert("digits", quantize="int8", calibration="samples.npy"),

@@ -23,13 +23,15 @@ def test_conversions_in_threads_agree_and_leave_the_process_as_it_was():
     code = """
 import gc, os, numpy, toco_py
 from concurrent.futures import ThreadPoolExecutor
+from threadpoolctl import threadpool_info
+pools = threadpool_info()
 sys.setswitchinterval(1e-4)
 samples = numpy.load(sys.argv[2])["image"][:8]
 def convert(number):
     return toco_py.convert(sys.argv[1], quantize="int8", calibration=samples, verify=True).contents
 with ThreadPoolExecutor(4) as pool:
     files = set(pool.map(convert, range(8)))
-assert files == {convert(0)} and gc.isenabled()
+assert files == {convert(0)} and gc.isenabled() and threadpool_info() == pools
 os.write(2, b"still heard")
 """
     finished = in_new_process(code, DIGITS, SAMPLES, hidden=["tensorflow"])

@@ -46,12 +46,14 @@ def run(graph: Graph, rules: Sequence[Transformation], log: Log | None = None) -
     return bool(driver.rewrites)
 
 
-class _RulesByKind(dict[type[Kind], list[Transformation]]):
-    def __init__(self, rules: Sequence[Transformation]) -> None:
-        self.rules = rules
+class _RulesByKind(dict[type[Kind], list[int]]):
+    """The positions of the rules that take each kind. A rule may hold its model, so the cache must not hold rules."""
 
-    def __missing__(self, kind: type[Kind]) -> list[Transformation]:
-        self[kind] = [rule for rule in self.rules if issubclass(kind, rule.kinds)]
+    def __init__(self, kinds_by_rule: Sequence[tuple[type[Kind], ...]]) -> None:
+        self.kinds_by_rule = kinds_by_rule
+
+    def __missing__(self, kind: type[Kind]) -> list[int]:
+        self[kind] = [position for position, kinds in enumerate(self.kinds_by_rule) if issubclass(kind, kinds)]
         return self[kind]
 
 
@@ -62,7 +64,8 @@ class _Driver:
     def __init__(self, graph: Graph, rules: Sequence[Transformation], log: Log | None) -> None:
         self.graph = graph
         self.log = log
-        self.rules_by_kind = _rules_by_kind(tuple(rules))
+        self.rules = rules
+        self.rules_by_kind = _rules_by_kind(tuple(map(attrgetter("kinds"), rules)))
         self.rewrites = 0
         self.last_rules: deque[str] = deque(maxlen=50)
         self.source_operators = len(graph.operators) + 50
@@ -101,7 +104,8 @@ class _Driver:
             if op.is_stale:
                 graph.refine(op)
             count, touched = len(operators), len(graph.touched)
-            for rule in self.rules_by_kind[type(op.kind)]:
+            for position in self.rules_by_kind[type(op.kind)]:
+                rule = self.rules[position]
                 try:
                     if rule.run(graph, index):
                         self._record(rule, op, count)

@@ -207,7 +207,7 @@ class Cast(Converting):
 
     def evaluate(self, x: np.ndarray) -> Any:
         if x.dtype == BFLOAT16:
-            x = (x.view(UINT16).astype(UINT32) << 16).view(FLOAT32)
+            x = (x.view(UINT16).astype(UINT32) << np.uint32(16)).view(FLOAT32)
         if self.to == BFLOAT16:
             bits = x.astype(FLOAT32).view(UINT32)
             rounded = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16  # to the nearest, ties to even

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import threading
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
@@ -82,6 +83,7 @@ class Entry(NamedTuple):
 
 
 _ENTRIES: dict[str, Entry] = {}
+_loading = threading.RLock()  # an entry appears before its module has defined the helpers that it calls
 
 
 def lowers(*ops: str, takes_handles: bool = False, also_reads: Sequence[str] = ()) -> Callable[[_Function], _Function]:
@@ -111,14 +113,16 @@ def _load(module: str) -> Any:
 
 
 def find_lowering(op: str) -> Entry | None:
-    for module in _MODULES:
-        if op in _ENTRIES:
-            break
-        _load(module)
-    return _ENTRIES.get(op)
+    with _loading:
+        for module in _MODULES:
+            if op in _ENTRIES:
+                break
+            _load(module)
+        return _ENTRIES.get(op)
 
 
 def all_lowerings() -> dict[str, Entry]:
-    for module in _MODULES:
-        _load(module)
-    return dict(_ENTRIES)
+    with _loading:
+        for module in _MODULES:
+            _load(module)
+        return dict(_ENTRIES)

@@ -123,7 +123,7 @@ def _best(
 
     reach = np.max([np.maximum(high, -low) / max(high.max(), -low.min(), 1e-30) for low, high in ends], 0)
     variety = max(variety_of(np.maximum(profiles[x].highs, -profiles[x].lows)) for x in group)
-    reach = reach + _FLOOR * variety**2 * max(np.median(reach), reach.mean() / 4) + 1e-4
+    reach = reach + _FLOOR * variety**2 * max(float(np.median(reach)), float(reach.mean()) / 4) + 1e-4
     candidates = [np.ones_like(reach), *((reach / reach.max()) ** strength for strength in _STRENGTHS)]
     errors = list(map(error, candidates))
     writers = [x.producer for x in group if x.producer and x.producer in integer]

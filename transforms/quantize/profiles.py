@@ -82,7 +82,7 @@ class _Tally:
                 self.rows, self.stride = self.rows[::2], self.stride * 2
         if self.feeds_softmax and value.ndim:
             peaks = value.max(-1)
-            self.least_peak = min(self.least_peak, peaks.min(initial=np.inf, where=peaks > MASKED_BELOW))
+            self.least_peak = min(self.least_peak, float(peaks.min(initial=np.inf, where=peaks > MASKED_BELOW)))
         self.visits += 1
         self.total_rows += len(rows)
 

@@ -195,7 +195,7 @@ class _Rewriter:
         rows = rows[:: max(len(rows) // _DRIFT_ROWS, 1)] / self.plan.divisors.get(x, np.float32(1))
         errors = (grid.stored(rows) - np.float32(grid.zero_point)) * np.float32(grid.scale) - rows
         means = errors.mean(0)
-        means *= np.abs(means) > 3 * (errors.std(0) / np.sqrt(len(rows)) + grid.scale / len(rows))
+        means *= np.abs(means) > 3 * (errors.std(0) / len(rows) ** 0.5 + grid.scale / len(rows))
         if isinstance(kind, ops.DepthwiseConv2D):
             return np.asarray(
                 rounded.steps.sum((1, 2)) * rounded.scales * np.repeat(means, len(rounded.steps) // len(means))

@@ -156,7 +156,7 @@ def _channel_feedback(inputs: np.ndarray) -> np.ndarray:
     inputs = inputs / max(float(np.abs(inputs).max()), 1e-30)
     moments = inputs.T @ inputs
     power = np.diag(moments)
-    moments[np.diag_indices(channels)] += power * (0.02 + 0.3 * channels / count) + 0.02 * power.mean() + 1e-12
+    moments[np.diag_indices(channels)] += power * (0.02 + 0.3 * channels / count) + 0.02 * float(power.mean()) + 1e-12
     return _feedback(moments)
 
 

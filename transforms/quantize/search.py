@@ -1,6 +1,9 @@
 """Quantizes a model: calibrates, keeps each technique that measures better on held-out samples, and reports."""
 
 import math
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from operator import attrgetter
 from tempfile import TemporaryFile
 from typing import Any, NamedTuple
@@ -44,9 +47,27 @@ class Trial(NamedTuple):
     error: float
 
 
+_limiting_blas = threading.Lock()
+
+
+@contextmanager
+def _fewer_blas_threads() -> Iterator[None]:
+    """With a thread for every core, BLAS is many times slower as soon as anything else runs.
+
+    Only one conversion at a time sets the limit: a second would restore the first's, and so leave it for good.
+    """
+    if not _limiting_blas.acquire(blocking=False):
+        yield
+        return
+    try:
+        with threadpool_limits(THREADS, "blas"):
+            yield
+    finally:
+        _limiting_blas.release()
+
+
 def quantize_model(model: Model, options: Options, observer: Observer) -> bool:
-    # With a thread for every core, BLAS is many times slower as soon as anything else runs.
-    with threadpool_limits(THREADS, "blas"), np.errstate(all="ignore"):
+    with _fewer_blas_threads(), np.errstate(all="ignore"):
         return _quantize(model, options, observer)
 
 

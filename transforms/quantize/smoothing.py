@@ -52,7 +52,9 @@ def smoothings(
             divisors = _best(peaks, np.square(rows).mean(0), layers, _SEEN_GAIN)
         elif is_dense:
             divisors = evening
-        elif x in reaches and _is_borne_out(reach := reaches[x].astype(float) + _FLOOR * reaches[x].mean(), layers):
+        elif x in reaches and _is_borne_out(
+            reach := reaches[x].astype(float) + _FLOOR * float(reaches[x].mean()), layers
+        ):
             divisors = _best(reach[None], np.square(reach / _PEAK), layers, _ESTIMATED_GAIN)
         if divisors is not None and np.isfinite(divisors).all() and divisors.all():
             found |= dict.fromkeys(layers, (divisors / np.median(divisors)).astype(FLOAT32))
@@ -79,7 +81,7 @@ def _is_borne_out(reach: np.ndarray, layers: list[Operator]) -> bool:
         np.square(op.inputs[1].data[:: max(len(op.inputs[1].base) // _SAMPLED, 1)]).sum((0, 1, 2)) for op in layers
     )
     return len(reach) > 2 and bool(
-        np.corrcoef(np.log(reach), np.log(columns + _FLOOR**2 * np.mean(columns)))[0, 1] < _MOST_CORRELATION
+        np.corrcoef(np.log(reach), np.log(columns + _FLOOR**2 * float(np.mean(columns))))[0, 1] < _MOST_CORRELATION
     )
 
 
@@ -95,7 +97,7 @@ def _best(peaks: np.ndarray, powers: np.ndarray, layers: list[Operator], gain: f
         from_weights = np.square((sizes * divisors).max(1)).mean() * (powers / divisors**2).sum()
         return float(from_inputs + from_weights)
 
-    reach, width = (each + _FLOOR * each.mean() for each in (peaks.mean(0), columns))
+    reach, width = (each + _FLOOR * float(each.mean()) for each in (peaks.mean(0), columns))
     best: np.ndarray = min((reach**a / width**b for a, b in _STRENGTHS), key=error)
     return best if error(best) < gain * error(np.ones_like(best)) else None
 

@@ -68,8 +68,8 @@ def half_precision(g: Builder, x: Array) -> Array | None:
     values = float_values(x)
     with np.errstate(over="ignore"):
         halves = values.astype(FLOAT16)
-    peak = max(values.max(), -values.min())
-    if not np.finfo(FLOAT16).tiny * 16 <= peak <= np.finfo(FLOAT16).max:
+    peak = float(max(values.max(), -values.min()))
+    if not float(np.finfo(FLOAT16).tiny) * 16 <= peak <= float(np.finfo(FLOAT16).max):
         return None
     weights.release(x.base)
     return g.graph.add(ops.Dequantize(), g.graph.constant(halves, name=x.name))
