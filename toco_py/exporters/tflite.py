@@ -14,6 +14,7 @@ from toco_py.exporters.streaming import InMemory, write_pieces
 from toco_py.exporters.tables import TableWriter
 from toco_py.model import Array, Graph, Model, Operator, Shape, Signature, dims, weights
 from toco_py.ops.constraints import scale_problem
+from toco_py.ops.defects import defects_of
 from toco_py.ops.opaque import Opaque
 from toco_py.schema import litert
 from toco_py.schema.dtypes import ABSENT, PACKED_BITS, STRING, TO_TFLITE
@@ -98,6 +99,7 @@ class _Writer:
         self.by_memory: dict[Hashable, Array] = {}
         self.pool = weights.ConstantPool()
         self.operator_codes: dict[tuple[str, str | None, int], int] = {}
+        self.fixed_in: set[str] = set()  # the releases that mended what the operators need
         self.shape_vectors: dict[Shape | None, tuple[int, int | None]] = {}
         self.option_tables: dict[Hashable, int] = {}
 
@@ -106,7 +108,7 @@ class _Writer:
         subgraphs = out.tables([self._subgraph(graph) for graph in self.graph_indices])
         signatures = out.tables([self._signature(each) for each in self.model.signatures if each.key])
         codes = out.tables([self._operator_code(*key) for key in self.operator_codes])
-        oldest = least_runtime_version((code, version) for code, _, version in self.operator_codes)
+        oldest = least_runtime_version(((code, version) for code, _, version in self.operator_codes), self.fixed_in)
         metadata = self.model.metadata | {"min_runtime_version": oldest.encode().ljust(16, b"\0")}
         payload = sum(buffer.size + 64 for buffer in self.buffers) + sum(map(len, metadata.values()))
         is_huge = out.builder.Offset() + payload + (1 << 20) > litert.MAX_FLATBUFFER_BYTES
@@ -257,7 +259,11 @@ class _Writer:
         if op.outputs and op.output.quantization and (problem := scale_problem(op)):
             raise ConversionError(f"node {op.origin!r} ({kind.code}): {problem}. Please report this as a bug")
         custom = kind if isinstance(kind, ops.Custom) else None
-        code = (kind.code, custom.custom_code if custom else None, kind.version(op))
+        version = kind.version(op)
+        for defect in defects_of(op):
+            version = max(version, defect.version)
+            self.fixed_in.add(defect.fixed_in)
+        code = (kind.code, custom.custom_code if custom else None, version)
         options = {}
         if custom:
             options["custom_options"] = out.vector(np.frombuffer(custom.custom_options, np.uint8))

@@ -231,7 +231,7 @@ class Padding(Mover):
 
 
 class Pad(Padding):
-    code = "PAD"
+    code, int32_inputs = "PAD", frozenset({1})  # before 2.14, int64 amounts are misread
 
     def evaluate(self, x: np.ndarray, amounts: np.ndarray, value: np.ndarray | None = None) -> Any:
         fill = value.item() if value is not None else b"" if x.dtype == STRING else 0

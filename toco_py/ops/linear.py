@@ -26,12 +26,16 @@ class Layer(Activated):
     channel_axis = 0  # of the weights, along which they match the bias
     quantized_bias_type: DType = FLOAT32  # the file format's way to say "as usual"
 
+    def scales_each_channel(self, weights: Array) -> bool:
+        """For versions, the one scale of a single channel counts too."""
+        return is_per_channel(weights) or weights.shape[self.channel_axis] == 1
+
     def finish(self, product: Any, bias: np.ndarray) -> Any:
         return self.activate(product if bias.dtype == ABSENT else product + bias)
 
 
 class FullyConnected(Layer):
-    code, table, versions = "FULLY_CONNECTED", "FullyConnectedOptions", {INT16: 7, INT8: 4}
+    code, table, versions = "FULLY_CONNECTED", "FullyConnectedOptions", {INT16: 11, INT8: 4}
     keep_num_dims: bool = False
     asymmetric_quantize_inputs: bool = False
 
@@ -53,10 +57,8 @@ class FullyConnected(Layer):
         )
 
     def version(self, op: Operator) -> int:
-        if is_hybrid(op) and is_per_channel(op.inputs[1]):
+        if is_hybrid(op) and self.scales_each_channel(op.inputs[1]):
             return 12
-        if self.quantized_bias_type != FLOAT32 and op.inputs[0].dtype == INT16:
-            return 11
         hybrid = (9 if self.asymmetric_quantize_inputs else 3) if is_hybrid(op) else 1
         return max(super().version(op), hybrid, 5 * self.keep_num_dims, 6 * (op.inputs[2].dtype == ABSENT))
 
@@ -93,7 +95,7 @@ class Convolution(Layer, Windowed):
 class Conv2D(Convolution):
     """Filters are [out, height, width, in / groups]."""
 
-    code, table, versions = "CONV_2D", "Conv2DOptions", {INT16: 4, INT8: 3}
+    code, table, versions = "CONV_2D", "Conv2DOptions", {INT16: 8, INT8: 3}
 
     def infer(self, x: Array, filters: Array, bias: Array) -> Type:
         batch, *image, depth = require_rank(x, 4)
@@ -112,11 +114,9 @@ class Conv2D(Convolution):
 
     def version(self, op: Operator) -> int:
         x, filters, _ = op.inputs
-        if x.dtype == INT16 and self.quantized_bias_type != FLOAT32:
-            return 8
-        if _differ(require_rank(x, 4)[3], filters.shape[3]):
-            return 6
-        return (5 if is_per_channel(filters) else 2) if is_hybrid(op) else super().version(op)
+        if require_rank(x, 4)[3] != filters.shape[3]:  # it is grouped, or may turn out to be
+            return max(super().version(op), 6)
+        return (5 if self.scales_each_channel(filters) else 2) if is_hybrid(op) else super().version(op)
 
 
 class DepthwiseConv2D(Convolution):
@@ -139,7 +139,7 @@ class DepthwiseConv2D(Convolution):
 
     def version(self, op: Operator) -> int:
         if is_hybrid(op):
-            return 6 if is_per_channel(op.inputs[1]) else 4
+            return 6 if self.scales_each_channel(op.inputs[1]) else 4
         return max(super().version(op), 1 if self.dilations == (1, 1) else 2)
 
 

@@ -17,7 +17,8 @@ RULES = [
     quirks.broadcast_by_hand,
     quirks.spell_out_ellipsis,
     quirks.reverse_axis_by_axis,
-    quirks.unfuse_volume_activation,
+    quirks.unfuse_ignored_activation,
+    quirks.flatten_16_bit_product,
     *control_flow.RULES,
     *xnnpack.RULES,
 ]

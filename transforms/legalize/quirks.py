@@ -1,9 +1,11 @@
 """Avoids the forms that some kernel accepts and then misreads."""
 
 from toco_py import ops
-from toco_py.model import Graph
+from toco_py.model import Graph, Operator
+from toco_py.ops import defects
 from toco_py.transforms.builder import Builder
 from toco_py.transforms.driver import transformation
+from toco_py.transforms.match import again, reshaped
 
 
 @transformation(ops.Atan2)
@@ -58,13 +60,34 @@ def reverse_axis_by_axis(graph: Graph, op_index: int) -> bool:
     return graph.replace(op_index, x)
 
 
-@transformation(ops.Conv3D)
-def unfuse_volume_activation(graph: Graph, op_index: int) -> bool:
-    """TensorFlow 2.21's kernel ignores it."""
+@transformation(ops.Conv3D, ops.FullyConnected)
+def unfuse_ignored_activation(graph: Graph, op_index: int) -> bool:
+    """TensorFlow 2.21's kernels ignore it for volumes, and for weights in blocks."""
     op = graph[op_index]
-    assert isinstance(op.kind, ops.Conv3D)
+    is_ignored = isinstance(op.kind, ops.Conv3D) or defects.has_blockwise_weights(op)
+    return is_ignored and unfuse_activation(graph, op)
+
+
+def unfuse_activation(graph: Graph, op: Operator) -> bool:
+    assert isinstance(op.kind, ops.Activated)
     clamp = ops.FUSABLE_CLAMPS.get(ops.ACTIVATION_RANGES[op.kind.fused_activation_function])
     if clamp is None:
         return False
     linear = graph.add(op.kind.but(fused_activation_function=ops.Activation.NONE), *op.inputs)
-    return graph.replace(op_index, graph.add(clamp(), linear))
+    result = graph.add(clamp(), linear)
+    linear.quantization = result.quantization = op.output.quantization
+    return graph.replace(op.index, result)
+
+
+@transformation(ops.FullyConnected)
+def flatten_16_bit_product(graph: Graph, op_index: int) -> bool:
+    """Older kernels are right for a matrix. Needs a shape that can be restored without arithmetic."""
+    op = graph[op_index]
+    if not defects.keeps_axes_of_16_bits(op):
+        return False
+    matrix = again(graph, op, op.inputs, op.kind.but(keep_num_dims=False))
+    result = reshaped(graph, matrix, op.output.shape)
+    if result is None:
+        return False
+    matrix.quantization = result.quantization = op.output.quantization
+    return graph.replace(op_index, result)

@@ -22,6 +22,7 @@ from toco_py.transforms.quantize.profiles import Profile
 from toco_py.transforms.quantize.ranges import Families, Family, choose_grids
 from toco_py.transforms.quantize.rounding import COMPENSATED_SHARE, weight_error
 from toco_py.transforms.quantize.saturation import without_saturated
+from toco_py.transforms.quantize.sensitivity import sensitive_operators
 from toco_py.transforms.quantize.smoothing import smoothings
 from toco_py.transforms.quantize.weight_store import WeightStore
 
@@ -56,6 +57,7 @@ class Planner:
         self.model, self.goal = model, goal
         self.operators = [op for graph in model.graphs for op in graph]
         self.store = WeightStore(model)
+        self.sensitive = sensitive_operators(model)
         self.profiles: Mapping[Array, Profile] = {}
         self._constants: dict[tuple[Operator, int], np.ndarray] = {}
         self._weight_errors: dict[Operator, float] = {}
@@ -227,7 +229,7 @@ class Planner:
     def _storage(self, recipe: Recipe, integer: Collection[Operator]) -> dict[Operator, str]:
         goal, modes = self.goal, {}
         for op in self.operators if goal.mode else ():
-            if op not in integer and op not in goal.kept and op not in recipe.exact:
+            if op not in integer and op not in goal.kept and op not in recipe.exact and op not in self.sensitive:
                 mode = goal.mode if goal.dtype == FLOAT32 else "int8"
                 if op in recipe.floated:
                     mode = "dynamic" if mode == "int4" else "int8"

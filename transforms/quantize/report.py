@@ -3,12 +3,13 @@
 import math
 from collections import Counter
 
-from toco_py.errors import printable
+from toco_py.errors import listing, printable
 from toco_py.model import costs
 from toco_py.schema.dtypes import FLOAT32
 from toco_py.transforms.quantize.kernels import computes_in_float
 from toco_py.transforms.quantize.plan import Plan
 from toco_py.transforms.quantize.planner import Draft, Planner
+from toco_py.transforms.quantize.storage import shrinkable
 
 _MOST_LISTED = 5
 _INDENT = " " * 11
@@ -22,9 +23,14 @@ def coverage(planner: Planner, plan: Plan) -> list[str]:
     if not operators:
         return ["quantized: nothing, as no operator computes in float"]
     if goal.dtype == FLOAT32:
+        spared = [op.origin for op in operators if op in planner.sensitive and shrinkable(op, goal.mode)]
+        lines = [f"in float:  {listing(dict.fromkeys(spared), 3)}, whose small results matter"] if spared else []
         if not plan.storage:
-            return ["quantized: nothing, as no weights are large enough to gain from it"]
-        return [f"quantized: {goal.mode}, the weights of {len(plan.storage)} of {len(operators)} operators"]
+            return [
+                f"quantized: nothing, as no {'other ' if spared else ''}weights are large enough to gain from it",
+                *lines,
+            ]
+        return [f"quantized: {goal.mode}, the weights of {len(plan.storage)} of {len(operators)} operators", *lines]
     floats = [op for op in operators if op not in plan.integer]
     if not floats:
         return [f"quantized: {goal.mode}, all operators"]

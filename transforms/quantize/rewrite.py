@@ -48,6 +48,7 @@ class _Rewriter:
         self.g = Builder(graph)
         self.made: dict[Array, tuple[Array, Grid | None]] = {}  # each array as its producer leaves it
         self.forms: dict[Hashable, Any] = {}  # the other forms that readers asked for
+        self.halves: dict[Array, Array] = {}  # the constants that are stored as float16
         for x in source.inputs:
             self._adopt(x, graph.add_input(x.dtype, x.known_shape, x.name), plan.inputs.get(x))
         for op in source:
@@ -205,15 +206,13 @@ class _Rewriter:
 
     def _float_operands(self, op: Operator, kind: Any) -> tuple[Any, list[Array]]:
         mode = self.plan.storage.get(op)
-        small: dict[int, Array | None] = {}
-        for position, axis in storage.shrinkable(op, mode).items() if mode else ():
+        small = storage.half_precision_operands(self.g, op, self.halves) if mode == "float16" else {}
+        rounded_axes = storage.shrinkable(op, mode) if mode and mode != "float16" else {}
+        for position, axis in rounded_axes.items():
             x = op.inputs[position]
             bits = 4 if mode == "int4" and storage.takes_4_bits(op, x) else 8
             is_hybrid = mode in ("dynamic", "int4") and storage.has_hybrid_kernel(op)
             key = (x, mode, axis, bits, is_hybrid)
-            if mode == "float16":
-                small[position] = self.forms[key] = self.forms.get(key) or storage.half_precision(self.g, x)
-                continue
             rounded, drift = self.store.get(op, x, axis, bits, self.plan)
             if key not in self.forms:
                 scales = rounded.scales[:1] if op in self.plan.per_tensor and bits == 8 else rounded.scales

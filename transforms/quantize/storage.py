@@ -14,7 +14,9 @@ from toco_py.transforms.quantize.rounding import BLOCK_SIZE, Rounded, float_valu
 
 LEAST_ELEMENTS = 1024  # smaller weights save next to nothing
 _LEAST_FLOAT16_ELEMENTS = 64  # below this, the operator that widens them takes more than they save
+_LEAST_HALF, _LARGEST_HALF = float(np.finfo(FLOAT16).tiny), float(np.finfo(FLOAT16).max)
 _LEAST_TABLE_WIDTH = 8
+_LEAST_4_BIT_UNITS = 4  # with fewer, the plain kernel fails or computes nonsense
 
 
 def shrinkable(op: Operator, mode: str) -> dict[int, int]:
@@ -54,7 +56,8 @@ def is_table_lookup(op: Operator) -> bool:
 
 
 def takes_4_bits(op: Operator, x: Array) -> bool:
-    is_possible = isinstance(op.kind, ops.FullyConnected) or (is_table_lookup(op) and op.output.known_shape is not None)
+    is_dense = isinstance(op.kind, ops.FullyConnected) and len(x.base) >= _LEAST_4_BIT_UNITS
+    is_possible = is_dense or (is_table_lookup(op) and op.output.known_shape is not None)
     return is_possible and x.base.shape[-1] % BLOCK_SIZE == 0
 
 
@@ -63,16 +66,28 @@ def has_hybrid_kernel(op: Operator) -> bool:
     return isinstance(op.kind, ops.FullyConnected | ops.Conv2D) and not is_grouped(op)
 
 
-def half_precision(g: Builder, x: Array) -> Array | None:
-    """None for values that float16 cannot hold, such as masks and epsilons."""
-    values = float_values(x)
-    with np.errstate(over="ignore"):
-        halves = values.astype(FLOAT16)
-    peak = float(max(values.max(), -values.min()))
-    if not float(np.finfo(FLOAT16).tiny) * 16 <= peak <= float(np.finfo(FLOAT16).max):
-        return None
-    weights.release(x.base)
-    return g.graph.add(ops.Dequantize(), g.graph.constant(halves, name=x.name))
+def half_precision_operands(g: Builder, op: Operator, widened: dict[Array, Array]) -> dict[int, Array]:
+    """The operands that can be float16, by position. `widened` keeps each constant's form for its other readers."""
+    values = {position: float_values(op.inputs[position]) for position in shrinkable(op, "float16")}
+    values = {position: each for position, each in values.items() if _fits_half_precision(op, each)}
+    if isinstance(op.kind, ops.Layer) and 1 not in values:  # XNNPACK of 2.19 takes no float16 bias alone
+        return {}
+    if isinstance(op.kind, ops.Conv2D | ops.DepthwiseConv2D) and has_stored_weights(op):
+        values[2] = op.inputs[2].data  # and reads a convolution's bias in the dtype of its filters
+        if not float(np.abs(values[2]).max(initial=0)) <= _LARGEST_HALF:
+            return {}
+    for position, each in values.items():
+        if (x := op.inputs[position]) not in widened:
+            widened[x] = g.graph.add(ops.Dequantize(), g.graph.constant(each.astype(FLOAT16), name=x.name))
+            weights.release(x.base)
+    return {position: widened[op.inputs[position]] for position in values}
+
+
+def _fits_half_precision(op: Operator, values: np.ndarray) -> bool:
+    """Masks and epsilons do not. Each factor or divisor counts by itself, however small it is beside the others."""
+    if isinstance(op.kind, ops.Mul | ops.Div | ops.Pow) and (np.abs(values[values != 0]) < _LEAST_HALF / 16).any():
+        return False
+    return _LEAST_HALF * 16 <= float(max(values.max(), -values.min())) <= _LARGEST_HALF
 
 
 def integer_constant(g: Builder, x: Array, rounded: Rounded, axis: int) -> Array:
