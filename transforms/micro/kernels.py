@@ -73,10 +73,10 @@ _REQUANTIZED = {
     "quantized_int32": _SCALED,
     "quantized_uint8": "quantized_int8",
 }
-# Operands that the kernel reads once, as it is prepared.
+# Operands that the kernel reads once, as it is prepared. SPACE_TO_BATCH_ND is right only if it pads nothing.
 _CONSTANT_OPERANDS = {
     "BROADCAST_TO": 1, "EXPAND_DIMS": 1, "FILL": 0, "PAD": 1, "PADV2": 1, "RESIZE_BILINEAR": 1,
-    "RESIZE_NEAREST_NEIGHBOR": 1, "REVERSE_V2": 1, "SPLIT": 0, "SPLIT_V": 2, "TRANSPOSE": 1,
+    "RESIZE_NEAREST_NEIGHBOR": 1, "REVERSE_V2": 1, "SPACE_TO_BATCH_ND": 2, "SPLIT": 0, "SPLIT_V": 2, "TRANSPOSE": 1,
 }  # fmt: skip
 _INDEX_OPERANDS = {"GATHER": 1, "GATHER_ND": 1, "MIRROR_PAD": 1, "PAD": 1, "PADV2": 1}  # taken as int32 only
 _LAST_WEIGHTS_OR_STATE = {
@@ -175,13 +175,19 @@ def problem(op: Operator, has_own_kernels: bool) -> str | None:
         return f"TFLite Micro's {kind.code} does not take {lacking.replace('_', ' ')}. {_way_out(lacking)}"
     if rank(op) > most_axes(op):
         return f"TFLite Micro's {kind.code} takes rank {most_axes(op)} at most, not {rank(op)}. Merge some axes"
-    if kind.code in _CONSTANT_OPERANDS and not op.inputs[_CONSTANT_OPERANDS[kind.code]].is_constant:
+    if not all(x.is_constant for x in _read_when_prepared(op)):
         return f"TFLite Micro's {kind.code} needs constant sizes and axes. Fix them with --bind NAME=VALUE"
     if kind.code.endswith("LSTM"):
         extras = [x for at, x in enumerate(op.inputs) if at in _LSTM_EXTRAS and x.dtype != ABSENT]
         if extras or op.inputs[1].dtype == ABSENT:
             return "TFLite Micro has only the plain LSTM with four gates. Convert the model that the file was made from"
     return None
+
+
+def _read_when_prepared(op: Operator) -> list[Array]:
+    if op.kind.code == "STRIDED_SLICE":
+        return op.inputs[1:]
+    return [op.inputs[_CONSTANT_OPERANDS[op.kind.code]]] if op.kind.code in _CONSTANT_OPERANDS else []
 
 
 def _lacking_types(op: Operator) -> str | None:

@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 
 from toco_py import ops
-from toco_py.model import Array, Graph, Kind, Operator, costs
+from toco_py.model import Array, Graph, Kind, Operator, Sym, costs, dims
 from toco_py.model.quantized import real_values
 from toco_py.ops.opaque import Opaque
 from toco_py.schema.dtypes import BOOL, FLOAT32, INT8, INT16, INT32, INT64
-from toco_py.transforms.builder import Builder, Operand
+from toco_py.transforms.builder import Builder, Operand, Size
 from toco_py.transforms.driver import transformation
-from toco_py.transforms.legalize import ranks
+from toco_py.transforms.legalize import micro, ranks
 from toco_py.transforms.legalize.dtypes import applied_to
+from toco_py.transforms.match import made_by
 from toco_py.transforms.micro import kernels
 from toco_py.transforms.micro.kernels import MOST_JOINED, builtin, takes, takes_data, type_name
 from toco_py.transforms.simplify import internal
@@ -189,6 +190,44 @@ def move_another_way(graph: Graph, op_index: int) -> bool:
     return False
 
 
+@transformation(ops.StridedSlice)
+def slice_at_computed_index(graph: Graph, op_index: int) -> bool:
+    """Only SLICE reads its bounds as it runs. Needs a slice in which nothing but single indices is computed."""
+    op = graph[op_index]
+    kind, (x, *bounds) = op.kind, op.inputs
+    assert isinstance(kind, ops.StridedSlice)
+    if not _is_static(op) or all(each.is_constant for each in bounds):
+        return False
+    g, plain = _Mover(graph, op), Builder(graph)
+    begin, end, strides = (each.values() for each in bounds)
+    items = [item for item in kind.subscripts(x.rank, begin, end, strides) if item is not None]
+    spans = [item for item in items if isinstance(item, ops.Span)]
+    if dims.static([bound or 0 for span in spans for bound in span]) is None:
+        return False
+    packed = made_by(bounds[0], ops.Pack)
+    indices = dict(zip(begin, packed.inputs if packed else plain.elements(bounds[0]), strict=True))
+    starts: list[Size] = [0] * x.rank
+    sizes = list(costs.smallest_shape(x))
+    for axis, item in enumerate(items):
+        if isinstance(item, Sym):
+            starts[axis], sizes[axis] = _within(plain, plain.array(indices[item]), sizes[axis]), 1
+    rows = g.add(ops.Slice(), x, plain.vector(starts), sizes)
+    if rows.size == op.output.size and all(span.step == 1 for span in spans):
+        return graph.replace(op_index, g.reshape(rows, costs.smallest_shape(op.output)))
+    # What is still symbolic is an index into an axis of size 1, or is ignored.
+    fixed = [
+        [value if isinstance(value, int) else default for value in values]
+        for values, default in ((begin, 0), (end, 1), (strides, 1))
+    ]
+    return graph.replace(op_index, g.add(kind, rows, *fixed))
+
+
+def _within(g: Builder, index: Array, size: int) -> Array:
+    """A negative index counts from the end. One out of range is clamped, as SLICE would read any memory."""
+    wrapped = g.plus(index, g.mul(g.cast(g.less(index, 0), INT32), size))
+    return g.clip(wrapped, 0, size - 1)
+
+
 _SPELT_IN_FLOAT = (ops.Clamp, ops.Gelu)
 
 
@@ -273,9 +312,11 @@ def narrow_integers(graph: Graph) -> None:
 
 
 RULES = [
+    *micro.RULES,
     store_repeated_constant,
     narrow_constant_indices,
     cast_from_narrow_index,
+    slice_at_computed_index,
     move_another_way,
     merge_axes,
     join_fewer_at_once,

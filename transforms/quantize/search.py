@@ -15,6 +15,8 @@ from toco_py.errors import ConversionError
 from toco_py.model import Graph, Model, costs
 from toco_py.model.model import with_subgraphs
 from toco_py.schema.dtypes import FLOAT32, INT16
+from toco_py.transforms import driver
+from toco_py.transforms.legalize import micro
 from toco_py.transforms.options import Observer, Options
 from toco_py.transforms.quantize import promotion, report
 from toco_py.transforms.quantize.goal import goal_of
@@ -91,6 +93,9 @@ def _quantize(model: Model, options: Options, observer: Observer) -> bool:
             lines = report.errors(planner, draft, error, search.plain_error, search.measured_on)
     model.notes += [*report.coverage(planner, draft.plan), *lines]
     model.signatures = [each._replace(graph=graphs[each.graph]) for each in model.signatures]
+    if goal.mode in ("int8", "int16x8"):
+        for graph in model.graphs:
+            driver.run(graph, micro.RULES, observer.log)
     model.tensor_names = {graphs[graph]: names for graph, names in model.tensor_names.items() if graph in graphs}
     return True
 
