@@ -14,6 +14,7 @@ from toco_py.schema.dtypes import INT32
 from toco_py.transforms.builder import Builder
 from toco_py.transforms.control_flow.hoisting import counter_steps, step_of
 from toco_py.transforms.control_flow.variables import add_fixed_variable, loop_of, rebuild
+from toco_py.transforms.legalize.gpu import FULL_RANK
 from toco_py.transforms.match import made_by, solely_made_by, with_scalar
 
 WINDOW_ROWS = (32, 1024)  # innermost first; each divides the next
@@ -57,8 +58,50 @@ def _window_sizes(body: Graph, lists: list[_List]) -> list[int]:
 
 
 def fill_lists_through_windows(graph: Graph, op: Operator) -> bool:
+    """Says whether it replaced the loop."""
+    if low := [each for each in _filled_lists(op) if each.write.output.rank < FULL_RANK]:
+        op = _carry_at_full_rank(graph, op, low)
+    return _nest(graph, op) or bool(low)
+
+
+def _filled_lists(op: Operator) -> list[_List]:
+    return [each for position in range(len(op.inputs)) if (each := _filled_list(op, position))]
+
+
+def _carry_at_full_rank(graph: Graph, op: Operator, lists: list[_List]) -> Operator:
+    """The GPU accelerator needs that of a write. Reshaping outside the loop spares a copy at each step."""
     cond, body = loop_of(op)
-    lists = [each for position in range(len(op.inputs)) if (each := _filled_list(op, position))]
+    g, inner = Builder(graph), Builder(body)
+    operands, added_axes = list(op.inputs), {}
+    graph.anchor = op
+    for each in lists:
+        rows, update, _ = each.write.inputs
+        axes = added_axes[each.position] = range(1, 1 + FULL_RANK - rows.rank)
+        operands[each.position] = _with_unit_axes(g, operands[each.position], axes)
+        for x in {cond.inputs[each.position], body.inputs[each.position], rows, each.write.output}:
+            x.known_shape, x.elements = (x.shape[0], *[1] * len(axes), *x.shape[1:]), None
+        body.anchor = each.write
+        corner = inner.vector([each.row, *[0] * (FULL_RANK - 1)])
+        body.set_inputs(each.write, [rows, inner.expand(update, *axes), corner])
+    body.sort()
+    loop = graph.add_operator(op.kind, operands)
+    for old, new in zip(op.outputs, loop.outputs, strict=True):
+        new.quantization = old.quantization
+    graph.replace(op.index, *(g.squeeze(y, *added_axes.get(at, ())) for at, y in enumerate(loop.outputs)))
+    return loop
+
+
+def _with_unit_axes(g: Builder, rows: Array, axes: range) -> Array:
+    """A list usually starts as zeros, which can be made in the new shape at once."""
+    if (fill := made_by(rows, ops.Fill)) and (sizes := made_by(fill.inputs[0], ops.Pack)):
+        length, *rest = sizes.inputs
+        return g.add(fill.kind, g.vector([length, *[1] * len(axes), *rest]), fill.inputs[1])
+    return g.expand(rows, *axes)
+
+
+def _nest(graph: Graph, op: Operator) -> bool:
+    cond, body = loop_of(op)
+    lists = _filled_lists(op)
     counters = [(body.inputs.index(x), step) for x, step in counter_steps(body).items() if x.dtype == INT32]
     if any(each.kind.is_stateful for each in cond):  # a nest asks the condition more often
         return False

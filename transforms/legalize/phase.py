@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from toco_py import ops
 from toco_py.model import Graph, Model, Operator
 from toco_py.transforms import driver
-from toco_py.transforms.legalize import aliasing, boundaries, check, control_flow, operands, quirks, xnnpack
+from toco_py.transforms.legalize import aliasing, boundaries, check, control_flow, gpu, operands, quirks, xnnpack
 from toco_py.transforms.options import Options
 from toco_py.transforms.resolve.duplicates import merge_duplicates
 
@@ -27,12 +27,14 @@ RULES = [
 def legalize(model: Model, options: Options, log: driver.Log | None = None) -> None:
     check.check_interface(model)
     was_legal = True
+    rules = RULES + gpu.RULES if options.target == "litert" else RULES
     for graph in model.graphs:
         operands.keep_broadcasts_small(graph)
-        has_changed = driver.run(graph, RULES, log)
+        has_changed = driver.run(graph, rules, log)
         if any(map(check.problem, graph)):
             was_legal = False
             _fit_kernels(graph, options, log)
+            driver.run(graph, rules, log)
         if has_changed or not was_legal:  # the rules may have spread a constant out
             operands.keep_broadcasts_small(graph)
     for signature in {signature.graph: signature for signature in model.signatures}.values():

@@ -19,7 +19,7 @@ _MOST_FOLDED_BYTES = 1 << 24
 def prepare(model: Model, goal: Goal, log: driver.Log | None) -> None:
     rules = [widen_weights, widen_hybrid_weights, resolve_constant]
     if goal.dtype != FLOAT32:
-        rules += [fold_test_of_constants, recover_trained_range, spell_out_for_integers]
+        rules += [fold_test_of_constants, recover_trained_range, spell_out_for_integers, use_leaky_relu]
     for graph in model.graphs:
         driver.run(graph, rules, log)
         graph.sort()
@@ -70,6 +70,23 @@ def fold_test_of_constants(graph: Graph, op_index: int) -> bool:
         return False
     value = known_value(op.output) if costs.array_bytes(op.output) <= _MOST_FOLDED_BYTES else None
     return value is not None and graph.replace(op_index, graph.constant(value))
+
+
+@transformation(ops.Prelu)
+def use_leaky_relu(graph: Graph, op_index: int) -> bool:
+    """Needs one slope for all channels. Integer PRELU has no 16-bit kernel, and XNNPACK leaves it.
+
+    A slope above 1, which the GPU accelerator gets wrong, is one below 1 for the negated operand.
+    """
+    op, g = graph[op_index], Builder(graph)
+    x, slopes = op.inputs
+    slope = slopes.scalar()
+    if slope is None or x.dtype != FLOAT32 or x.known_shape != op.output.known_shape:
+        return False
+    has_trained_range = any(isinstance(user.kind, ops.FakeQuant) for user in op.output.users)
+    if slope <= 1 or has_trained_range:
+        return graph.replace(op_index, g.add(ops.LeakyRelu(alpha=slope), x))
+    return graph.replace(op_index, g.mul(g.add(ops.LeakyRelu(alpha=1 / slope), g.mul(x, -1)), -slope))
 
 
 @transformation(ops.Square, ops.Neg, ops.Div, ops.AddN)

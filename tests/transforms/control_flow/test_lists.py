@@ -31,7 +31,7 @@ def test_scan_of_any_length_and_batch(v1_control_flow, reverse, small_windows):
 
 def test_a_long_list_is_written_through_a_short_window():
     converted = check(lambda x: tf.map_fn(tf.sin, x), floats(3000, 8))
-    assert "float32[32,8] = DynamicUpdateSlice" in converted.text.rpartition("\ngraph")[2]
+    assert "float32[32,1,1,8] = DynamicUpdateSlice" in converted.text.rpartition("\ngraph")[2]
 
 
 def test_a_short_list_needs_no_window():
