@@ -11,7 +11,7 @@ from typing import NamedTuple
 from toco_py.model import Array, Operator
 from toco_py.ops.base import exceeds_rank, is_per_channel
 from toco_py.ops.custom import Custom
-from toco_py.schema.dtypes import ABSENT, FLOAT16, INT4, INT8, INT16, INT64, DType
+from toco_py.schema.dtypes import ABSENT, BOOL, FLOAT16, INT4, INT8, INT16, INT64, DType
 
 
 class Defect(NamedTuple):
@@ -85,6 +85,9 @@ DEFECTS = [
     Defect("GELU SUM", "int16", _has_operand(INT16), "2.20"),
     Defect("GREATER LESS_EQUAL", "int16", _has_operand(INT16), "2.21"),
     Defect("SPLIT", "int64", _has_operand(INT64), "2.16"),
+    Defect("SCATTER_ND", "bool", _has_operand(BOOL), "2.10"),
+    Defect("BATCH_MATMUL", "rank 5", lambda op: exceeds_rank(op, 4), "2.10"),
+    Defect("CONV_3D_TRANSPOSE", "a bias", lambda op: any(x.dtype != ABSENT for x in op.inputs[3:]), "2.9"),
     Defect("SELECT_V2", "broadcasting above rank 4", _broadcasts_above(4), "2.10"),
     Defect("ADD", "broadcasting above rank 4", _broadcasts_above(4), "2.13"),
     Defect("MUL", "broadcasting above rank 4", _broadcasts_above(4), "2.15"),
