@@ -9,7 +9,7 @@ import tflite
 
 import toco_py
 from tests import native
-from tests.support import DIGITS, ROOT, check, floats
+from tests.support import DIGITS, ROOT, RUNTIMES, check, floats
 from toco_py import ops
 from toco_py.exporters import streaming
 from toco_py.exporters.tflite import write_model
@@ -50,6 +50,17 @@ def test_an_empty_constant_passes_the_strict_verifier_and_a_round_trip(tmp_path)
     assert "int32[0]" in converted.text and native.is_valid(converted.contents)
     (tmp_path / "model.tflite").write_bytes(converted.contents)
     assert native.is_valid(toco_py.convert(tmp_path / "model.tflite").contents)
+
+
+def test_an_empty_constant_can_be_fetched_as_an_output():
+    def model(x):
+        no_sizes = tf.constant([], tf.int32)
+        return tf.reshape(x, no_sizes) * 2, no_sizes, tf.zeros([0, 2])
+
+    contents = check(model, floats(1)).contents
+    for load in RUNTIMES.values():
+        outputs = load(contents).get_signature_runner()(in0=floats(1))
+        assert (outputs["out1"].shape, outputs["out2"].shape) == ((0,), (0, 2))
 
 
 def test_the_strict_verifier_sees_each_file_that_a_test_writes():

@@ -13,6 +13,7 @@ from toco_py.errors import ConversionError
 from toco_py.exporters.streaming import InMemory, write_pieces
 from toco_py.exporters.tables import TableWriter
 from toco_py.model import Array, Graph, Model, Operator, Shape, Signature, dims, weights
+from toco_py.model.graph import Outputs
 from toco_py.ops.constraints import scale_problem
 from toco_py.ops.defects import defects_of
 from toco_py.ops.opaque import Opaque
@@ -171,8 +172,10 @@ class _Writer:
         return len(self.buffers)
 
     def _buffer_index(self, array: Array) -> int:
-        """An empty constant gets a buffer too: to `tflite::Verify`, buffer 0 says that an operator computes it."""
         if not array.is_constant:
+            return 0
+        # `tflite::Verify` wants a buffer even for an empty operand, but Python cannot fetch an empty output with one.
+        if not array.base.size and array.dtype != STRING and all(isinstance(op.kind, Outputs) for op in array.users):
             return 0
         array = self.pool.first_equal(array)
         base = array.base

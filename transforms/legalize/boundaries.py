@@ -22,7 +22,8 @@ def name_interface(signature: Signature) -> None:
     named = dict(zip(graph.inputs, signature.inputs, strict=True))
     outputs = []
     for x, name in zip(graph.outputs, signature.outputs, strict=True):
-        outputs.append(x if named.get(x, name) == name else copy_of(graph, x))
+        is_empty_operand = x.is_constant and not x.base.size and len(x.users) > 1  # it is stored in another way
+        outputs.append(x if named.get(x, name) == name and not is_empty_operand else copy_of(graph, x))
         named[outputs[-1]] = name
     graph.outputs = outputs
     for x, name in named.items():
