@@ -10,11 +10,12 @@ from toco_py.model import Array, Graph, Operator, Quantization, Shape
 from toco_py.schema.dtypes import BOOL, FLOAT32, INT8, INT32, UINT8
 from toco_py.transforms.builder import Builder
 from toco_py.transforms.driver import transformation
-from toco_py.transforms.match import again, constant_sizes, made_by, reshaped
+from toco_py.transforms.match import again, constant_sizes, finite_constant, made_by, reshaped
 
 FULL_RANK = 4  # what has more axes stays on the CPU
 _DTYPES = (FLOAT32, INT32, BOOL, INT8, UINT8)
 _MOST_SLOPES = 4096
+_CHANNEL_GROUP = 4
 
 
 @transformation(ops.LeakyRelu)
@@ -38,6 +39,31 @@ def use_prelu_for_steep_slope(graph: Graph, op_index: int) -> bool:
     result = graph.add(ops.Prelu(), x, slopes)
     result.quantization = op.output.quantization
     return graph.replace(op_index, result)
+
+
+@transformation(ops.Div)
+def multiply_before_layer(graph: Graph, op_index: int) -> bool:
+    """Channels are padded with zeros to a multiple of 4, and a layer sums the NaN that dividing those gives.
+
+    Needs a constant divisor, and a quotient that reaches a layer, for which its last bit does not matter.
+    """
+    op = graph[op_index]
+    assert isinstance(op.kind, ops.Div)
+    x, divisor = op.inputs[0], finite_constant(op.inputs[1])
+    if divisor is None or divisor.size == 1 or op.output.shape[-1] % _CHANNEL_GROUP == 0:
+        return False
+    has_reciprocal = ((np.abs(divisor) > 1e-30) & (np.abs(divisor) < 1e30)).all()
+    if not has_reciprocal or not _feeds_layer(op.output):
+        return False
+    kind = ops.Mul(fused_activation_function=op.kind.fused_activation_function)
+    return graph.replace(op_index, again(graph, op, [x, graph.constant(1 / op.inputs[1].data)], kind))
+
+
+def _feeds_layer(x: Array) -> bool:
+    """Directly, or by way of scales, shifts, clamps and padding."""
+    while x.has_one_use and isinstance(x.users[0].kind, ops.Arithmetic | ops.Extremum | ops.Clamp | ops.Pad):
+        x = x.users[0].output
+    return any(isinstance(user.kind, ops.Layer | ops.BatchMatMul) for user in x.users)
 
 
 @transformation(ops.DynamicUpdateSlice)
@@ -155,6 +181,7 @@ def _replace_by_wider(g: Builder, op: Operator, wide: Array) -> bool:
 
 RULES = [
     use_prelu_for_steep_slope,
+    multiply_before_layer,
     update_at_full_rank,
     keep_constant_out_of_batch,
     match_rank_of_integer_constant,

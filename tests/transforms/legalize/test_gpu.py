@@ -109,6 +109,19 @@ def test_ordinary_broadcasts_stay(shape, constant):
     assert check(lambda x: x + floats(*constant, seed=1), floats(*shape)).operators == {"ADD": 1}
 
 
+@pytest.mark.parametrize(
+    ("channels", "after", "divides"),
+    [
+        (6, lambda y: tf.clip_by_value(y, -3, 3) @ floats(6, 2), False),
+        (8, lambda y: tf.clip_by_value(y, -3, 3) @ floats(8, 2), True),
+        (6, lambda y: tf.floor(y) @ floats(6, 2), True),
+    ],
+)
+def test_no_layer_reads_a_quotient_of_padded_channels(channels, after, divides):
+    converted = check(lambda x: after(x / floats(channels, low=0.5)), floats(3, channels))
+    assert ("DIV" in converted.operators) == divides
+
+
 def test_a_chain_is_reshaped_once():
     chain = lambda x: tf.maximum(x * floats(4, 3, seed=1), floats(4, 1)) - floats(4, 3, seed=2)
     assert check(chain, floats(4, 3)).operators["RESHAPE"] == 2
