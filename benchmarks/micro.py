@@ -19,8 +19,8 @@ import toco_py
 from benchmarks.cache import BUILD_TIMEOUT_SECONDS, DEFAULT_CACHE
 from benchmarks.process import run_python
 from benchmarks.source import SAVED_MODEL
-from toco_py.deploy.arena import measure
-from toco_py.deploy.shipped import read_tflite
+from toco_py.deploy.firmware.arena import measure
+from toco_py.importers.tflite.source import read_tflite
 from toco_py.model import costs
 
 MODELS = ("mobilenet_v2", "mobilenet_v1", "resnet", "squeezenet", "inception", "unet")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from toco_py import ops
 from toco_py.schema.dtypes import TO_TFLITE, dtype_name
-from toco_py.transforms.lower.registry import all_lowerings
+from toco_py.transforms.lower.tensorflow.dialect import DIALECT
 
 PAGE = Path(__file__).with_name("supported-ops.md")
 MARK = "<!-- Generated from here on by `python -m docs.generate_supported_ops`. -->\n"
@@ -13,13 +13,13 @@ MARK = "<!-- Generated from here on by `python -m docs.generate_supported_ops`. 
 
 def _tensorflow_ops() -> list[str]:
     families: dict[str, list[str]] = {}
-    for op, entry in sorted(all_lowerings().items()):
+    for op, entry in sorted(DIALECT.entries().items()):
         families.setdefault(entry.function.__module__, []).append(op)
     rows = [
         f"| {(sys.modules[module].__doc__ or '').splitlines()[0].partition('. ')[0].rstrip('.')} | {', '.join(names)} |"
         for module, names in sorted(families.items(), key=lambda family: family[0].rpartition(".")[2])
     ]
-    heading = f"### The {len(all_lowerings())} TensorFlow ops that have a lowering"
+    heading = f"### The {len(DIALECT.entries())} TensorFlow ops that have a lowering"
     return [heading, "", "| Family | Ops |", "| --- | --- |", *rows]
 
 

@@ -38,7 +38,7 @@ FLOAT8_E5M2 = _stand_in("float8_e5m2", "u1")
 RESOURCE = _stand_in("resource")
 VARIANT = _stand_in("variant")
 ABSENT = _stand_in("absent")  # an optional operand that is left out
-UNTYPED = _stand_in("untyped")  # the result of a TensorFlow op that is not lowered yet
+UNTYPED = _stand_in("untyped")  # the result of a source op that is not lowered yet
 
 FROM_TENSORFLOW = {
     1: FLOAT32, 2: FLOAT64, 3: INT32, 4: UINT8, 5: INT16, 6: INT8, 7: STRING, 8: COMPLEX64, 9: INT64, 10: BOOL,

@@ -3,7 +3,6 @@
 For a long run: `python -m tests.mutations graph|checkpoint|tflite SECONDS`. It prints each kind of failure once.
 """
 
-import contextlib
 import itertools
 import random
 import shutil
@@ -19,6 +18,7 @@ import tensorflow as tf
 import toco_py
 from tests.random_graphs import Builder, Value
 from tests.support import DIGITS, floats, trace
+from toco_py.errors import InternalError
 from toco_py.importers.tensorflow import checkpoint
 
 ODD_NUMBERS = [0, 1, -1, 2, 3, 7, -7, 127, 255, 2**31 - 1, -(2**31)]
@@ -124,9 +124,12 @@ READERS = {"graph": graph_mutants, "checkpoint": checkpoint_mutants, "tflite": t
 def try_mutant(mutant, seed):
     """Says whether it converted."""
     path, arguments = mutant(random.Random(seed))
-    with contextlib.suppress(toco_py.ConversionError):
+    try:
         return bool(toco_py.convert(path, **arguments).size)
-    return False
+    except InternalError:
+        raise
+    except toco_py.ConversionError:
+        return False
 
 
 if __name__ == "__main__":
@@ -136,8 +139,8 @@ if __name__ == "__main__":
             try:
                 converted += try_mutant(make, number)
             except Exception as error:
-                frames = traceback.extract_tb(error.__traceback__)
+                frames = traceback.extract_tb((error.__cause__ or error).__traceback__)
                 if (place := f"{Path(frames[-1].filename).name}:{frames[-1].lineno} {frames[-1].name}") not in places:
                     places.add(place)
-                    print(f"seed {number}: {place}: {error!r:.150}", flush=True)
+                    print(f"seed {number}: {place}: {error!r:.250}", flush=True)
         print(f"{number + 1} mutants, {converted} converted, {len(places)} kinds of failure")

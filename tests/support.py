@@ -15,6 +15,7 @@ import toco_py
 from toco_py.exporters.text import dump
 from toco_py.importers.tensorflow.source import TensorFlowSource
 from toco_py.schema.protos import message
+from toco_py.transforms.invariants import check_invariants
 from toco_py.transforms.options import Observer
 
 v1 = tf.compat.v1
@@ -105,10 +106,12 @@ def convert(model, **arguments):
     if isinstance(model, v1.GraphDef):
         model = TensorFlowSource(Path("test.pb"), message("GraphDef").FromString(model.SerializeToString()))
     dumps, applied = {}, Counter()
-    observer = Observer(
-        log=lambda line: applied.update([line.partition(":")[0]]),
-        after_phase=lambda phase, model: dumps.update({phase: dump(model)}),
-    )
+
+    def after_phase(phase, model):
+        check_invariants(model, f"the phase {phase}")
+        dumps[phase] = dump(model)
+
+    observer = Observer(log=lambda line: applied.update([line.partition(":")[0]]), after_phase=after_phase)
     return Converted(toco_py.convert(model, observer=observer, **arguments), dumps, applied)
 
 
@@ -183,7 +186,7 @@ def refusal(function, *inputs, shapes=None, v1_control_flow=False, **options):
     graph, placeholders, outputs = trace(function, [np.asarray(x) for x in inputs], shapes, v1_control_flow)
     with pytest.raises(toco_py.ConversionError) as caught:
         convert(graph, inputs=[x.name for x in placeholders], outputs=[y.name for y in outputs], **options)
-    return str(caught.value)
+    return caught.value.with_flags
 
 
 BOTH_CONTROL_FLOWS = pytest.mark.parametrize("v1_control_flow", [True, False], ids=["tf1", "tf2"])

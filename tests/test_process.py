@@ -101,12 +101,12 @@ def test_commands_with_a_closed_stream(tmp_path):
 
 
 SIGNALLED = """
-import os, signal, tempfile, toco_py.api, toco_py.cli
+import os, signal, tempfile, toco_py.conversion, toco_py.cli
 def write_model(model, file):
     with tempfile.TemporaryDirectory(dir="."):
         os.kill(os.getpid(), signal.{name})
         return file.write(b"new")
-toco_py.api.write_model = write_model
+toco_py.conversion.write_model = write_model
 """
 
 
@@ -127,8 +127,8 @@ def test_a_command_that_is_stopped_leaves_no_file(name, tmp_path):
 @needs_linux
 def test_a_program_that_is_killed_leaves_no_file(tmp_path):
     code = """
-import os, signal, toco_py.api
-toco_py.api.write_model = lambda model, file: os.kill(os.getpid(), signal.SIGTERM)
+import os, signal, toco_py.conversion
+toco_py.conversion.write_model = lambda model, file: os.kill(os.getpid(), signal.SIGTERM)
 toco_py.convert(sys.argv[1], "m.tflite")
 """
     assert in_new_process(code, DIGITS, cwd=tmp_path).returncode == -signal.SIGTERM

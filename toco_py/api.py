@@ -1,66 +1,40 @@
-"""The Python interface to the one pipeline."""
+"""The public functions. Each checks its arguments, and imports only what it needs."""
 
-import inspect
-import io
-import operator
-import os
-import re
-from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
-from contextlib import nullcontext
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal
 
-from toco_py import ops
-from toco_py.errors import ConversionError, printable, suggestion
-from toco_py.exporters.atomic import replacing
-from toco_py.exporters.streaming import InMemory
-from toco_py.exporters.tflite import write_model
-from toco_py.importers.request import Request, Sizes, Source
-from toco_py.importers.sources import open_source
-from toco_py.input_files import finish_reading, reads_files, watch
-from toco_py.model import Array, Model, dims
-from toco_py.process import without_cycle_collection
-from toco_py.schema.dtypes import dtype_name
-from toco_py.transforms.options import Observer, Options
-from toco_py.transforms.pipeline import convert_source
+from toco_py.conversion import Conversion, run_conversion
+from toco_py.errors import ConversionError
+from toco_py.importers.files import PathLike
+from toco_py.importers.request import Names, Sizes, make_request
+from toco_py.importers.source import Source
+from toco_py.importers.sources import open_model
+from toco_py.keywords import public
+from toco_py.transforms.driver import Transformation
+from toco_py.transforms.option_checks import (
+    COUNT,
+    NUMBER,
+    PATH,
+    SAMPLES,
+    SWITCH,
+    at_least,
+    checked_options,
+    optional,
+    require,
+)
+from toco_py.transforms.options import InterfaceType, Mode, Observer, PerTensor, SampleSource
+from toco_py.transforms.targets import find_target
 
-PathLike = str | os.PathLike[str]
-Names = str | Iterable[str]
-
-_CHECKPOINT_SUFFIX = r"\.(meta|index|data-\d+-of-\d+)"
-
-
-class TensorInfo(NamedTuple):
-    name: str
-    dtype: str
-    shape: tuple[int | None, ...] | None  # None for an unknown size, or for an unknown rank
-
-    def __str__(self) -> str:
-        shape = None if self.shape is None else dims.declared_shape(self.shape)
-        return f"{printable(self.name)} {self.dtype}{dims.show(shape)}"
+if TYPE_CHECKING:
+    from toco_py.deploy.firmware.c_sources import Export
+    from toco_py.deploy.inspect.report import Report
+    from toco_py.deploy.verify.results import Verification
 
 
-class SignatureInfo(NamedTuple):
-    inputs: list[TensorInfo]
-    outputs: list[TensorInfo]
-
-
-class Conversion(NamedTuple):
-    """What `convert` made."""
-
-    contents: bytes  # the .tflite file; empty if it was written to a path
-    size: int
-    signatures: dict[str, SignatureInfo]
-    operators: Counter[str]
-    custom_operators: list[str]
-    notes: list[str]  # what the user should know of the result, such as the quantization error
-
-    def __repr__(self) -> str:
-        return f"<Conversion of {self.operators.total()} operators, {self.size} bytes>"
-
-
-@reads_files
+@public
 def convert(
     model: PathLike | Source,
     output: PathLike | None = None,
@@ -71,140 +45,101 @@ def convert(
     shapes: Mapping[str, Sizes] = {},
     bind: Mapping[str, Any] = {},
     tags: Collection[str] | None = None,
+    narrow_64_bit: bool = False,
+    flex_ops: bool = False,
+    custom_ops: bool = False,
+    lowerings: Mapping[str, Callable[..., Any]] = {},
+    rules: Sequence[Transformation] = (),
+    quantize: Mode | None = None,
+    calibration: SampleSource | None = None,
+    input_type: InterfaceType | None = None,
+    output_type: InterfaceType | None = None,
+    integer_only: bool = False,
+    keep_float: str | Sequence[str] = (),
+    per_tensor: PerTensor | None = None,
+    max_error: float | None = None,
+    input_stats: Mapping[str, tuple[float, float]] = {},
+    default_range: tuple[float, float] | None = None,
+    target: str = "litert",
+    activation_limit: int | None = None,
     verify: bool = False,
-    output_format: str = "tflite",
+    output_format: Literal["tflite", "dot"] = "tflite",
     observer: Observer = Observer(),  # noqa: B008
-    **options: Any,
 ) -> Conversion:
     """Converts a model, into the file `output` or else into memory. Raises ConversionError if it cannot.
 
-    `options` are the fields of `Options`. With `verify`, the result is run beside the source and must agree with it.
+    Most keywords are the flags of `toco-py convert`. `lowerings` and `rules` extend this conversion only.
+    With `verify`, the result is run beside the source and must agree with it.
     `output_format` "dot" gives a Graphviz drawing of the result instead.
     """
+    options = checked_options(locals())
+    find_target(options.target).check_options(options)
     request = make_request(inputs, outputs, signatures, shapes, bind)
-    for name in options.keys() - Options._fields:
-        known = [*Options._fields, *inspect.signature(convert).parameters]
-        raise ConversionError(f"convert has no argument {name!r}. {suggestion(name, known)}")
+    require("--verify", verify, SWITCH)
+    require("the output", output, optional(PATH))
+    if not isinstance(observer, Observer):
+        raise ConversionError(f"observer must be an Observer, and cannot be {observer!r:.80}")
     if output_format not in ("tflite", "dot"):
         raise ConversionError(f"{output_format!r} is not an output format. Choose tflite or dot")
-    chosen = Options(**options)
-    if isinstance(chosen.calibration, str | os.PathLike):
-        watch(Path(chosen.calibration))
-
-    def write(file: BinaryIO) -> Conversion:  # a function, so that the graphs are freed before collecting resumes
-        observer.progress("opening")
-        source = open_model(model, tags)
-        converted = convert_source(source, request, chosen, observer)
-        if verify:
-            from toco_py.deploy.verification import verify_before_writing
-
-            observer.progress("verifying")
-            converted.notes += verify_before_writing(source, converted, request, chosen)
-        observer.progress("writing")
-        if output_format == "dot":
-            from toco_py.exporters.dot import to_dot
-
-            size = file.write(to_dot(converted).encode())
-        else:
-            size = write_model(converted, file)
-        finish_reading()
-        result = _describe(converted, file.getvalue() if isinstance(file, io.BytesIO) else b"", size)
-        if observer.after_phase is Observer().after_phase:  # or the observer may have kept the model
-            for graph in converted.graphs:
-                graph.dismantle()
-        return result
-
-    with without_cycle_collection(), _destination(output, model, chosen.calibration) as file:
-        return write(file)
+    return run_conversion(model, output, request, tags, options, observer, verify, output_format)
 
 
-def as_names(names: Names) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)
-
-
-def make_request(
-    inputs: Names | Mapping[str, Sizes | None] = (),
-    outputs: Names = (),
+@public
+def verify(
+    source: PathLike | Source,
+    converted: PathLike,
+    *,
+    samples: SampleSource | None = None,
+    runs: int | None = None,
+    seed: int = 0,
+    tolerance: float | None = None,
+    reference: str | None = None,
     signatures: Names = (),
     shapes: Mapping[str, Sizes] = {},
     bind: Mapping[str, Any] = {},
-) -> Request:
-    named = inputs if isinstance(inputs, Mapping) else dict.fromkeys(as_names(inputs))
-    return Request(
-        inputs={name: None if shape is None else _sizes(name, shape) for name, shape in named.items()},
-        outputs=as_names(outputs),
-        signatures=as_names(signatures),
-        bindings=bind,
-        shapes={name: _sizes(name, shape) for name, shape in shapes.items()},
-    )
+    tags: Collection[str] | None = None,
+) -> Verification:
+    """Compares the outputs on `samples`, or else on seeded inputs. Raises ConversionError if either cannot run.
+
+    The file's own input and output names say which part of the source it stands for.
+    `reference` is "numpy" or the source's framework, which is the default if it is installed and only computes.
+    """
+    from toco_py.deploy.verify.verification import verify_file
+
+    require("the converted file", converted, PATH)
+    require("--seed", seed, at_least(0, COUNT))
+    require("--samples", samples, optional(SAMPLES))
+    require("--runs", runs, optional(at_least(1, COUNT)))
+    require("--tolerance", tolerance, optional(at_least(0, NUMBER)))
+    request = make_request(signatures=signatures, shapes=shapes, bind=bind)
+    return verify_file(open_model(source, tags), Path(converted), request, samples, runs, seed, tolerance, reference)
 
 
-def _sizes(name: str, shape: Sizes) -> Sizes:
-    try:
-        return [None if size is None else operator.index(size) for size in shape]
-    except TypeError:
-        raise ConversionError(f"{shape!r} is not a shape for {name!r}. Write one like [None, 224, 224, 3]") from None
+@public
+def inspect(
+    model: PathLike | Source,
+    *,
+    inputs: Names | Mapping[str, Sizes | None] = (),
+    outputs: Names = (),
+    signatures: Names = (),
+    bind: Mapping[str, Any] = {},
+    tags: Collection[str] | None = None,
+    partitions: bool = False,
+    latency: bool = False,
+) -> Report:
+    """What `toco-py inspect --json` prints. A model that would not convert is described, with the reasons."""
+    from toco_py.deploy.inspect.inspection import examine
+
+    require("--partitions", partitions, SWITCH)
+    require("--latency", latency, SWITCH)
+    return examine(model, make_request(inputs, outputs, signatures, bind=bind), tags, partitions, latency).report
 
 
-def open_model(model: PathLike | Source, tags: Collection[str] | None = None) -> Source:
-    if isinstance(model, str | os.PathLike):
-        return open_source(Path(model), tags and as_names(tags))
-    if not hasattr(model, "upstream_of_inputs"):
-        raise ConversionError(
-            f"a {type(model).__name__} is not a path. For a live model, use a from_ method of TFLiteConverter"
-        )
-    return model
+@public
+def export_c(model: PathLike, folder: PathLike, name: str | None = None) -> Export:
+    """Writes a file for TFLite Micro as NAME_data.h, NAME_data.cc and NAME_ops.h. By default, the file gives NAME."""
+    from toco_py.deploy.firmware.c_sources import write_sources
 
-
-def check_output(output: PathLike, model: PathLike) -> None:
-    """Refuses to write over what is being read."""
-    path, source = Path(output), Path(os.path.realpath(model))
-    if not os.path.isfile(path):
-        return
-    target = path.resolve()
-    folder = source.parent if source.name.lower().startswith("saved_model.pb") else source
-    is_in_folder = target.parent in (folder / "variables", folder / "assets") or (
-        target.parent == folder and re.search(rf"(\.pb|\.pbtxt|{_CHECKPOINT_SUFFIX})$", target.name.lower())
-    )
-    prefix = re.sub(f"{_CHECKPOINT_SUFFIX}$", "", str(source))
-    is_in_checkpoint = re.fullmatch(re.escape(prefix) + _CHECKPOINT_SUFFIX, str(target))
-    if is_in_folder or is_in_checkpoint or (source.exists() and path.samefile(source)):
-        raise ConversionError(f"{path} is an input itself, or a part of one. Choose another path for the output")
-
-
-def _destination(output: PathLike | None, *inputs: object) -> Any:
-    if output is None:
-        return nullcontext(InMemory())
-    for each in inputs:
-        if isinstance(each, str | os.PathLike):
-            check_output(output, each)
-    return replacing(output)
-
-
-def describe_signatures(model: Model) -> dict[str, SignatureInfo]:
-    def infos(names: list[str], arrays: list[Array]) -> list[TensorInfo]:
-        return [
-            TensorInfo(
-                name,
-                dtype_name(x.dtype),
-                None if x.known_shape is None else tuple(dim if isinstance(dim, int) else None for dim in x.shape),
-            )
-            for name, x in zip(names, arrays, strict=True)
-        ]
-
-    return {
-        key: SignatureInfo(infos(ins, graph.inputs), infos(outs, graph.outputs))
-        for key, graph, ins, outs in model.signatures
-    }
-
-
-def _describe(model: Model, contents: bytes, size: int) -> Conversion:
-    kinds = [op.kind for graph in model.graphs for op in graph if isinstance(op.kind, ops.Builtin)]
-    return Conversion(
-        contents,
-        size,
-        describe_signatures(model),
-        Counter(kind.code_name for kind in kinds),
-        sorted({kind.name for kind in kinds if isinstance(kind, ops.Custom)}),
-        model.notes,
-    )
+    require("the model", model, PATH)
+    require("the folder", folder, PATH)
+    return write_sources(Path(model), Path(folder), name)

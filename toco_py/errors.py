@@ -3,12 +3,27 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-# What an operator with the wrong number, kind or range of operands or attributes makes a rule raise.
-MALFORMED = (TypeError, ValueError, LookupError, ArithmeticError, AttributeError, StopIteration)
+# What a node with the wrong number, kind or range of operands or attributes makes a lowering or a shape rule raise.
+MALFORMED = (TypeError, ValueError, LookupError, ArithmeticError, StopIteration)
 
 
 class ConversionError(Exception):
     """The model cannot be converted as asked. The message names the cause and the way out."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        self.with_flags = message  # for the command line; a Python caller sees keywords in their place
+
+
+class InternalError(ConversionError):
+    """A rule or phase, ours or a user's, has a bug. The model is not at fault."""
+
+    @staticmethod
+    def of(culprit: str, node: str, problem: object) -> "InternalError":
+        cause = f"{type(problem).__name__}: {problem}" if isinstance(problem, Exception) else problem
+        return InternalError(
+            f"{culprit} has a bug, which shows at node {node!r}: {cause}. Unless that code is yours, please report it"
+        )
 
 
 class NodeError(ConversionError):

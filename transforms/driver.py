@@ -6,9 +6,9 @@ from functools import lru_cache
 from heapq import heappop, heappush
 from operator import attrgetter
 
-from toco_py.errors import MALFORMED, ConversionError, NodeError, UnknownRankError
+from toco_py.errors import ConversionError, InternalError, NodeError, UnknownRankError
 from toco_py.model import Graph, Kind, Operator
-from toco_py.ops.source import TensorFlowOp
+from toco_py.ops.source import SourceOp
 
 Rule = Callable[[Graph, int], bool]
 Log = Callable[[str], None]
@@ -33,7 +33,7 @@ def display_name(function: Callable[..., object]) -> str:
 
 
 def transformation(*kinds: type[Kind]) -> Callable[[Rule], Transformation]:
-    """Makes `merge_transposes` the transformation MergeTransposes, offered the operators of these kinds."""
+    """Makes `function(graph, op_index) -> bool` a transformation that is offered each operator of these kinds."""
     return lambda run: Transformation(display_name(run), kinds, run)
 
 
@@ -100,6 +100,7 @@ class _Driver:
             if op not in graph:
                 return
         graph.anchor = op
+        rule = None
         try:
             if op.is_stale:
                 graph.refine(op)
@@ -118,11 +119,11 @@ class _Driver:
                     count = len(operators)
         except NodeError as error:
             raise ConversionError(f"node {op.origin!r} ({op.kind.name}): {error}") from error
-        except MALFORMED as error:
-            raise ConversionError(
-                f"node {op.origin!r} ({op.kind.name}): its operands or attributes are not valid ({error!r})."
-                " Check that the source model runs; if it does, please report this as a bug"
-            ) from error
+        except (ConversionError, MemoryError, OSError):
+            raise
+        except Exception as error:
+            culprit = f"the rule {rule.name}" if rule else f"the shape rule of {op.kind.name}"
+            raise InternalError.of(culprit, op.origin, error) from error
 
     def _record(self, rule: Transformation, op: Operator, first_added: int) -> None:
         added = list(filter(None, self.graph.operators[first_added:]))
@@ -130,9 +131,9 @@ class _Driver:
         self.rewrites += 1
         self.last_rules.append(rule.name)
         for each in added:  # inlining brings in operators that the budget has yet to allow for; it has its own limit
-            self.source_operators += isinstance(each.kind, TensorFlowOp)
+            self.source_operators += isinstance(each.kind, SourceOp)
         if self.rewrites > _REWRITES_PER_OPERATOR * self.source_operators:
             looping = Counter(self.last_rules).most_common(1)[0][0]
-            raise ConversionError(f"{looping} keeps rewriting near node {op.origin!r}. Please report this as a bug")
+            raise InternalError.of(f"the rule {looping}", op.origin, "it keeps rewriting")
         if self.log:
             self.log(f"{rule.name}: {op.kind.name} {op.origin!r}")

@@ -89,7 +89,7 @@ def replace_by_reshape(graph: Graph, op_index: int, x: Array) -> bool:
     return result is not None and graph.replace(op_index, result)
 
 
-def again(graph: Graph, op: Operator, inputs: Sequence[Array], kind: Kind | None = None) -> Array:
+def reapplied(graph: Graph, op: Operator, inputs: Sequence[Array], kind: Kind | None = None) -> Array:
     """A new operator like `op`, from the same source node."""
     return graph.add_operator(kind or op.kind, inputs, op.origin).output
 

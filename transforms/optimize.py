@@ -1,15 +1,18 @@
 """The simplify and fuse phases. Rules that undo each other never share one."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from toco_py.model import Graph, Model
 from toco_py.transforms import driver, extensions
 from toco_py.transforms.driver import Transformation
+from toco_py.transforms.duplicates import merge_duplicates
+from toco_py.transforms.folding import resolve_constant
 from toco_py.transforms.fuse import activations, affine, convolutions, normalization, siblings
+from toco_py.transforms.invariants import checked
 from toco_py.transforms.options import Options
-from toco_py.transforms.resolve.constants import resolve_constant
-from toco_py.transforms.resolve.duplicates import merge_duplicates
-from toco_py.transforms.simplify import delegates, internal, joins, layout, products, shapes, transposes, trivial
+from toco_py.transforms.simplify import internal, joins, layout, products, shapes, transposes, trivial
+from toco_py.transforms.target import Target
 
 SIMPLIFY = [
     resolve_constant,
@@ -61,41 +64,41 @@ FUSE = [
 ]
 FUSE_IN_FLOAT = [affine.fuse_into_following_float_layers]
 SPELL_OUT = [internal.spell_out_error_function, internal.spell_out_growth]
-FOR_DELEGATES = [
-    delegates.slice_with_unit_strides,
-    delegates.slice_instead_of_split,
-    delegates.concatenate_instead_of_pack,
-    delegates.double_through_depth,
-    delegates.convolve_then_spread,
-]
 _MOST_ROUNDS = 16  # of merging and rewriting in turn; the graph is right after each
 
 
-def optimize(model: Model, options: Options, log: driver.Log | None = None) -> None:
-    fusions = FUSE if options.quantize else FUSE + FUSE_IN_FLOAT
-    callees = [subgraph for graph in model.graphs for op in graph for subgraph in op.kind.subgraphs]
-    if (
-        not callees
-        or len(set(callees)) < len(callees)
-        or not set(callees).isdisjoint(s.graph for s in model.signatures)
-    ):
-        for graph in model.graphs:  # a subgraph that several operators share cannot be fitted to one of them
-            _simplify(graph, fusions, log)
-    else:
+def optimize(model: Model, options: Options, target: Target, log: driver.Log | None = None) -> None:
+    simplify = partial(
+        _simplify,
+        user_rules=[checked(rule) for rule in (*extensions.USER_RULES, *options.rules)],
+        fusions=FUSE if options.quantize else FUSE + FUSE_IN_FLOAT,
+        log=log,
+    )
+    if _has_own_subgraphs(model):
         from toco_py.transforms.control_flow.phase import optimize_with_subgraphs
 
-        optimize_with_subgraphs(
-            model, lambda graph: _simplify(graph, fusions, log), lambda graph, rules: _run(graph, rules, log), options
-        )
-    last = [*SPELL_OUT, siblings.merge_sibling_layers, *(FOR_DELEGATES if options.target == "litert" else ())]
+        optimize_with_subgraphs(model, simplify, partial(_run, log=log), target)
+    else:
+        for graph in model.graphs:
+            simplify(graph)
+    last = [*SPELL_OUT, siblings.merge_sibling_layers, *target.preferred_forms]
     for graph in model.graphs:
         if _run(graph, last, log):
             _run(graph, [*SIMPLIFY, convolutions.fuse_padding], log)
 
 
-def _simplify(graph: Graph, fusions: list[Transformation], log: driver.Log | None) -> None:
+def _has_own_subgraphs(model: Model) -> bool:
+    """Whether there are subgraphs, each with one caller. One that several share cannot be fitted to any of them."""
+    callees = [subgraph for graph in model.graphs for op in graph for subgraph in op.kind.subgraphs]
+    is_shared = len(set(callees)) < len(callees) or any(each.graph in callees for each in model.signatures)
+    return bool(callees) and not is_shared
+
+
+def _simplify(
+    graph: Graph, user_rules: list[Transformation], fusions: list[Transformation], log: driver.Log | None
+) -> None:
     merge_duplicates(graph)
-    _run(graph, extensions.USER_RULES + SIMPLIFY + RECOGNIZE, log)
+    _run(graph, user_rules + SIMPLIFY + RECOGNIZE, log)
     for step in (shapes.learn_sizes, layout.move_transposes, layout.move_reshapes):
         if step(graph):
             if log:

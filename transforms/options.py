@@ -2,13 +2,17 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 from toco_py.model import Model
-from toco_py.transforms.driver import Log
+from toco_py.transforms.driver import Log, Transformation
 
+Mode = Literal["float16", "dynamic", "int4", "int8", "int16x8", "uint8"]
+InterfaceType = Literal["float32", "int8", "uint8", "int16"]
+PerTensor = Literal["dense", "all"]
+SampleSource: TypeAlias = str | os.PathLike[str] | Iterable[Any]
 INTEGER_MODES = ("int8", "int16x8", "uint8")
-MODES = ("float16", "dynamic", "int4", *INTEGER_MODES)
+MODES: tuple[str, ...] = get_args(Mode)
 
 
 class Options(NamedTuple):
@@ -17,9 +21,11 @@ class Options(NamedTuple):
     flex_ops: bool = False  # keep ops without builtins as TensorFlow's own, for the Flex delegate
     custom_ops: bool = False  # keep them as custom ops, for kernels that the user supplies
 
+    lowerings: Mapping[str, Callable[..., Any]] = {}  # by the name of a source op
+    rules: Sequence[Transformation] = ()
     # Quantization
     quantize: str | None = None  # one of MODES
-    calibration: str | os.PathLike[str] | Iterable[Any] | None = None
+    calibration: SampleSource | None = None
     input_type: str | None = None  # the dtype of the inputs that were float
     output_type: str | None = None
     integer_only: bool = False
@@ -29,8 +35,8 @@ class Options(NamedTuple):
     input_stats: Mapping[str, tuple[float, float]] = {}  # mean and standard deviation: real = (stored - mean) / std
     default_range: tuple[float, float] | None = None  # for activations that have no trained or measured range
 
-    # Microcontrollers
-    target: str = "litert"  # or micro, or vela
+    # The runtime
+    target: str = "litert"  # a key of TARGETS
     activation_limit: int | None = None  # bytes
 
 

@@ -1,58 +1,81 @@
-"""The order of the phases: resolve, simplify and fuse, quantize, legalize."""
+"""The order of the phases: resolve, simplify and fuse, legalize, quantize, and the target's last step."""
 
-from toco_py.importers.request import Request, Source
-from toco_py.model import Graph, Model
-from toco_py.transforms.control_flow import state
+from __future__ import annotations
+
+from toco_py.errors import ConversionError, InternalError
+from toco_py.importers.request import Request
+from toco_py.importers.source import Source
+from toco_py.model import Model, Type
+from toco_py.transforms.invariants import check_invariants, first_violation
 from toco_py.transforms.legalize.phase import legalize
 from toco_py.transforms.optimize import optimize
 from toco_py.transforms.options import Observer, Options
 from toco_py.transforms.quantize.phase import quantize
+from toco_py.transforms.resolve import state
+from toco_py.transforms.resolve.dialect import Dialect, find_dialect
 from toco_py.transforms.resolve.phase import Resolver
+from toco_py.transforms.target import Target
+from toco_py.transforms.targets import find_target
 
 
 def convert_source(source: Source, request: Request, options: Options, observer: Observer) -> Model:
     """The requested part of a source, ready to be written."""
-    target = options.target
-    if target != "litert" or options.activation_limit is not None:
-        from toco_py.transforms.micro import phase as micro
+    target = find_target(options.target)
+    try:
+        return _run_phases(source, request, options, target, observer)
+    except InternalError:
+        _blame_an_earlier_phase(source, request, options, target)
+        raise
 
-        micro.check_options(options)
-        options = options._replace(target="micro")  # Vela wants the same shapes and forms of operators
-    model = resolve(source, request, options, observer)
+
+def _run_phases(source: Source, request: Request, options: Options, target: Target, observer: Observer) -> Model:
+    log = observer.log
+    model = resolve(source, request, options, target, observer)
+    _check_memory_plan(model, target)
     observer.after_phase("resolve", model)
     observer.progress("simplifying")
-    optimize(model, options, observer.log)
+    optimize(model, options, target, log)
     observer.after_phase("simplify", model)
     observer.progress("legalizing")
-    legalize(model, options, observer.log)
-    if target == "micro":  # Vela has kernels of its own, and would keep our memory plan in the place of its own
-        micro.use_micro_kernels(model, options, observer.log)
-    if quantize(model, options, observer):  # it runs the model, so it needs a legal one
+    legalize(model, options, target, log)
+    target.use_kernels(model, options, log)
+    if quantize(model, options, target, observer):  # it runs the model, so it needs a legal one
         observer.after_phase("quantize", model)
-        legalize(model, options, observer.log)
-        if target == "micro":
-            micro.use_micro_kernels(model, options, observer.log)
-    if target == "micro":
-        micro.fit(model, options, observer)
+        legalize(model, options, target, log)
+        target.use_kernels(model, options, log)
+    target.finish(model, options, observer)
+    check_invariants(model, "the phase quantize" if options.quantize else f"the last phase for {target.name}")
     observer.after_phase("legalize", model)
     return model
 
 
-def resolve(source: Source, request: Request, options: Options, observer: Observer) -> Model:
+def _blame_an_earlier_phase(source: Source, request: Request, options: Options, target: Target) -> None:
+    """Checking after each phase takes too long for every conversion, so the phases run again once one has failed."""
+    model = resolve(source, request, options, target, Observer())
+    if violation := first_violation(model):
+        raise ConversionError(
+            f"node {violation.op.origin!r} is not valid: {violation.problem}."
+            " Check that the source model runs; if it does, please report this as a bug"
+        ) from None
+    optimize(model, options, target)
+    check_invariants(model, "the phase simplify")
+    legalize(model, options, target)
+    check_invariants(model, "the phase legalize")
+
+
+def resolve(source: Source, request: Request, options: Options, target: Target, observer: Observer) -> Model:
     """Reads the model and lowers it to builtins."""
-    resolver = Resolver(options, observer.log)
+    dialect = find_dialect(source.dialect) if source.dialect else Dialect("TFLite", __name__)
+    resolver = Resolver(dialect, options, target, observer.log)
     if initializer := source.initializer():
         resolver.initialize(initializer)
-    inferred = {}
-    if upstream := source.upstream_of_inputs(request):
-        (probe,) = upstream.signatures
-        resolver.resolve_what_can_be(probe.graph)
-        inferred = {name: x.type for name, x in zip(probe.outputs, probe.graph.outputs, strict=True)}
+    inferred = _types_of_cuts(source, request, resolver)
     notes: list[str] = []
-    if options.target == "micro":
-        from toco_py.transforms.micro.phase import prepare
+    if target.needs_static_shapes:
+        from toco_py.transforms.resizing.static_inputs import with_static_inputs
 
-        request, notes = prepare(source.read(request, inferred), request)
+        target.check_source(declared := source.read(request, inferred))
+        request, notes = with_static_inputs(declared, request, target)
     while True:  # variables are taken for constants until a write to them survives
         observer.progress("reading")
         model = source.read(request, inferred)
@@ -60,12 +83,11 @@ def resolve(source: Source, request: Request, options: Options, observer: Observ
         if model.resized:
             _check_new_sizes(source.read(request._replace(opens_changed_sizes=True), inferred), resolver)
         observer.progress("lowering")
-        graphs: list[Graph] = list(dict.fromkeys(signature.graph for signature in model.signatures))
-        for graph in graphs:
+        for graph in model.entry_graphs:
             resolver.resolve_what_can_be(graph)
         if not resolver.variables or not state.mark_written_variables(model, resolver):
             break
-    resolver.refuse_leftovers(graphs)
+    resolver.refuse_leftovers(model.entry_graphs)
     model.notes += notes
     if resolver.variables or resolver.tables:
         state.remove_unread_writes(model)
@@ -73,10 +95,26 @@ def resolve(source: Source, request: Request, options: Options, observer: Observ
     return model
 
 
-def _check_new_sizes(model: Model, resolver: Resolver) -> None:
-    from toco_py.transforms.resizing.phase import check_new_sizes
+def _types_of_cuts(source: Source, request: Request, resolver: Resolver) -> dict[str, Type]:
+    upstream = source.upstream_of_inputs(request)
+    if upstream is None:
+        return {}
+    (probe,) = upstream.signatures
+    resolver.resolve_what_can_be(probe.graph)
+    return {name: x.type for name, x in zip(probe.outputs, probe.graph.outputs, strict=True)}
 
-    graphs = list(dict.fromkeys(signature.graph for signature in model.signatures))
-    for graph in graphs:
+
+def _check_new_sizes(model: Model, resolver: Resolver) -> None:
+    from toco_py.transforms.resizing.new_sizes import check_new_sizes
+
+    for graph in model.entry_graphs:
         resolver.resolve(graph)
         check_new_sizes(graph, model.resized)
+
+
+def _check_memory_plan(model: Model, target: Target) -> None:
+    if model.stale_metadata and not target.plans_memory:
+        raise ConversionError(
+            "the model's memory plan (OfflineMemoryAllocation) cannot be kept, as its tensors get new numbers."
+            " Add --target micro to plan it afresh"
+        )

@@ -5,7 +5,6 @@ from typing import NamedTuple
 from toco_py.errors import ConversionError, listing
 
 UNSUPPORTED = "has no TFLite form"
-UNKNOWN = "is not a TensorFlow op"
 _MOST_REASONS = 3
 
 
@@ -13,6 +12,7 @@ class Refusal(NamedTuple):
     node: str
     op: str
     reason: str
+    way_out: str = ""  # only for an op without a lowering; such ops are listed together
 
 
 class NodesRefusedError(ConversionError):
@@ -22,19 +22,20 @@ class NodesRefusedError(ConversionError):
 
 
 def _message(refusals: list[Refusal]) -> str:
-    nodes_by_cause: dict[tuple[str, str], list[str]] = {}
-    for node, op, reason in refusals:
-        nodes_by_cause.setdefault((op, reason), []).append(node)
-    lines, missing = [], []
-    for (op, reason), nodes in nodes_by_cause.items():
-        named = f"node{'s' * (len(nodes) > 1)} {listing(nodes, 3)}"
-        if reason in (UNSUPPORTED, UNKNOWN):
-            missing.append(f"{op} ({named}{', not a TensorFlow op' * (reason == UNKNOWN)})")
+    nodes_by_cause: dict[tuple[str, str, str], list[str]] = {}
+    for node, op, reason, way_out in refusals:
+        nodes_by_cause.setdefault((op, reason, way_out), []).append(node)
+    lines: list[str] = []
+    missing: dict[str, list[str]] = {}  # by the way out
+    for (op, reason, way_out), nodes in nodes_by_cause.items():
+        named = f"{'nodes' if nodes[1:] else 'node'} {listing(nodes, 3)}"
+        if way_out:
+            remark = "" if reason == UNSUPPORTED else f", {reason.removeprefix('is ')}"
+            missing.setdefault(way_out, []).append(f"{op} ({named}{remark})")
         else:
             lines.append(f"{named} ({op}): {reason}")
     if len(lines) > _MOST_REASONS:
         lines[_MOST_REASONS:] = [f"and {len(lines) - _MOST_REASONS} more problems"]
-    if missing:
-        lines.append(f"no TFLite builtins compute {', '.join(missing)}.")
-        lines.append("Cut them off with --input and --output, or keep them with --flex-ops or --custom-ops")
+    for way_out, ops in missing.items():
+        lines += [f"no TFLite builtins compute {', '.join(ops)}.", way_out]
     return "\n".join(lines)

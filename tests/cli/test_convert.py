@@ -116,7 +116,7 @@ def test_ctrl_c_leaves_the_old_file(toco, monkeypatch):
         file.write(b"half")
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("toco_py.api.write_model", interrupted)
+    monkeypatch.setattr("toco_py.conversion.write_model", interrupted)
     Path("m.tflite").write_bytes(b"old")
     status, _, message = toco("convert", DIGITS, "-o", "m.tflite")
     assert (status, message.count("\n")) == (130, 1)
@@ -161,7 +161,7 @@ def test_a_model_in_a_pipe_is_not_mixed_with_the_summary():
 def test_a_plain_conversion_imports_no_tools(tmp_path, call):
     finished = in_new_process(f"{call}; print(*sys.modules)", DIGITS, tmp_path / "m.tflite")
     assert finished.returncode == 0, finished.stderr
-    heavy = ("tensorflow", "keras", "ai_edge_litert", "toco_py.deploy", "toco_py.importers.tracing")
+    heavy = ("tensorflow", "keras", "ai_edge_litert", "toco_py.deploy", "toco_py.importers.tensorflow.tracing")
     assert not [name for name in finished.stdout.split() if name.startswith(heavy)]
 
 

@@ -14,7 +14,7 @@ import toco_py
 import toco_py as lite
 from tests.cli.support import toco_in_new_process
 from tests.support import assert_close, floats, invoke
-from toco_py.importers.tracing import import_extra
+from toco_py.importers.tensorflow.tracing import import_extra
 
 pytestmark = pytest.mark.filterwarnings("ignore:You are saving your model as an HDF5")
 both = pytest.mark.parametrize("k", [keras, tf_keras], ids=["Keras 3", "Keras 2"])

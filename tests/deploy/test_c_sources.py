@@ -8,12 +8,13 @@ import pytest
 
 import toco_py
 from tests.support import DIGITS, ROOT
-from tests.transforms.micro.networks import inverted_residuals, random_network
-from tests.transforms.micro.running import file_of, runtime
-from tests.transforms.micro.samples import Sample, sample
+from tests.transforms.targets.micro.networks import inverted_residuals, random_network
+from tests.transforms.targets.micro.running import file_of, runtime
+from tests.transforms.targets.micro.samples import Sample, sample
 from toco_py import ops
+from toco_py.api import export_c
 from toco_py.cli import main
-from toco_py.deploy.c_sources import export_c, resolver_method
+from toco_py.deploy.firmware.c_sources import resolver_method
 from toco_py.exporters.tflite import write_model
 from toco_py.model import Model, Signature
 
@@ -118,7 +119,7 @@ def test_refusals_write_nothing(tmp_path):
     for arguments, message in [
         ((DIGITS, out), "not a .tflite file"),
         ((tmp_path / "missing.tflite", out), "cannot read"),
-        ((write(sample(ops.Tile, "f32").graph, tmp_path / "tile.tflite"), out), "no TILE kernel.*\n.*--target micro"),
+        ((write(sample(ops.Tile, "f32").graph, tmp_path / "tile.tflite"), out), "no TILE kernel.*\n.*target='micro'"),
         ((good, out, "my-net"), "cannot start the names"),
         ((good, good), "cannot make the folder"),
     ]:

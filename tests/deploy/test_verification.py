@@ -10,7 +10,7 @@ import toco_py
 from tests.cli.support import WEIGHTS, dense_graph, freeze, toco_in_new_process
 from tests.support import DIGITS, ROOT, floats, v1
 from toco_py import ops
-from toco_py.deploy.differences import Difference, Tolerance
+from toco_py.runtimes.differences import Difference, Tolerance
 
 SAMPLES = ROOT / "examples" / "digits_samples.npz"
 each_reference = pytest.mark.parametrize("reference", ["tensorflow", "numpy"])

@@ -147,7 +147,7 @@ MISTAKES = {
         "node 'matmul' (MatMul): shapes [?,3] and [5,4] cannot be multiplied",
     ),
     "bad value": ({"bind": {"is_training": "maybe"}}, "'is_training' cannot be bound to 'maybe': it is bool[]"),
-    "signature of a graph": ({"signatures": "serve"}, "has no signature 'serve'. Use --output"),
+    "signature of a graph": ({"signatures": "serve"}, "has no signature 'serve'. Use outputs=NAME"),
 }
 
 

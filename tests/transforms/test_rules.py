@@ -9,6 +9,7 @@ import tensorflow as tf
 from tests.support import check, floats, ints
 from toco_py.transforms import optimize
 from toco_py.transforms.control_flow import phase
+from toco_py.transforms.targets.litert import forms
 
 raw = tf.raw_ops
 ROWS, IMAGE, CUBE = floats(3, 4), floats(2, 4, 4, 4), floats(3, 3, 3)
@@ -425,7 +426,14 @@ def test_leaves_look_alikes(rule):
 
 
 def test_every_rule_is_listed():
-    rules = [*optimize.SIMPLIFY, *optimize.RECOGNIZE, *optimize.FUSE, *optimize.FOR_DELEGATES, *phase.RULES]
+    rules = [
+        *optimize.SIMPLIFY,
+        *optimize.RECOGNIZE,
+        *optimize.FUSE,
+        *optimize.FUSE_IN_FLOAT,
+        *forms.RULES,
+        *phase.RULES,
+    ]
     assert {rule.name for rule in rules} <= set(RULES)
 
 

@@ -60,7 +60,7 @@ def _run_reporting(words: list[str]) -> int:
             print(end="", flush=True)
             return status
         except ConversionError as error:
-            _report(f"error: {error}")
+            _report(f"error: {error.with_flags}")
             return 1
         except KeyboardInterrupt as stop:
             _report("interrupted; no file was changed")

@@ -9,7 +9,9 @@ from pathlib import Path
 from toco_py import api
 from toco_py.cli import parsing, quantization
 from toco_py.cli.progress import progress_line
+from toco_py.conversion import Conversion
 from toco_py.transforms.options import Observer, Options
+from toco_py.transforms.targets import TARGETS
 
 _MOST_OPERATORS_LISTED = 6
 _STANDARD_OUTPUT = ("/dev/stdout", "/dev/fd/1")
@@ -40,9 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--custom-ops", action="store_true", help="keep ops without builtins as custom ops")
     quantization.add_arguments(parser)
     group = parser.add_argument_group("microcontrollers")
-    group.add_argument(
-        "--target", choices=("litert", "micro", "vela"), help="the runtime to write for (default: litert)"
-    )
+    group.add_argument("--target", choices=TARGETS, help="the runtime to write for (default: litert)")
     group.add_argument(
         "--activation-limit", type=_byte_count, metavar="BYTES", help="split layers until activations fit"
     )
@@ -57,7 +57,7 @@ def run(arguments: argparse.Namespace) -> int:
     with progress_line(not arguments.verbose) as progress:
         observer = Observer(log, progress)
         if arguments.dump_graphviz:
-            from toco_py.deploy.pictures import drawing_phases
+            from toco_py.deploy.inspect.pictures import drawing_phases
 
             observer = drawing_phases(observer, arguments.dump_graphviz)
         options |= parsing.selection(arguments)
@@ -68,12 +68,12 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def print_summary(result: api.Conversion, destination: str, seconds: float) -> None:
+def print_summary(result: Conversion, destination: str, seconds: float) -> None:
     stream = sys.stderr if destination in _STANDARD_OUTPUT else sys.stdout  # the model went there
     print(*_summary(result), f"wrote {destination}: {result.size:,} bytes in {seconds:.2f} s", sep="\n", file=stream)
 
 
-def _summary(result: api.Conversion) -> Iterator[str]:
+def _summary(result: Conversion) -> Iterator[str]:
     keys_by_interface: dict[str, list[str]] = {}
     for key, (inputs, outputs) in result.signatures.items():
         interface = f"inputs:    {', '.join(map(str, inputs)) or 'none'}\noutputs:   {', '.join(map(str, outputs))}"

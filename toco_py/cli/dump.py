@@ -3,11 +3,11 @@
 import argparse
 from pathlib import Path
 
-from toco_py import api
 from toco_py.cli import parsing
 from toco_py.exporters.dot import to_dot
 from toco_py.exporters.text import dump
-from toco_py.importers.tflite.source import TfliteSource
+from toco_py.importers.request import make_request
+from toco_py.importers.sources import open_model
 from toco_py.input_files import reads_files
 from toco_py.transforms.options import Observer, Options
 from toco_py.transforms.pipeline import convert_source
@@ -29,9 +29,9 @@ def run(arguments: argparse.Namespace) -> int:
 def _text(arguments: argparse.Namespace) -> str:
     """A .tflite file is shown as it is, and anything else as it would be converted."""
     selection = parsing.selection(arguments)
-    source = api.open_model(arguments.model, selection.pop("tags"))
-    request = api.make_request(**selection)
-    if isinstance(source, TfliteSource):
+    source = open_model(arguments.model, selection.pop("tags"))
+    request = make_request(**selection)
+    if source.holds_builtins:
         model = source.read(request, {})
     else:
         model = convert_source(source, request, Options(), Observer())

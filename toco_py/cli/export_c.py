@@ -2,7 +2,7 @@
 
 import argparse
 
-from toco_py.deploy.c_sources import export_c
+from toco_py.api import export_c
 from toco_py.errors import printable
 
 

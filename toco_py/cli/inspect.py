@@ -5,13 +5,14 @@ import json
 from contextlib import nullcontext
 from pathlib import Path
 
-from toco_py import api
 from toco_py.cli import parsing
 from toco_py.cli.progress import progress_line
-from toco_py.deploy import report_text
-from toco_py.deploy.inspection import Examined, examine
+from toco_py.deploy.inspect import report_text
+from toco_py.deploy.inspect.inspection import Examined, examine
 from toco_py.errors import ConversionError
 from toco_py.exporters.atomic import replacing
+from toco_py.importers.files import check_output
+from toco_py.importers.request import make_request
 from toco_py.input_files import finish_reading, reads_files
 
 
@@ -34,12 +35,12 @@ def run(arguments: argparse.Namespace) -> int:
         parsing.require_standard_output()
     for path in (arguments.model, arguments.source, arguments.samples):
         if path and arguments.html:
-            api.check_output(arguments.html, path)
+            check_output(arguments.html, path)
     with replacing(arguments.html) if arguments.html else nullcontext() as page, progress_line() as progress:
         progress("inspecting")
         model, report = _examine(arguments)
         if page:
-            from toco_py.deploy.page import to_html
+            from toco_py.deploy.inspect.page import to_html
 
             page.write(to_html(model, Path(arguments.model).resolve().name, report).encode())
         finish_reading()
@@ -55,10 +56,10 @@ def run(arguments: argparse.Namespace) -> int:
 def _examine(arguments: argparse.Namespace) -> Examined:
     selection = parsing.selection(arguments)
     tags = selection.pop("tags")
-    request = api.make_request(**selection)
+    request = make_request(**selection)
     if not arguments.source:
         return examine(arguments.model, request, tags, arguments.partitions, arguments.latency)
-    from toco_py.deploy.verification import tensor_errors
+    from toco_py.deploy.verify.verification import tensor_errors
 
     # The bindings are the source's: the file no longer has those inputs.
     examined = examine(arguments.model, request._replace(bindings={}), None, arguments.partitions, arguments.latency)

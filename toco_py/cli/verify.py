@@ -2,9 +2,9 @@
 
 import argparse
 
+from toco_py.api import verify
 from toco_py.cli import parsing
 from toco_py.cli.progress import progress_line
-from toco_py.deploy.verification import verify
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--runs", type=int, metavar="N", help="calls in a row (default: 3, or all the samples)")
     add("--seed", type=int, default=0, metavar="N", help="for the random inputs that are used without --samples")
     add("--tolerance", type=float, metavar="E", help="the relative error to allow (default: by the model's precision)")
-    add("--reference", choices=("tensorflow", "numpy"), help="what runs the source (default: TensorFlow if installed)")
+    add("--reference", metavar="NAME", help="what runs the source: numpy, or its framework (the default, if installed)")
     parsing.add_selection(parser, can_cut=False)
 
 

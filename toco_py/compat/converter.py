@@ -9,10 +9,15 @@ from typing import Any, NamedTuple
 from toco_py import api
 from toco_py.compat.settings import Optimize, Settings, TargetSpec, constants
 from toco_py.compat.translation import members, options_for, signatures_for
+from toco_py.conversion import Conversion
 from toco_py.errors import ConversionError
 from toco_py.exporters.atomic import check_destination
-from toco_py.importers.request import Request, Sizes, Source
-from toco_py.input_files import reads_files, watch
+from toco_py.importers.files import PathLike, check_output
+from toco_py.importers.request import Sizes, as_names, make_request
+from toco_py.importers.source import Source
+from toco_py.importers.sources import open_model
+from toco_py.input_files import watch
+from toco_py.keywords import public
 from toco_py.transforms.options import Observer
 
 Shapes = Mapping[str, Sizes | None]
@@ -21,7 +26,7 @@ Shapes = Mapping[str, Sizes | None]
 class _Selection(NamedTuple):
     open: Callable[[], Source]  # called at each conversion, so that a live model's newest weights count
     arguments: dict[str, Any]  # of `toco_py.convert`
-    path: api.PathLike | None = None
+    path: PathLike | None = None
 
 
 class TFLiteConverter(Settings):
@@ -41,13 +46,13 @@ class TFLiteConverter(Settings):
     quantized_input_stats: Mapping[str, tuple[float, float]] = {}
     default_ranges_stats: tuple[float, float] | None = None
     output_format = constants.TFLITE
-    dump_graphviz_dir: api.PathLike | None = None
+    dump_graphviz_dir: PathLike | None = None
     dump_graphviz_video = False
-    conversion_summary_dir: api.PathLike | None = None
+    conversion_summary_dir: PathLike | None = None
 
     # Not in TensorFlow
     options: dict[str, Any] = {}  # further keyword arguments for `toco_py.convert`
-    conversion: api.Conversion | None = None  # what the last `convert` made
+    conversion: Conversion | None = None  # what the last `convert` made
 
     needless = dict.fromkeys(
         """experimental_new_converter experimental_new_quantizer experimental_new_dynamic_range_quantizer
@@ -89,7 +94,7 @@ class TFLiteConverter(Settings):
     @classmethod
     def from_saved_model(
         cls,
-        saved_model_dir: api.PathLike,
+        saved_model_dir: PathLike,
         signature_keys: Sequence[str] | None = None,
         tags: Collection[str] | None = None,
         *,
@@ -103,22 +108,22 @@ class TFLiteConverter(Settings):
         arguments = _part(input_arrays, output_arrays, input_shapes) | {
             "signatures": signature_keys or signature_key or ()
         }
-        return cls(_Selection(lambda: api.open_model(saved_model_dir, tags or tag_set), arguments, saved_model_dir))
+        return cls(_Selection(lambda: open_model(saved_model_dir, tags or tag_set), arguments, saved_model_dir))
 
     @classmethod
     def from_frozen_graph(
         cls,
-        graph_def_file: api.PathLike,
+        graph_def_file: PathLike,
         input_arrays: Sequence[str] | None,
         output_arrays: Sequence[str] | None,
         input_shapes: Shapes | None = None,
     ) -> TFLiteConverter:
         arguments = _part(input_arrays, output_arrays, input_shapes)
-        return cls(_Selection(lambda: api.open_model(graph_def_file), arguments, graph_def_file))
+        return cls(_Selection(lambda: open_model(graph_def_file), arguments, graph_def_file))
 
     @classmethod
     def from_keras_model(cls, model: Any) -> TFLiteConverter:
-        from toco_py.importers.keras import trace_keras
+        from toco_py.importers.keras.through_tensorflow import trace_keras
 
         if isinstance(model, str | Path):
             return cls.from_keras_model_file(model)
@@ -127,27 +132,27 @@ class TFLiteConverter(Settings):
     @classmethod
     def from_keras_model_file(
         cls,
-        model_file: api.PathLike,
+        model_file: PathLike,
         input_arrays: Sequence[str] | None = None,
         input_shapes: Shapes | None = None,
         output_arrays: Sequence[str] | None = None,
         custom_objects: Mapping[str, Any] | None = None,
     ) -> TFLiteConverter:
-        from toco_py.importers.keras import open_keras
+        from toco_py.importers.keras.through_tensorflow import open_keras
 
         arguments = _part(input_arrays, output_arrays, input_shapes)
         return cls(_Selection(lambda: open_keras(Path(model_file), custom_objects), arguments, model_file))
 
     @classmethod
     def from_concrete_functions(cls, funcs: Sequence[Any], trackable_obj: Any = None) -> TFLiteConverter:
-        from toco_py.importers.tracing import trace_functions
+        from toco_py.importers.tensorflow.tracing import trace_functions
 
         functions = [funcs] if callable(funcs) else list(funcs)
         return cls(_Selection(lambda: trace_functions(functions, trackable_obj), {}))
 
     @classmethod
     def from_session(cls, sess: Any, input_tensors: Sequence[Any], output_tensors: Sequence[Any]) -> TFLiteConverter:
-        from toco_py.importers.tracing import SessionSource
+        from toco_py.importers.tensorflow.tracing import SessionSource
 
         inputs, outputs = ([x.name.removesuffix(":0") for x in side] for side in (input_tensors, output_tensors))
         shapes = {name: x.shape for name, x in zip(inputs, input_tensors, strict=True)}
@@ -170,33 +175,31 @@ class TFLiteConverter(Settings):
     def target_ops(self, value: Collection[Any]) -> None:
         self.target_spec.supported_ops = value
 
-    @reads_files
+    @public
     def get_input_arrays(self) -> list[str]:
         """The names of the inputs, in order."""
         arguments = self._selection.arguments
         if arguments.get("inputs"):
-            return [name.removesuffix(":0") for name in api.as_names(arguments["inputs"])]
-        request = Request(
-            outputs=api.as_names(arguments.get("outputs", ())), signatures=api.as_names(arguments.get("signatures", ()))
-        )
+            return [name.removesuffix(":0") for name in as_names(arguments["inputs"], "--input")]
+        request = make_request(outputs=arguments.get("outputs", ()), signatures=arguments.get("signatures", ()))
         return self._selection.open().read(request, {}).signatures[0].inputs
 
     def convert(self) -> bytes:
         """The .tflite file. Raises ConversionError if there can be none."""
         return self._write(None, Observer()).contents
 
-    def write(self, output: api.PathLike, observer: Observer = Observer()) -> api.Conversion:  # noqa: B008
+    def write(self, output: PathLike, observer: Observer = Observer()) -> Conversion:  # noqa: B008
         """Like `convert`, but streams the result to a file, which takes less memory."""
         return self._write(output, observer)
 
-    @reads_files
-    def _write(self, output: api.PathLike | None, observer: Observer) -> api.Conversion:
+    @public
+    def _write(self, output: PathLike | None, observer: Observer) -> Conversion:
         if self.output_format not in (constants.TFLITE, constants.GRAPHVIZ_DOT):
             raise ConversionError("output_format must be constants.TFLITE or constants.GRAPHVIZ_DOT")
         if self.dump_graphviz_video and not self.dump_graphviz_dir:
             raise ConversionError("dump_graphviz_video needs a folder. Set dump_graphviz_dir")
         if self.dump_graphviz_dir or self.conversion_summary_dir:
-            from toco_py.deploy import pictures
+            from toco_py.deploy.inspect import pictures
 
             if self.dump_graphviz_dir:
                 observer = pictures.drawing_phases(observer, Path(self.dump_graphviz_dir), self.dump_graphviz_video)
@@ -205,12 +208,12 @@ class TFLiteConverter(Settings):
         if output is not None:  # before opening, which may trace a model
             check_destination(output)
             if self._selection.path is not None:
-                api.check_output(output, self._selection.path)
+                check_output(output, self._selection.path)
         if self._selection.path is not None:
             watch(Path(self._selection.path))
         source = self._selection.open()
         output_format = "dot" if self.output_format == constants.GRAPHVIZ_DOT else "tflite"
-        arguments = {"observer": observer, "output_format": output_format, **self._selection.arguments}
+        arguments: dict[str, Any] = {"observer": observer, "output_format": output_format, **self._selection.arguments}
         arguments |= options_for(self, source)
         if not arguments.get("signatures") and not arguments.get("outputs"):
             arguments["signatures"] = signatures_for(source)
@@ -227,7 +230,7 @@ class TocoConverter(TFLiteConverter):
     @classmethod
     def from_saved_model(  # type: ignore[override]
         cls,
-        saved_model_dir: api.PathLike,
+        saved_model_dir: PathLike,
         input_arrays: Sequence[str] | None = None,
         input_shapes: Shapes | None = None,
         output_arrays: Sequence[str] | None = None,

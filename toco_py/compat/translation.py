@@ -11,8 +11,8 @@ import numpy as np
 
 from toco_py.compat.settings import OpsSet, Optimize, RepresentativeDataset
 from toco_py.errors import ConversionError, suggestion
-from toco_py.importers.request import Request, Source
-from toco_py.importers.tensorflow.source import DEFAULT_SIGNATURE, TensorFlowSource
+from toco_py.importers.request import Request
+from toco_py.importers.source import DEFAULT_SIGNATURE, Source
 from toco_py.transforms.options import INTEGER_MODES
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ def options_for(converter: TFLiteConverter, source: Source) -> dict[str, Any]:
 def signatures_for(source: Source) -> list[str]:
     """All but Keras's second name for the default signature: `get_signature_runner()` needs a key if there are two."""
     twins = [DEFAULT_SIGNATURE, _KERAS_ENDPOINT]
-    if not isinstance(source, TensorFlowSource) or not {*twins} <= {*source.signature_keys}:
+    if not {*twins} <= {*source.signature_keys}:
         return []
     default, endpoint = source.read(Request(signatures=twins), {}).signatures
     return [key for key in source.signature_keys if key != _KERAS_ENDPOINT or endpoint.graph is not default.graph]
@@ -82,12 +82,12 @@ def _quantization(converter: TFLiteConverter, sets: set[OpsSet], source: Source)
         options["quantize"] = boundary = inference_type
     elif not optimizations:
         if samples is not None or needs_integers or "float16" in types:
-            warnings.warn("nothing is quantized, because `optimizations` lacks Optimize.DEFAULT", stacklevel=6)
+            warnings.warn("nothing is quantized, because `optimizations` lacks Optimize.DEFAULT", stacklevel=7)
     elif "float16" in types and not types & {"int8", "uint8"} and not needs_integers:
         options["quantize"] = "float16"
     elif types == {"float32"} and not needs_integers:
         pass
-    elif samples is not None or _has_trained_ranges(source):
+    elif samples is not None or source.has_trained_ranges:
         options = {"quantize": "int16x8" if _INT16X8 in sets else "int8", "calibration": samples}
         options["integer_only"] = (needs_integers and not sets & _FLOAT_SETS) or types == {"int8"}
     elif needs_integers:
@@ -121,10 +121,3 @@ def _quantization(converter: TFLiteConverter, sets: set[OpsSet], source: Source)
 def _samples(dataset: Any) -> Iterable[Any] | None:
     function = getattr(dataset, "input_gen", dataset)
     return RepresentativeDataset(function) if callable(function) else function
-
-
-def _has_trained_ranges(source: Source) -> bool:
-    if not isinstance(source, TensorFlowSource):
-        return False
-    called = (node.op for function in source.scope.library.definitions.values() for node in function.node_def)
-    return any(op.startswith(("FakeQuant", "QuantizeAndDequantize")) for op in {*source.scope.op_types, *called})

@@ -11,7 +11,7 @@ from toco_py.model import Array, Graph, Kind, Model, dims, weights
 from toco_py.model.model import with_subgraphs
 from toco_py.ops.custom import Custom
 from toco_py.ops.opaque import Opaque
-from toco_py.ops.source import TensorFlowOp, resource_of
+from toco_py.ops.source import SourceOp, resource_of
 from toco_py.schema.dtypes import ABSENT, dtype_name
 
 _MOST_ELEMENTS_SHOWN = 12
@@ -80,7 +80,7 @@ def options_text(kind: Kind, numbers: dict[Graph, int]) -> str:
     elif isinstance(kind, Opaque):
         changed = kind.settings
     else:
-        values = {} if isinstance(kind, TensorFlowOp) else {name: getattr(kind, name) for name in kind.fields}
+        values = {} if isinstance(kind, SourceOp) else {name: getattr(kind, name) for name in kind.fields}
         changed = {
             name: x for name, x in values.items() if not hasattr(type(kind), name) or getattr(type(kind), name) != x
         }

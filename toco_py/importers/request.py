@@ -1,16 +1,18 @@
-"""Which part of a model the user wants, and what every reader offers."""
+"""Which part of a model the user wants."""
 
 import json
+import operator
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from toco_py.errors import ConversionError, NodeError
-from toco_py.model import Graph, Model, Shape, Type, dims
+from toco_py.model import Shape, dims
 from toco_py.schema.dtypes import STRING, DType, dtype_name
 
+Names = str | Iterable[str]
 Sizes = Sequence[int | None]  # None or -1 where a size is unknown
 
 
@@ -23,17 +25,6 @@ class Request(NamedTuple):
     bindings: Mapping[str, Any] = {}
     shapes: Mapping[str, Sizes] = {}  # like `inputs`, without a say in which tensors are inputs or in their order
     opens_changed_sizes: bool = False  # sizes that contradict the declared ones are read as unknown
-
-
-class Source(Protocol):
-    def initializer(self) -> Graph | None:
-        """The graph that runs once on loading, to fill tables and variables."""
-
-    def upstream_of_inputs(self, request: Request) -> Model | None:
-        """A model whose outputs are the inputs that cut the graph where no shape is declared, to infer them."""
-
-    def read(self, request: Request, inferred: Mapping[str, Type]) -> Model:
-        """A fresh model of the requested part. `inferred` has the output types of `upstream_of_inputs`."""
 
 
 def changed_axes(declared: Shape | None, wanted: Shape) -> list[int]:
@@ -78,3 +69,37 @@ def bound_value(name: str, value: Any, dtype: DType, shape: Shape | None) -> np.
             f"{name!r} cannot be bound to {value!r}: it is {dtype_name(dtype)}{dims.show(shape)}."
             " Write a value such as false, 0.5 or [1,2]"
         ) from None
+
+
+def as_names(names: Names, flag: str) -> list[str]:
+    listed = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    if not all(isinstance(name, str) for name in listed):
+        raise ConversionError(f"{flag} takes a name or several, and cannot be {names!r:.80}")
+    return list(map(str, listed))
+
+
+def make_request(
+    inputs: Names | Mapping[str, Sizes | None] = (),
+    outputs: Names = (),
+    signatures: Names = (),
+    shapes: Mapping[str, Sizes] = {},
+    bind: Mapping[str, Any] = {},
+) -> Request:
+    for keyword, value in (("shapes", shapes), ("bind", bind)):
+        if not isinstance(value, Mapping) or not all(isinstance(name, str) for name in value):
+            raise ConversionError(f"{keyword} must be a dict with names for keys, and cannot be {value!r:.80}")
+    named = {name: inputs[name] if isinstance(inputs, Mapping) else None for name in as_names(inputs, "--input")}
+    return Request(
+        inputs={name: None if shape is None else _sizes(name, shape) for name, shape in named.items()},
+        outputs=as_names(outputs, "--output"),
+        signatures=as_names(signatures, "--signature"),
+        bindings=bind,
+        shapes={name: _sizes(name, shape) for name, shape in shapes.items()},
+    )
+
+
+def _sizes(name: str, shape: Sizes) -> Sizes:
+    try:
+        return [None if size is None else operator.index(size) for size in shape]
+    except TypeError:
+        raise ConversionError(f"{shape!r} is not a shape for {name!r}. Write one like [None, 224, 224, 3]") from None

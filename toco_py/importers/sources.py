@@ -1,24 +1,25 @@
-"""Recognises the kind of model at a path, and opens it."""
+"""Recognises the format of a model by its first bytes, and opens it."""
+
+from __future__ import annotations
 
 import importlib
+import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from google.protobuf.message import DecodeError
+from toco_py.errors import ConversionError
+from toco_py.importers.files import PathLike, first_bytes
+from toco_py.importers.request import as_names
+from toco_py.importers.source import Source
 
-from toco_py.errors import ConversionError, damaged, listing
-from toco_py.importers.request import Source
-from toco_py.importers.tensorflow.source import TensorFlowSource
-from toco_py.input_files import watch
-from toco_py.model import weights
-from toco_py.schema.litert import FILE_IDENTIFIER
-from toco_py.schema.protos import Message, message
-
-_SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
-_SIDE_FILES = ("fingerprint.pb", "keras_metadata.pb")
-_TEXT_START = re.compile(rb"(\xef\xbb\xbf)?(\s|#[^\n]*\n)*[a-z_]+\s*[:{<][\t\r\n -~]")
-_CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0e-\x1f]")  # every binary node has one, before its op
+# A pattern for the start of a file, and the module whose `open_source(path, tags)` reads it. The first match wins.
+FORMATS = {
+    rb".{4}TFL3": "toco_py.importers.tflite.source",
+    rb"\x89HDF|PK.*metadata\.json": "toco_py.importers.keras.through_tensorflow",
+}
+# A binary graph can start with nearly any bytes. This reader also takes folders and checkpoints.
+_LAST_RESORT = "toco_py.importers.tensorflow.files"
 _FOREIGN_STARTS = {
     rb"PK\x03\x04": "a zip archive, such as a PyTorch model. Unpack it, or export a SavedModel",
     rb"\x1f\x8b|.{257}ustar": "a gzip or tar archive. Unpack it first",
@@ -32,113 +33,25 @@ _FOREIGN_STARTS = {
 }
 
 
-def open_source(path: Path, tags: Collection[str] | None = None) -> Source:
+def open_model(model: PathLike | Source, tags: Collection[str] | None = None) -> Source:
     """`tags` picks one of the graphs of a SavedModel that has several."""
-    path = _model_file(path)
-    watch(path)
-    with path.open("rb") as file:
-        start = file.read(4096)
-    if not start:
-        raise ConversionError(f"{path} is empty. Copy or export it again")
-    if start[4:8] == FILE_IDENTIFIER:
-        from toco_py.importers.tflite.source import open_tflite
-
-        return open_tflite(path)
-    if start.startswith(b"\x89HDF") or (start.startswith(b"PK") and b"metadata.json" in start):
-        return importlib.import_module("toco_py.importers.keras").open_keras(path)  # type: ignore[no-any-return]
-    try:
-        return _open_protobuf(path, start, tags)
-    except ConversionError:  # only now, as a binary graph can start with nearly any bytes
-        for pattern, what in _FOREIGN_STARTS.items():
-            if re.match(pattern, start, re.DOTALL):
-                raise ConversionError(f"{path} is not a TensorFlow model but {what}") from None
-        raise
-
-
-def _open_protobuf(path: Path, start: bytes, tags: Collection[str] | None) -> Source:
-    is_text = bool(_TEXT_START.match(start)) and not _CONTROL_BYTE.search(start)
-    if path.suffix.lower() == ".meta":
-        checkpoint = _checkpoint_beside(path)
-        _watch_values(path, checkpoint)
-        meta = _parse(path, "MetaGraphDef", is_text)
-        return TensorFlowSource(path, meta.graph_def, meta, checkpoint)
-    if re.match(rb"\x08\x01\x12|\s*saved_model_schema_version|\s*meta_graphs", start.removeprefix(b"\xef\xbb\xbf")):
-        checkpoint = path.parent / "variables" / "variables"
-        _watch_values(path, checkpoint)
-        meta = _choose_graph(path, _parse(path, "SavedModel", is_text).meta_graphs, tags)
-        return TensorFlowSource(path, meta.graph_def, meta, checkpoint)
-    graph_def = _parse(path, "GraphDef", is_text)
-    if not graph_def.node:
-        raise damaged(path, "it holds no TensorFlow nodes")
-    return TensorFlowSource(path, graph_def)
-
-
-def _watch_values(graph: Path, checkpoint: Path) -> None:
-    """These are read late, and must still be the ones that were saved with the graph. The index covers its shards."""
-    for path in (checkpoint.with_name(checkpoint.name + ".index"), *graph.parent.glob("assets/*")):
-        watch(path)
-
-
-def _model_file(path: Path) -> Path:
-    """The file that holds the graph, for a path that may name its folder or its checkpoint."""
-    if path.is_dir():
-        entries = sorted(path.iterdir(), reverse=True)
-        for name in _SAVED_MODEL_FILES:
-            for found in entries:
-                if found.name.lower() == name and found.is_file():
-                    return found
-        nested = [found for name in _SAVED_MODEL_FILES for found in path.glob(f"*/{name}")]
-        others = sorted([*path.glob("*.meta"), *path.glob("*.pb"), *(found.parent for found in nested)])
-        if len(others) == 1:
-            return _model_file(others[0])
-        hint = f"Name one of {listing(map(str, others))}" if others else "Name a SavedModel folder or a graph file"
-        raise ConversionError(f"{path} has no saved_model.pb. {hint}")
-    if path.name in _SIDE_FILES:
-        raise ConversionError(f"{path} only describes a SavedModel. Name its folder, with saved_model.pb in it")
-    prefix = re.sub(r"\.(index|data-\d+-of-\d+)$", "", path.name)
-    if prefix != path.name or not path.exists():
-        if path.with_name(prefix + ".meta").is_file():
-            return path.with_name(prefix + ".meta")
-        if path.with_name(prefix + ".index").is_file():
-            raise ConversionError(f"{path} is a checkpoint, which has no graph. Name the SavedModel or the .meta file")
-        is_url = re.match(r"\w{2,}:/", path.as_posix())
-        raise ConversionError(f"{path} does not exist. {'Download the model first' if is_url else 'Check the path'}")
-    return path
-
-
-def _checkpoint_beside(meta: Path) -> Path:
-    """Training often writes the graph once and the weights at many steps; then the newest step counts."""
-    prefix, state = meta.with_suffix(""), meta.with_name("checkpoint")
-    if not prefix.with_name(prefix.name + ".index").is_file() and state.is_file():
-        newest = re.search(
-            r'^model_checkpoint_path: "(?:.*[/\\])?(.+)"', state.read_text(errors="replace"), re.MULTILINE
+    if isinstance(model, Source):
+        return model
+    if not isinstance(model, str | os.PathLike):
+        raise ConversionError(
+            f"a {type(model).__name__} is not a path. For a live model, use a from_ method of TFLiteConverter"
         )
-        if newest and newest[1].startswith(prefix.name):
-            return meta.with_name(newest[1])
-    return prefix
-
-
-def _choose_graph(path: Path, metas: Message, tags: Collection[str] | None) -> Message:
-    wanted = set(tags or ["serve"])
-    for meta in metas:
-        if set(meta.meta_info_def.tags) == wanted or (len(metas) == 1 and not tags):
-            return meta
-    choices = listing(",".join(meta.meta_info_def.tags) for meta in metas)
-    raise ConversionError(
-        f"{path} has no graph tagged {','.join(sorted(wanted))!r}. With --tags choose among {choices}"
-    )
-
-
-def _parse(path: Path, message_name: str, is_text: bool) -> Message:
-    parsed = message(message_name)()
-    if is_text:
-        from toco_py.importers.tensorflow.text_format import parse_text
-
-        return parse_text(path, parsed)
-    contents = weights.map_file(path)
+    path, tags = Path(model), tags and as_names(tags, "--tags")
+    start = first_bytes(path) if path.is_file() else b""
+    reader = _first_match(FORMATS, start)
     try:
-        parsed.ParseFromString(contents.data)
-    except DecodeError:
-        raise damaged(path, f"it is cut short, or is not a {message_name}") from None
-    weights.release(contents)
-    return parsed
+        source: Source = importlib.import_module(reader or _LAST_RESORT).open_source(path, tags)
+    except ConversionError:
+        if not reader and (what := _first_match(_FOREIGN_STARTS, start)):
+            raise ConversionError(f"{path} is not a TensorFlow model but {what}") from None
+        raise
+    return source
+
+
+def _first_match(table: Mapping[bytes, str], start: bytes) -> str | None:
+    return next((value for pattern, value in table.items() if re.match(pattern, start, re.DOTALL)), None)

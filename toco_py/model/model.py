@@ -23,12 +23,21 @@ class Model:
         self.metadata: dict[str, bytes] = {}
         self.description = "toco_py"
         self.notes: list[str] = []  # lines for the summary
+        self.quantization_error: float | None = None  # as measured on samples
         self.resized: dict[Array, Shape] = {}  # inputs whose sizes the user changed, with the shapes that they had
         # What only a model that was read from a .tflite file has:
         self.unnamed_metadata: list[bytes] = []
         self.appended_files: dict[str, bytes] = {}  # labels and vocabularies, in a zip archive behind the model
         self.tensor_names: dict[Graph, list[str]] = {}  # of inputs, then outputs, where signatures have other names
         self.stale_metadata: dict[str, bytes] = {}  # it numbers tensors as the file did, so it cannot be written
+
+    def signature(self, key: str) -> Signature:
+        return next(each for each in self.signatures if each.key == key)
+
+    @property
+    def entry_graphs(self) -> list[Graph]:
+        """The signatures' graphs, each once."""
+        return list(dict.fromkeys(signature.graph for signature in self.signatures))
 
     @property
     def graphs(self) -> list[Graph]:

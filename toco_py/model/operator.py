@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
+from toco_py.errors import listing, suggestion
 from toco_py.model.array import Array, Type
 
 if TYPE_CHECKING:
@@ -31,6 +32,8 @@ class Kind:
     """
 
     fields: ClassVar[tuple[str, ...]] = ()
+    _known: ClassVar[frozenset[str]] = frozenset()
+    _required: ClassVar[frozenset[str]] = frozenset()
     _key_of: ClassVar[attrgetter[Hashable]]
     code = ""  # in the BuiltinOperator enum, if it is one of those
     # Whether `evaluate` also works on arrays of Dim, so that shape arithmetic can be followed.
@@ -39,12 +42,21 @@ class Kind:
     def __init_subclass__(cls) -> None:
         own = [name for name, hint in cls.__annotations__.items() if "ClassVar" not in str(hint)]
         cls.fields = tuple(dict.fromkeys([*(f for base in cls.__bases__ for f in getattr(base, "fields", ())), *own]))
+        cls._known = frozenset(cls.fields)
+        cls._required = frozenset(name for name in cls.fields if not hasattr(cls, name))
         cls._key_of = attrgetter("__class__", *cls.fields)
 
     if not TYPE_CHECKING:
 
         def __init__(self, **options):
             self.__dict__ = options
+            if not self._required <= options.keys() <= self._known:
+                self._refuse(options)
+
+    def _refuse(self, options: dict[str, Any]) -> NoReturn:
+        for name in options.keys() - self._known:
+            raise TypeError(f"{type(self).__name__} has no option {name!r}. {suggestion(name, self.fields)}")
+        raise TypeError(f"{type(self).__name__} needs the options {listing(sorted(self._required - options.keys()))}")
 
     @property
     def name(self) -> str:

@@ -8,6 +8,12 @@ from toco_py.errors import NodeError
 from toco_py.model import Array, Dim, Kind, Operator, Shape, Type, dims
 from toco_py.schema.dtypes import BOOL, FLOAT32, INT8, INT16, INT32, INT64, STRING, UINT8, DType, dtype_name
 
+__all__ = [
+    "ACTIVATION_RANGES", "FLOATS", "INT8_INT16_VERSIONS", "INT8_VERSION", "MOVABLE", "MOVABLE_AND_STRINGS", "NUMBERS",
+    "SMALL_INTEGERS", "Activated", "Activation", "Builtin", "KeepsType", "Scaling", "common_dtype", "exceeds_rank",
+    "is_hybrid", "is_per_channel", "replaced", "require_rank", "sizes",
+]  # fmt: skip
+
 FLOATS = frozenset({FLOAT32})
 NUMBERS = FLOATS | {INT32, INT64}
 SMALL_INTEGERS = frozenset({INT8, UINT8, INT16})

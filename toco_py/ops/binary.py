@@ -23,6 +23,13 @@ from toco_py.ops.base import (
 from toco_py.ops.unary import Elementwise
 from toco_py.schema.dtypes import BOOL, COMPLEX64, FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, STRING, UINT16, UINT32
 
+__all__ = [
+    "Add", "AddN", "Additive", "Arithmetic", "Atan2", "Binary", "BitwiseXor", "Comparison", "Div", "Equal", "Extremum",
+    "FloorDiv", "FloorMod", "Greater", "GreaterEqual", "Less", "LessEqual", "LogicalAnd", "LogicalOr", "Maximum",
+    "Minimum", "Mul", "NotEqual", "Pow", "Prelu", "RightShift", "Select", "SelectV2", "SquaredDifference", "Sub",
+    "broadcast_shape",
+]  # fmt: skip
+
 _BITS = SMALL_INTEGERS | {UINT16, INT32, UINT32}
 
 

@@ -7,6 +7,8 @@ from toco_py.model import Array, Graph, Shape, Type, dims
 from toco_py.ops.base import Builtin
 from toco_py.schema.dtypes import TO_TFLITE
 
+__all__ = ["CallOnce", "Caller", "If", "While", "loosened"]
+
 
 def loosened(a: Shape | None, b: Shape | None) -> Shape | None:
     """The shape of a value that is either of shape `a` or of shape `b`."""

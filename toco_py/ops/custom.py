@@ -4,6 +4,8 @@ from toco_py.model import Array, Type
 from toco_py.ops.base import Builtin
 from toco_py.schema.dtypes import TO_TFLITE
 
+__all__ = ["Custom"]
+
 
 class Custom(Builtin):
     code, dtypes, max_rank = "CUSTOM", frozenset(TO_TFLITE), 32

@@ -10,6 +10,11 @@ from toco_py.model import Array, Dim, Type, dims
 from toco_py.ops.base import MOVABLE_AND_STRINGS, NUMBERS, Builtin, Scaling, require_rank, sizes
 from toco_py.schema.dtypes import BOOL, FLOAT16, FLOAT32, INT8, INT16, INT32, INT64, STRING, TO_TFLITE, UINT8, DType
 
+__all__ = [
+    "BroadcastArgs", "Fill", "Measuring", "Multinomial", "Random", "RandomStandardNormal", "RandomUniform", "Range",
+    "Rank", "ShapeOf",
+]  # fmt: skip
+
 
 class Measuring(Builtin):
     """Looks at its operand's shape only."""

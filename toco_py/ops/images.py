@@ -22,6 +22,12 @@ from toco_py.ops.reductions import extreme
 from toco_py.ops.windows import Windowed
 from toco_py.schema.dtypes import FLOAT32, INT8, INT16, INT32, UINT8
 
+__all__ = [
+    "AveragePool", "BatchMover", "BatchToSpace", "BlockMover", "DepthToSpace", "L2Pool", "MaxPool",
+    "NonMaxSuppressionV4", "NonMaxSuppressionV5", "Pool", "Resize", "ResizeBilinear", "ResizeNearestNeighbor",
+    "SpaceToBatch", "SpaceToDepth",
+]  # fmt: skip
+
 
 class Pool(Windowed):
     table, versions, scaling = "Pool2DOptions", INT8_INT16_VERSIONS, Scaling.SAME

@@ -22,6 +22,12 @@ from toco_py.ops.base import (
 from toco_py.ops.layout import Mover
 from toco_py.schema.dtypes import BOOL, FLOAT32, INT8, INT16, INT32, INT64, STRING, UINT8, UINT32, DType
 
+__all__ = [
+    "EmbeddingLookup", "Gather", "GatherNd", "MatrixDiag", "MatrixSetDiag", "OneHot", "ScatterNd", "SegmentSum",
+    "SparseToDense", "Unique", "UnsortedSegment", "UnsortedSegmentMax", "UnsortedSegmentMin", "UnsortedSegmentProd",
+    "UnsortedSegmentSum", "Where",
+]  # fmt: skip
+
 
 def _checked(indices: np.ndarray) -> np.ndarray:
     """NumPy would count negative indices from the end, where the kernels fail."""

@@ -9,6 +9,8 @@ from toco_py.model import Array, Type, dims
 from toco_py.ops.base import Builtin
 from toco_py.ops.unary import Unary
 
+__all__ = ["Erf", "Erfc", "GrowRows"]
+
 
 class Erf(Unary):
     function = np.vectorize(math.erf, [np.float64])

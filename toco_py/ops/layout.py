@@ -22,6 +22,11 @@ from toco_py.ops.base import (
 )
 from toco_py.schema.dtypes import BFLOAT16, BOOL, INT8, INT16, STRING, TO_TFLITE, UINT32, DType
 
+__all__ = [
+    "Bitcast", "BroadcastTo", "Concatenation", "ExpandDims", "MirrorPad", "Mover", "Pack", "Pad", "PadV2", "Padding",
+    "Reshape", "Reshaping", "Reverse", "ReverseSequence", "Squeeze", "Tile", "Transpose",
+]  # fmt: skip
+
 
 class Mover(Builtin):
     """Copies elements without looking at them."""

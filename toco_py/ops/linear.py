@@ -10,6 +10,11 @@ from toco_py.ops.base import Activated, Builtin, Scaling, is_hybrid, is_per_chan
 from toco_py.ops.windows import Windowed
 from toco_py.schema.dtypes import ABSENT, COMPLEX64, FLOAT32, INT8, INT16, DType
 
+__all__ = [
+    "BatchMatMul", "Conv2D", "Conv3D", "Conv3DTranspose", "Convolution", "DepthwiseConv2D", "FullyConnected", "Layer",
+    "Rfft2d", "TransposeConv",
+]  # fmt: skip
+
 
 def _mismatch(x: Array, weights: Array) -> NodeError:
     return NodeError(f"an input of shape {dims.show(x.known_shape)} does not fit weights of {dims.show(weights.shape)}")

@@ -19,6 +19,12 @@ from toco_py.ops.base import (
 )
 from toco_py.schema.dtypes import BOOL, INT8, INT16, INT32, INT64, UINT8, DType
 
+__all__ = [
+    "AlongLastAxis", "ArgExtremum", "ArgMax", "ArgMin", "Cumsum", "L2Normalization", "LocalResponseNormalization",
+    "LogSoftmax", "Mean", "ReduceAll", "ReduceAny", "ReduceMax", "ReduceMin", "ReduceProd", "Reduction", "Softmax",
+    "Sum", "TopK", "extreme", "reduced_axes",
+]  # fmt: skip
+
 
 def reduced_axes(axes: Array, rank: int) -> list[int]:
     """Constant axes, each once, not negative and in order."""

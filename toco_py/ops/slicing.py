@@ -20,6 +20,8 @@ from toco_py.ops.base import (
 from toco_py.ops.layout import Mover
 from toco_py.schema.dtypes import BOOL, INT8, INT16, INT32, INT64, STRING, UINT8, UINT32
 
+__all__ = ["Cutter", "DynamicUpdateSlice", "Slice", "Span", "Split", "SplitV", "Splitter", "StridedSlice", "Unpack"]
+
 
 class Cutter(Mover):
     rearranges = True

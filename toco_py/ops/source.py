@@ -1,16 +1,14 @@
-"""TensorFlow's side of a graph before it is lowered: opaque nodes, functions, variables and tables."""
+"""A source's side of a graph before it is lowered: opaque nodes, functions, variables and tables."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
 from toco_py.model import Array, Graph, Kind, Operator, Shape, Type
 from toco_py.schema.dtypes import RESOURCE, UNTYPED, DType
-
-FUNCTION_ATTRIBUTES = ("f", "then_branch", "else_branch", "branches", "cond", "body")
 
 
 class Function(Protocol):
@@ -23,9 +21,10 @@ class Function(Protocol):
         """Adds the function's operators to a graph, and returns its results."""
 
 
-class TensorFlowOp(Kind):
+class SourceOp(Kind):
     """A node as imported. Its results are untyped until it is lowered."""
 
+    dialect: ClassVar[str]  # the package that has its lowerings, relative to `toco_py.transforms.lower`
     op: str
     attrs: Mapping[str, Any]
     result_count: int  # a node without results still has one array, for control edges to hang on
@@ -49,40 +48,8 @@ class TensorFlowOp(Kind):
 
 def operands(op: Operator) -> list[Array]:
     """An operator's inputs without its control edges."""
-    controls = op.kind.controls if isinstance(op.kind, TensorFlowOp) else 0
+    controls = op.kind.controls if isinstance(op.kind, SourceOp) else 0
     return op.inputs[: len(op.inputs) - controls]
-
-
-def without_identities(x: Array) -> Array:
-    while x.producer and x.producer.kind.name == "Identity":
-        x = x.producer.inputs[0]
-    return x
-
-
-class Switch(TensorFlowOp):
-    """Passes input 0 to output 1 if input 1 is true, else to output 0. The other output is dead."""
-
-
-class Merge(TensorFlowOp):
-    """Passes on the one input that is not dead, and its position."""
-
-    positions: tuple[int, ...] | None = None  # of the inputs that are left, once dead ones have gone
-
-
-class Enter(TensorFlowOp):
-    """Brings a value into a loop."""
-
-
-class Exit(TensorFlowOp):
-    """Takes a value out of a loop."""
-
-
-class NextIteration(TensorFlowOp):
-    """A loop's back edge. It reads the next value and the Merge that it returns to, so the graph has no cycle."""
-
-    @property
-    def has_effects(self) -> bool:
-        return True
 
 
 class Resource:

@@ -4,6 +4,11 @@ from toco_py.model import Array, Shape, Type
 from toco_py.ops.base import MOVABLE, Builtin
 from toco_py.schema.dtypes import COMPLEX64, COMPLEX128, FLOAT64, INT64, RESOURCE, STRING, DType
 
+__all__ = [
+    "AssignVariable", "Hashtable", "HashtableFind", "HashtableImport", "HashtableSize", "OnResource", "ReadVariable",
+    "Reader", "VarHandle", "Writer",
+]  # fmt: skip
+
 
 class OnResource(Builtin):
     dtypes, max_rank = frozenset({RESOURCE}), 32

@@ -25,6 +25,13 @@ from toco_py.schema.dtypes import (
     DType,
 )
 
+__all__ = [
+    "FUSABLE_CLAMPS", "Abs", "Bucketize", "Cast", "Ceil", "Clamp", "ComplexAbs", "ComplexPart", "Converting", "Cos",
+    "Dequantize", "Elementwise", "Elu", "Exp", "FakeQuant", "Floor", "Gelu", "HardSwish", "Imag", "LeakyRelu", "Log",
+    "LogicalNot", "Logistic", "Neg", "Quantize", "Real", "Relu", "Relu0To1", "Relu6", "ReluN1To1", "RescalingUnary",
+    "Round", "Rsqrt", "Sign", "Sin", "Sqrt", "Square", "Tanh", "Unary", "ZerosLike", "nudged_range",
+]  # fmt: skip
+
 
 class Elementwise(Builtin):
     """Each result element depends on the operands' elements at the same place, after broadcasting."""

@@ -10,6 +10,8 @@ from toco_py.errors import NodeError
 from toco_py.model import Dim, Shape, dims
 from toco_py.ops.base import Activated
 
+__all__ = ["Border", "Windowed", "same_padding"]
+
 
 class Border(IntEnum):
     SAME = 0

@@ -1,1 +1,1 @@
-"""Loops, branches and calls: recovering them, lowering them and making them cheap."""
+"""Simplifies loops and branches: trims their operands, and moves work out of them."""

@@ -11,8 +11,8 @@ from toco_py.schema.dtypes import FLOAT32
 from toco_py.transforms.builder import Builder
 from toco_py.transforms.control_flow.variables import add_fixed_variable, loop_of, rebuild
 from toco_py.transforms.driver import transformation
-from toco_py.transforms.match import again, made_by, solely_made_by, with_scalar
-from toco_py.transforms.resolve.constants import known_value
+from toco_py.transforms.folding import known_value
+from toco_py.transforms.match import made_by, reapplied, solely_made_by, with_scalar
 
 
 def fixed_variables(op: Operator) -> dict[Array, Array]:
@@ -129,10 +129,10 @@ def hoist_input_projection(graph: Graph, op_index: int) -> bool:
         sequence, index = row
         constants = [graph.copy_constant(each) for each in constants]
         if isinstance(layer.kind, ops.FullyConnected):
-            projected = again(graph, layer, [sequence, *constants], layer.kind.but(keep_num_dims=True))
+            projected = reapplied(graph, layer, [sequence, *constants], layer.kind.but(keep_num_dims=True))
         else:
             steps, batch, *image = g.sizes(sequence)
-            images = again(graph, layer, [g.reshape(sequence, [g.product([steps, batch]), *image]), *constants])
+            images = reapplied(graph, layer, [g.reshape(sequence, [g.product([steps, batch]), *image]), *constants])
             projected = g.reshape(images, [steps, batch, *g.sizes(images)[1:]])
         projected.known_shape = (sequence.shape[0], *layer.output.shape)
         body.anchor = layer

@@ -5,9 +5,8 @@ from collections.abc import Callable, Sequence
 from toco_py import ops
 from toco_py.model import Graph, Model, Operator
 from toco_py.transforms.control_flow import hoisting, variables
-from toco_py.transforms.control_flow.windows import fill_lists_through_windows
 from toco_py.transforms.driver import Transformation
-from toco_py.transforms.options import Options
+from toco_py.transforms.target import Target
 
 RULES = [
     variables.inline_taken_branch,
@@ -26,7 +25,7 @@ def optimize_with_subgraphs(
     model: Model,
     simplify: Callable[[Graph], None],
     run: Callable[[Graph, Sequence[Transformation]], bool],
-    options: Options,
+    target: Target,
 ) -> None:
     settled: set[Operator] = set()  # a rule that edits a subgraph replaces its caller
 
@@ -41,10 +40,9 @@ def optimize_with_subgraphs(
             if not any(op.kind.subgraphs for op in graph) or not run(graph, RULES):
                 return
 
-    for graph in dict.fromkeys(signature.graph for signature in model.signatures):
+    for graph in model.entry_graphs:
         optimize(graph)
-    if options.target == "litert":  # on a microcontroller, windows would only take memory
-        for graph in model.graphs:
-            if [op for op in graph if isinstance(op.kind, ops.While) and fill_lists_through_windows(graph, op)]:
-                optimize(graph)
+    for graph in model.graphs:
+        if [op for op in graph if isinstance(op.kind, ops.While) and target.restructure_loop(graph, op)]:
+            optimize(graph)
     settled.clear()  # `optimize` refers to itself, and would keep them all until the collector runs

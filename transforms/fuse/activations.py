@@ -9,7 +9,7 @@ from toco_py.model import Array, Graph, Operator
 from toco_py.schema.dtypes import FLOAT32
 from toco_py.transforms.builder import Builder
 from toco_py.transforms.driver import transformation
-from toco_py.transforms.match import again, either_way, finite_constant, is_near, is_plain, made_by, with_scalar
+from toco_py.transforms.match import either_way, finite_constant, is_near, is_plain, made_by, reapplied, with_scalar
 
 _ACTIVATIONS = {bounds: activation for activation, bounds in ops.ACTIVATION_RANGES.items()}
 _MOST_DEPTH = 8  # of the expressions that are looked into
@@ -29,7 +29,7 @@ def fuse_activation(graph: Graph, op_index: int) -> bool:
     if activation is None:
         return False
     return graph.replace(
-        op_index, again(graph, producer, producer.inputs, producer.kind.but(fused_activation_function=activation))
+        op_index, reapplied(graph, producer, producer.inputs, producer.kind.but(fused_activation_function=activation))
     )
 
 

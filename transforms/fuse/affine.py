@@ -10,11 +10,11 @@ from toco_py.model import Array, Graph, Operator, dims, weights
 from toco_py.schema.dtypes import ABSENT, FLOAT32
 from toco_py.transforms.driver import transformation
 from toco_py.transforms.match import (
-    again,
     either_way,
     finite_constant,
     is_plain,
     made_by,
+    reapplied,
     shows_last_digits,
     solely_made_by,
     varies_along_last_axis_only,
@@ -113,7 +113,7 @@ def _absorbing(graph: Graph, x: Array, affine: Affine, activation: ops.Activatio
             return None
         bias = bias + affine.shift
     inputs[-1] = graph.constant(bias)
-    return again(graph, layer, inputs, kind.but(fused_activation_function=activation))
+    return reapplied(graph, layer, inputs, kind.but(fused_activation_function=activation))
 
 
 @transformation(ops.Arithmetic)
@@ -140,7 +140,7 @@ def fuse_through_reshape(graph: Graph, op_index: int) -> bool:
     fused = affine and _absorbing(graph, y, affine, op.kind.fused_activation_function)
     if not fused:
         return False
-    result = again(graph, reshape, [fused, *sizes])
+    result = reapplied(graph, reshape, [fused, *sizes])
     result.known_shape = op.output.known_shape
     return graph.replace(op_index, result)
 
@@ -179,7 +179,7 @@ def fuse_scale_through_product(graph: Graph, op_index: int) -> bool:
     if scaled is None:
         return False
     for step in reversed(path):
-        scaled = again(graph, step, [scaled, *step.inputs[1:]])
+        scaled = reapplied(graph, step, [scaled, *step.inputs[1:]])
         scaled.known_shape = step.output.known_shape
     return graph.replace(op_index, scaled)
 

@@ -5,7 +5,7 @@ from toco_py.model import Array, Dim, Graph, Operator, dims
 from toco_py.schema.dtypes import FLOAT32
 from toco_py.transforms.builder import Builder
 from toco_py.transforms.driver import transformation
-from toco_py.transforms.match import again, made_by, solely_made_by
+from toco_py.transforms.match import made_by, reapplied, solely_made_by
 
 _MOST_STEPS = 8
 
@@ -29,7 +29,7 @@ def fuse_padding(graph: Graph, op_index: int) -> bool:
         count = (before + known + after - extent) // stride + 1
         if before != ops.same_padding(known, extent, stride)[0] or count != dims.ceil_div(known, stride):
             return False
-    return graph.replace(op_index, again(graph, op, [x, *op.inputs[1:]], op.kind.but(padding=ops.Border.SAME)))
+    return graph.replace(op_index, reapplied(graph, op, [x, *op.inputs[1:]], op.kind.but(padding=ops.Border.SAME)))
 
 
 @transformation(ops.Conv2D)
@@ -76,7 +76,7 @@ def fuse_dilation(graph: Graph, op_index: int) -> bool:
         pads.insert(axis, (0, 0))
         gaps.insert(axis - 1, 1)
     kind = conv.kind.but(dilation_h_factor=gaps[0], dilation_w_factor=gaps[1])
-    dilated = again(graph, conv, [g.pad(g.expand(x, *unit_axes), pads), *conv.inputs[1:]], kind)
+    dilated = reapplied(graph, conv, [g.pad(g.expand(x, *unit_axes), pads), *conv.inputs[1:]], kind)
     return graph.replace(op_index, g.squeeze(dilated, *unit_axes))
 
 

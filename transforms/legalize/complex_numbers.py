@@ -4,7 +4,7 @@ from toco_py import ops
 from toco_py.model import Array, Graph, Operator
 from toco_py.schema.dtypes import COMPLEX64
 from toco_py.transforms.builder import Builder
-from toco_py.transforms.complex_parts import Parts, angle_of, complex_of, complex_product, conjugate, parts_of
+from toco_py.transforms.compose.complex_numbers import Parts, angle_of, complex_of, complex_product, conjugate, parts_of
 from toco_py.transforms.driver import transformation
 from toco_py.transforms.legalize.check import missing_dtype
 from toco_py.transforms.legalize.dtypes import applied_to

@@ -25,8 +25,8 @@ from toco_py.schema.dtypes import (
 )
 from toco_py.transforms.builder import Builder
 from toco_py.transforms.driver import transformation
+from toco_py.transforms.folding import FREE_BYTES
 from toco_py.transforms.legalize.check import missing_dtype
-from toco_py.transforms.resolve.constants import FREE_BYTES
 
 # The dtypes that hold each value of another, best first.
 _WIDER: dict[DType, tuple[DType, ...]] = {

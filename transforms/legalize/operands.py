@@ -7,7 +7,7 @@ from toco_py.model import Array, Graph, Operator, weights
 from toco_py.schema.dtypes import ABSENT, INT16, INT32, INT64
 from toco_py.transforms.builder import Builder
 from toco_py.transforms.driver import transformation
-from toco_py.transforms.resolve.constants import FREE_BYTES
+from toco_py.transforms.folding import FREE_BYTES
 
 _MOST_EXPANDED_WEIGHT_BYTES = 1 << 20  # delegates want a layer's weights stored, even if they repeat
 

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from toco_py import ops
 from toco_py.model import Graph, Model, Operator
 from toco_py.transforms import driver
-from toco_py.transforms.legalize import aliasing, boundaries, check, control_flow, gpu, operands, quirks, xnnpack
+from toco_py.transforms.duplicates import merge_duplicates
+from toco_py.transforms.legalize import aliasing, boundaries, check, control_flow, operands, quirks
 from toco_py.transforms.options import Options
-from toco_py.transforms.resolve.duplicates import merge_duplicates
+from toco_py.transforms.target import Target
 
 RULES = [
     operands.narrow_indices,
@@ -20,20 +21,19 @@ RULES = [
     quirks.unfuse_ignored_activation,
     quirks.flatten_16_bit_product,
     *control_flow.RULES,
-    *xnnpack.RULES,
 ]
 
 
-def legalize(model: Model, options: Options, log: driver.Log | None = None) -> None:
+def legalize(model: Model, options: Options, target: Target, log: driver.Log | None = None) -> None:
     check.check_interface(model)
     was_legal = True
-    rules = RULES + gpu.RULES if options.target == "litert" else RULES
+    rules = [*RULES, *target.workarounds]
     for graph in model.graphs:
         operands.keep_broadcasts_small(graph)
         has_changed = driver.run(graph, rules, log)
         if any(map(check.problem, graph)):
             was_legal = False
-            _fit_kernels(graph, options, log)
+            _fit_kernels(graph, options, target, log)
             driver.run(graph, rules, log)
         if has_changed or not was_legal:  # the rules may have spread a constant out
             operands.keep_broadcasts_small(graph)
@@ -46,7 +46,7 @@ def legalize(model: Model, options: Options, log: driver.Log | None = None) -> N
         check.check_kernels(model)
 
 
-def can_be_legalized(operators: Sequence[Operator], options: Options) -> bool:
+def can_be_legalized(operators: Sequence[Operator], options: Options, target: Target) -> bool:
     """Tries it on a copy of each operator that lacks a kernel."""
     for op in operators:
         kind = op.kind
@@ -55,13 +55,13 @@ def can_be_legalized(operators: Sequence[Operator], options: Options) -> bool:
             copies = {x: trial.add_input(*x.type) for x in op.inputs if not x.is_constant}
             trial.copy_operators([op], copies)
             trial.outputs = [copies[y] for y in op.outputs]
-            _fit_kernels(trial, options, None)
+            _fit_kernels(trial, options, target, None)
             if any(isinstance(each.kind, ops.Builtin) and check.missing_dtype(each) for each in trial):
                 return False
     return True
 
 
-def _fit_kernels(graph: Graph, options: Options, log: driver.Log | None) -> None:
+def _fit_kernels(graph: Graph, options: Options, target: Target, log: driver.Log | None) -> None:
     """Most models need none of these rules, and so never import them."""
     from toco_py.transforms.legalize import complex_numbers, dtypes, integers, ranks, strings
 
@@ -69,5 +69,5 @@ def _fit_kernels(graph: Graph, options: Options, log: driver.Log | None) -> None
     rules += [dtypes.use_wider_kernel, dtypes.move_as_integers, dtypes.cast_unsigned_64_bit, strings.move_positions]
     rules += [integers.compose_integer_kernel, integers.divide_without_float64]
     rules += [complex_numbers.compute_on_parts, ranks.merge_axes]
-    driver.run(graph, rules + RULES, log)
+    driver.run(graph, [*rules, *RULES, *target.workarounds], log)
     merge_duplicates(graph)

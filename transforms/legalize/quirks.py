@@ -5,7 +5,7 @@ from toco_py.model import Graph, Operator
 from toco_py.ops import defects
 from toco_py.transforms.builder import Builder
 from toco_py.transforms.driver import transformation
-from toco_py.transforms.match import again, reshaped
+from toco_py.transforms.match import reapplied, reshaped
 
 
 @transformation(ops.Atan2)
@@ -85,7 +85,7 @@ def flatten_16_bit_product(graph: Graph, op_index: int) -> bool:
     op = graph[op_index]
     if not defects.keeps_axes_of_16_bits(op):
         return False
-    matrix = again(graph, op, op.inputs, op.kind.but(keep_num_dims=False))
+    matrix = reapplied(graph, op, op.inputs, op.kind.but(keep_num_dims=False))
     result = reshaped(graph, matrix, op.output.shape)
     if result is None:
         return False

@@ -31,10 +31,11 @@ def _runs(axes: Sequence[int], key: Callable[[int], Hashable]) -> Groups:
 
 
 class Merger(Builder):
-    def __init__(self, graph: Graph, op: Operator) -> None:
+    def __init__(self, graph: Graph, op: Operator, max_rank: int | None = None) -> None:
         super().__init__(graph)
         assert isinstance(op.kind, ops.Builtin)
         self.op, self.kind = op, op.kind
+        self.max_rank = max_rank or op.kind.max_rank
 
     def results(self) -> list[Array] | None:
         match self.op:
@@ -113,7 +114,7 @@ class Merger(Builder):
             return tuple(dim == 1 for dim in found) if is_clear else axis
 
         groups = _runs([axis for axis in axes if shape[axis] != 1], pattern)
-        if len(groups) + kept > self.kind.max_rank:  # they alternate too often, so the operands are repeated
+        if len(groups) + kept > self.max_rank:  # they alternate too often, so the operands are repeated
             leading = [self.slice(self.shape(x), 0, None, x.rank - kept) for x in operands if x.rank > kept]
             whole = leading[0]
             for other in leading[1:]:
@@ -143,7 +144,7 @@ class Merger(Builder):
     def _reduction(self, x: Array, reduced: list[int]) -> list[Array] | None:
         assert isinstance(self.kind, ops.Reduction)
         groups = _runs(range(x.rank), reduced.__contains__)
-        if len(groups) > self.kind.max_rank:
+        if len(groups) > self.max_rank:
             if isinstance(self.kind, ops.Mean) and x.dtype.kind != "f":
                 return None  # it would round twice
             first = self.add(self.kind.but(keep_dims=True), x, reduced[:1])
@@ -163,7 +164,7 @@ class Merger(Builder):
         groups = _runs(moving, lambda axis: places[axis] - moving.index(axis))  # in their new order
         before = sorted(groups)
         y, order = self._merged(x, before), [before.index(group) for group in groups]
-        if len(order) > self.kind.max_rank:  # two axes first, which leaves fewer to move
+        if len(order) > self.max_rank:  # two axes first, which leaves fewer to move
             first = order[:2] + sorted(order[2:])
             y, order = self._transposition(y, first), [first.index(axis) for axis in order]
             y = self._transposition(y, order)

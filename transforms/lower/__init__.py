@@ -1,1 +1,1 @@
-"""What each TensorFlow op means in builtins, at any rank and dtype: one function or table row an op."""
+"""One package for each dialect: what its ops mean in builtins, at any rank and dtype."""

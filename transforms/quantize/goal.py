@@ -10,10 +10,12 @@ import numpy as np
 from toco_py import ops
 from toco_py.errors import ConversionError, suggestion
 from toco_py.model import Array, Model, Operator
+from toco_py.runtimes.runner import Runtime
 from toco_py.schema.dtypes import FLOAT32, INT8, INT16, UINT8, DType
-from toco_py.transforms.options import INTEGER_MODES, MODES, Options
+from toco_py.transforms.options import Options
 from toco_py.transforms.quantize.exact import deciding_operators, integer_arithmetic
 from toco_py.transforms.quantize.grids import Grid
+from toco_py.transforms.target import Target
 
 _ACTIVATION_DTYPES = {"int8": INT8, "int16x8": INT16, "uint8": UINT8}
 _PER_TENSOR: dict[str | None, Any] = {None: (), "dense": ops.FullyConnected, "all": ops.Layer | ops.BatchMatMul}
@@ -31,19 +33,18 @@ class Goal(NamedTuple):
     input_grids: dict[Array, Grid]
     default_range: tuple[float, float] | None
     max_error: float | None
+    target: Target
+    runtime: Runtime
 
 
-def goal_of(model: Model, options: Options) -> Goal:
+def goal_of(model: Model, options: Options, target: Target) -> Goal:
     mode = options.quantize
-    if mode is not None and mode not in MODES:
-        raise ConversionError(f"there is no quantization mode {mode!r}. {suggestion(str(mode), MODES)}")
     dtype = _ACTIVATION_DTYPES.get(mode or "", FLOAT32)
-    input_dtype = _interface_dtype("--input-type", options.input_type, dtype)
-    output_dtype = _interface_dtype("--output-type", options.output_type, dtype)
-    _check_combination(options, input_dtype, output_dtype)
+    input_dtype = _interface_dtype(options.input_type, dtype)
+    output_dtype = _interface_dtype(options.output_type, dtype)
     is_integer_outside = FLOAT32 not in (input_dtype, output_dtype)
-    is_on_micro = options.target == "micro"
-    kept = _matching(model, [options.keep_float] if isinstance(options.keep_float, str) else options.keep_float)
+    prefers_integers = is_integer_outside or not target.has_fast_floats
+    kept = _matching(model, options.keep_float)
     if mode not in (None, "float16"):
         kept |= deciding_operators(model, options.integer_only)
     if dtype != FLOAT32 and not options.integer_only:
@@ -54,49 +55,21 @@ def goal_of(model: Model, options: Options) -> Goal:
         input_dtype,
         output_dtype,
         options.integer_only,
-        not options.integer_only and (options.max_error is not None or not (is_integer_outside or is_on_micro)),
+        not options.integer_only and (options.max_error is not None or not prefers_integers),
         kept,
         frozenset(op for graph in model.graphs for op in graph if isinstance(op.kind, _PER_TENSOR[options.per_tensor])),
         _input_grids(model, options, dtype if input_dtype == FLOAT32 else input_dtype),
         options.default_range,
         options.max_error,
+        target,
+        target.runtime(model),
     )
 
 
-def _interface_dtype(flag: str, name: Any, activations: DType) -> DType:
+def _interface_dtype(name: str | None, activations: DType) -> DType:
     if name is None:
         return UINT8 if activations == UINT8 else FLOAT32
-    choices = {each.name: each for each in ((FLOAT32, INT16) if activations == INT16 else (FLOAT32, INT8, UINT8))}
-    if str(name) not in choices:
-        raise ConversionError(f"{flag} cannot be {name} in this mode. Choose among {', '.join(choices)}")
-    return choices[str(name)]
-
-
-def _check_combination(options: Options, input_dtype: DType, output_dtype: DType) -> None:
-    is_integer, is_calibrated = options.quantize in INTEGER_MODES, options.calibration is not None
-    integer_mode = "needs --quantize int8, int16x8 or uint8"
-    low, high = options.default_range or (0, 1)
-    problems = {
-        "--calibration needs a mode, such as --quantize int8": is_calibrated and not options.quantize,
-        "--keep-float needs a mode, such as --quantize int8": options.keep_float and not options.quantize,
-        "--per-tensor must be dense or all": options.per_tensor not in _PER_TENSOR,
-        f"--integer-only {integer_mode}": options.integer_only and not is_integer,
-        f"--default-range {integer_mode}": options.default_range and not is_integer,
-        f"--output-type {output_dtype} {integer_mode}": output_dtype != FLOAT32 and not is_integer,
-        f"--input-type {input_dtype} {integer_mode}, or else --input-stats": (
-            input_dtype != FLOAT32 and not is_integer and not options.input_stats
-        ),
-        "--input-stats describes an integer input. Add --input-type uint8": (
-            options.input_stats and not is_integer and input_dtype == FLOAT32
-        ),
-        "--keep-float and --integer-only contradict each other. Drop one": options.keep_float and options.integer_only,
-        "--max-error is measured on samples. Add --calibration": options.max_error is not None and not is_calibrated,
-        "--max-error must be above 0, such as 0.05": options.max_error is not None and not options.max_error > 0,
-        "--default-range needs a finite minimum below its maximum, such as 0,6": not -math.inf < low < high < math.inf,
-    }
-    for message, applies in problems.items():
-        if applies:
-            raise ConversionError(message)
+    return np.dtype(name)
 
 
 def _matching(model: Model, patterns: Sequence[str]) -> frozenset[Operator]:

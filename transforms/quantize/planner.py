@@ -143,6 +143,7 @@ class Planner:
         goal = self.goal
         floats = [op for op in self.operators if computes_in_float(op)]
         able = {op for op in floats if has_integer_kernel(op, goal.dtype, goal.is_strict) and self._fits(op)}
+        able = {op for op in able if goal.target.has_integer_kernel(op, goal.dtype)}
         if goal.is_strict and (unable := [op for op in floats if op not in able]):
             firsts = {op.kind.code_name: op.origin for op in reversed(unable)}
             listed = ", ".join(f"{name} (such as {origin!r})" for name, origin in sorted(firsts.items()))

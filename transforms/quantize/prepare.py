@@ -9,9 +9,9 @@ from toco_py.schema.dtypes import FLOAT32
 from toco_py.transforms import driver
 from toco_py.transforms.builder import Builder
 from toco_py.transforms.driver import transformation
+from toco_py.transforms.folding import known_value, resolve_constant
 from toco_py.transforms.quantize.goal import Goal
 from toco_py.transforms.quantize.grids import Grid, step_count
-from toco_py.transforms.resolve.constants import known_value, resolve_constant
 
 _MOST_FOLDED_BYTES = 1 << 24
 

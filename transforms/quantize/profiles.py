@@ -9,7 +9,7 @@ import numpy as np
 from toco_py import ops
 from toco_py.model import Array, Graph, Operator
 from toco_py.model.model import with_subgraphs
-from toco_py.runtime import Runner, computed_arrays
+from toco_py.runtimes.runner import Runner, Runtime, computed_arrays
 from toco_py.transforms.quantize.gradients import squared_gradients
 from toco_py.transforms.quantize.kernels import reals
 from toco_py.transforms.quantize.samples import Sample
@@ -114,7 +114,8 @@ def _extremes(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 class Calibrator:
-    def __init__(self, sample_count: int, on_sample: Callable[[], None]) -> None:
+    def __init__(self, sample_count: int, on_sample: Callable[[], None], runtime: Runtime) -> None:
+        self._runtime = runtime
         self._sample_count, self._on_sample = sample_count, on_sample
         self._tallies: dict[Array, _Tally] = {}
         self._runners: dict[Graph, Runner] = {}
@@ -139,7 +140,7 @@ class Calibrator:
 
     def _run(self, graph: Graph, sample: Sample) -> dict[Array, np.ndarray]:
         if graph not in self._runners:
-            self._runners[graph] = Runner(graph, computed_arrays(graph), threads=THREADS)
+            self._runners[graph] = Runner(graph, computed_arrays(graph), threads=THREADS, runtime=self._runtime)
         values = self._runners[graph].run(sample)
         for x in reals(values):
             if values[x].size and not x.is_constant:

@@ -16,7 +16,7 @@ from toco_py.model import Graph, Model, costs
 from toco_py.model.model import with_subgraphs
 from toco_py.schema.dtypes import FLOAT32, INT16
 from toco_py.transforms import driver
-from toco_py.transforms.legalize import micro
+from toco_py.transforms.legalize import integer_quirks
 from toco_py.transforms.options import Observer, Options
 from toco_py.transforms.quantize import promotion, report
 from toco_py.transforms.quantize.goal import goal_of
@@ -27,6 +27,7 @@ from toco_py.transforms.quantize.profiles import THREADS, Calibrator
 from toco_py.transforms.quantize.rewrite import rewritten
 from toco_py.transforms.quantize.rounding import float_values
 from toco_py.transforms.quantize.samples import Samples
+from toco_py.transforms.target import Target
 
 _HELD_OUT_EVERY = 5
 _LEAST_TO_HOLD_OUT = 10  # samples
@@ -68,19 +69,19 @@ def _fewer_blas_threads() -> Iterator[None]:
         _limiting_blas.release()
 
 
-def quantize_model(model: Model, options: Options, observer: Observer) -> bool:
+def quantize_model(model: Model, options: Options, target: Target, observer: Observer) -> bool:
     with _fewer_blas_threads(), np.errstate(all="ignore"):
-        return _quantize(model, options, observer)
+        return _quantize(model, options, target, observer)
 
 
-def _quantize(model: Model, options: Options, observer: Observer) -> bool:
-    goal = goal_of(model, options)
+def _quantize(model: Model, options: Options, target: Target, observer: Observer) -> bool:
+    goal = goal_of(model, options, target)
     if goal.mode is None and not goal.input_grids:
         return False
     observer.progress("quantizing")
     if goal.mode:
         prepare(model, goal, observer.log)
-        goal = goal_of(model, options)
+        goal = goal_of(model, options, target)
     planner = Planner(model, goal)
     if options.calibration is None:
         draft = planner.draft(Recipe(equalizes=goal.dtype == FLOAT32, compensates=True))
@@ -90,12 +91,13 @@ def _quantize(model: Model, options: Options, observer: Observer) -> bool:
         with TemporaryFile() as file:
             search = _Search(planner, Samples(model, options.calibration, file, observer.progress), observer)
             draft, graphs, error = search.run()
+            model.quantization_error = error
             lines = report.errors(planner, draft, error, search.plain_error, search.measured_on)
     model.notes += [*report.coverage(planner, draft.plan), *lines]
     model.signatures = [each._replace(graph=graphs[each.graph]) for each in model.signatures]
     if goal.mode in ("int8", "int16x8"):
         for graph in model.graphs:
-            driver.run(graph, micro.RULES, observer.log)
+            driver.run(graph, integer_quirks.RULES, observer.log)
     model.tensor_names = {graphs[graph]: names for graph, names in model.tensor_names.items() if graph in graphs}
     return True
 
@@ -110,7 +112,7 @@ class _Search:
         self.plain_error, self.measured_on = math.inf, ""
         self._seen = 0
         self._failure: ConversionError | None = None
-        self._calibrator = Calibrator(len(samples), self._count_sample)
+        self._calibrator = Calibrator(len(samples), self._count_sample, planner.goal.runtime)
         self._held_out: dict[Graph, list[int]] = {}
         # Runs of samples, each from a fresh state, with the float model's outputs.
         self._checks: list[tuple[Graph, list[int], list[list[np.ndarray]]]] = []
@@ -217,7 +219,7 @@ class _Search:
                 self._held_out[graph] = held_out
             runs = [held_out or _spread(fitted, checks)]
             runs += [_spread(positions, 2 * checks)] * (goal.max_error is not None and bool(held_out))
-            self._checks += [(graph, run, outputs_on(graph, self.samples, run)) for run in runs]
+            self._checks += [(graph, run, outputs_on(graph, self.samples, run, goal.runtime)) for run in runs]
         self.planner.learn(self._calibrator.profiles())
         count = sum(map(len, self._held_out.values()))
         self.measured_on = f"{count} held-out samples of {len(self.samples)}" if count else "the calibration samples"
@@ -230,7 +232,7 @@ class _Search:
             error = max(
                 relative_error([each[index] for each in got], [each[index] for each in expected])
                 for graph, positions, expected in self._checks
-                for got in [outputs_on(graphs[graph], self.samples, positions)]
+                for got in [outputs_on(graphs[graph], self.samples, positions, self.planner.goal.runtime)]
                 for index in range(len(graph.outputs))
             )
         except ConversionError as failure:  # rounding may push a computed index out of range

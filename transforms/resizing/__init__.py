@@ -1,1 +1,1 @@
-"""Proves that a model still means the same with other input sizes than it declares, or refuses them."""
+"""Input sizes other than those that the source declares."""

@@ -1,1 +1,1 @@
-"""The resolve phase, and the rules that settle what is known at conversion time."""
+"""Turns source ops into builtins, whatever their dialect."""

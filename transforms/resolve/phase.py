@@ -1,44 +1,47 @@
-"""The resolve phase: lowering, folding and Switch/Merge, in one fixed point."""
+"""The resolve phase: lowering, folding and a dialect's own rules, in one fixed point."""
+
+from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
 
-from toco_py.errors import ConversionError, NodeError
-from toco_py.importers.tensorflow.attributes import Attributes
+from toco_py.errors import MALFORMED, ConversionError, InternalError, NodeError
 from toco_py.model import Array, Graph, Operator
-from toco_py.ops.source import Enter, Merge, Switch, TensorFlowOp, Variable, operands, resource_of
-from toco_py.schema.dtypes import BOOL
+from toco_py.ops.source import SourceOp, Variable, operands, resource_of
 from toco_py.transforms import driver
-from toco_py.transforms.lower.attributes import refuse_unread
-from toco_py.transforms.lower.registry import Lowering, find_lowering
-from toco_py.transforms.lower.variables import forget_value, values_of
 from toco_py.transforms.options import Options
 from toco_py.transforms.refusals import NodesRefusedError, Refusal
-from toco_py.transforms.resolve.leftovers import remaining_refusals, unsupported
-from toco_py.transforms.resolve.switches import resolve_merge, resolve_switch
+from toco_py.transforms.resolve.dialect import Dialect, Entry, dialect_of
+from toco_py.transforms.resolve.leftovers import remaining_refusals
+from toco_py.transforms.resolve.lowering import Lowering
+from toco_py.transforms.resolve.variables import forget_value, values_of
+from toco_py.transforms.target import Target
 
 MAX_NESTING = 64  # of loops and branches
 MAX_LOWERED_NODES = 5_000_000  # after inlining, and counting each attempt at a loop's body
 MAX_REPEATS = 4096  # of lowering one body, as the attempts at loops inside each other multiply
-_FLOW = (Switch, Merge)  # these have rules of their own
 
 
 class Resolver:
     """Resolves the graphs of one model, and holds what they share."""
 
-    def __init__(self, options: Options, log: driver.Log | None = None) -> None:
-        self.log = log
+    def __init__(self, dialect: Dialect, options: Options, target: Target, log: driver.Log | None = None) -> None:
+        """`dialect` is the source's. A graph may also hold ops of other dialects, if those need only lowerings."""
+        self.dialect = dialect
         self.options = options
+        self.target = target
+        self.log = log
         self.is_initializing = False  # writes then set initial values
         self.variables: dict[str, Variable] = {}  # those that the file keeps, by shared name
         self.tables: dict[object, tuple[int, np.ndarray, np.ndarray]] = {}  # the id, keys and values of each
-        self._rules = [resolve_switch, resolve_merge, driver.Transformation("Lower", (TensorFlowOp,), self._lower)]
+        self._extra_entries = {op: Entry.of(function) for op, function in options.lowerings.items()}
         self._refusals: dict[Operator, list[Refusal]] = {}
         self._depth = 0
         self._lowered = 0
         self._repeats = 1
+        self._rules = [*dialect.rules, driver.Transformation("Lower", (SourceOp,), self._lower)]
 
     def resolve(self, graph: Graph) -> None:
         """Leaves only builtins, or refuses."""
@@ -46,7 +49,8 @@ class Resolver:
         self.refuse_leftovers([graph])
 
     def refuse_leftovers(self, graphs: Sequence[Graph]) -> None:
-        if refusals := [refusal for graph in graphs for refusal in remaining_refusals(graph, self._refusals)]:
+        refusals = [each for graph in graphs for each in remaining_refusals(graph, self._refusals, self._find)]
+        if refusals:
             raise NodesRefusedError(refusals)
 
     def initialize(self, graph: Graph) -> None:
@@ -55,8 +59,8 @@ class Resolver:
         self.resolve_what_can_be(graph)
         self.is_initializing = False
         for op in graph:
-            if isinstance(op.kind, TensorFlowOp) and op.kind.writes:
-                for variable in map(resource_of, operands(op)[: 1 if op.kind.op.startswith("Assign") else None]):
+            if isinstance(op.kind, SourceOp) and op.kind.writes:
+                for variable in map(resource_of, self.dialect.written_variables(op)):
                     if isinstance(variable, Variable):
                         forget_value(variable)
 
@@ -65,9 +69,9 @@ class Resolver:
             raise ConversionError(f"loops and branches nest deeper than {MAX_NESTING} levels. Flatten them")
         self._depth += 1
         try:
-            _recover_loops(graph)
+            self.dialect.prepare(graph)
             driver.run(graph, self._rules, self.log)
-            while _recover_loops(graph) or _recover_conds(graph) or _drop_control_edges(graph):
+            while self.dialect.restructure(graph):
                 driver.run(graph, self._rules, self.log)
         finally:
             self._depth -= 1
@@ -83,10 +87,15 @@ class Resolver:
         finally:
             self._repeats = before
 
+    def _find(self, op: Operator) -> Entry | None:
+        return self._extra_entries.get(op.kind.name) or dialect_of(op).find(op.kind.name)
+
     def _lower(self, graph: Graph, op_index: int) -> bool:
         """Waits until the node's inputs are typed, which also shows that it is in no dead branch."""
         op = graph[op_index]
-        if isinstance(op.kind, _FLOW) or op in self._refusals or not all(x.is_typed for x in op.inputs):
+        if op.kind.name in self.dialect.structural_ops or op in self._refusals:
+            return False
+        if not all(x.is_typed for x in op.inputs):
             return False
         self._lowered += 1
         if self._lowered > MAX_LOWERED_NODES:
@@ -100,64 +109,15 @@ class Resolver:
         return False
 
     def _results(self, g: Lowering) -> list[Array]:
-        op, kind = g.node, g.node.kind
-        assert isinstance(kind, TensorFlowOp)
-        entry, inputs = find_lowering(kind.op), operands(op)
+        entry, inputs = self._find(g.node), operands(g.node)
         if not (entry and entry.takes_handles):
             inputs = values_of(g, *inputs)
-
-        def lower() -> list[Array]:
-            if entry is None:
-                raise NodesRefusedError([unsupported(op)])
-            if entry.all_attributes is not None and isinstance(kind.attrs, Attributes):
-                refuse_unread(kind.attrs.node, entry.all_attributes)
-            given = {name: value for name in entry.attributes if (value := kind.attrs.get(name, self)) is not self}
-            results = entry.function(g, *inputs, **given)
-            return _complete(g, [results] if isinstance(results, Array) else results or [])
-
-        if (self.options.flex_ops or self.options.custom_ops) and not (entry and entry.takes_handles):
-            from toco_py.transforms.lower.custom import lower_or_keep
-
-            return _complete(g, lower_or_keep(g, inputs, lower))
-        return lower()
-
-
-def _complete(g: Lowering, results: Sequence[Array | None]) -> list[Array]:
-    """One array for each output. Those that only carry control edges get a token."""
-    completed = []
-    for index in range(len(g.node.outputs)):
-        result = results[index] if index < len(results) else None
-        if result is None and g.is_used(index):
-            raise NodeError(f"its output {index} has no TFLite form. Export a graph that does not read it")
-        completed.append(result or g.constant(True, BOOL))
-    return completed
-
-
-def _recover_loops(graph: Graph) -> bool:
-    if not any(isinstance(op.kind, Enter) for op in graph):
-        return False
-    from toco_py.transforms.control_flow.frames import recover_loops
-
-    return recover_loops(graph)
-
-
-def _recover_conds(graph: Graph) -> bool:
-    if not any(isinstance(op.kind, Switch) for op in graph):
-        return False
-    from toco_py.transforms.control_flow.conds import recover_conds
-
-    return recover_conds(graph)
-
-
-def _drop_control_edges(graph: Graph) -> bool:
-    """Once nothing can be dead, nodes need not wait for what only checks or logs, which may have no lowering."""
-    waiting = [op for op in graph if isinstance(op.kind, TensorFlowOp) and op.kind.controls]
-    if not waiting or any(isinstance(op.kind, Switch) for op in graph):
-        return False
-    graph.sort()  # from here on, the order says what the edges did
-    for op in waiting:
-        if op in graph:
-            inputs, op.kind = operands(op), op.kind.but(controls=0)
-            graph.set_inputs(op, inputs)
-    graph.remove_dead()
-    return True
+        try:
+            return dialect_of(g.node).lower(g, entry, inputs)
+        except MALFORMED as error:  # only a lowering meets operands that nothing has checked
+            if entry and not entry.is_built_in:
+                raise InternalError.of(f"the lowering {entry.function.__name__}", g.node.origin, error) from error
+            raise NodeError(
+                f"its operands or attributes are not valid ({error!r})."
+                " Check that the source model runs; if it does, please report this as a bug"
+            ) from error

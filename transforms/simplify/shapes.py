@@ -4,7 +4,7 @@ from toco_py import ops
 from toco_py.model import Dim, Graph, Sym
 from toco_py.transforms.builder import Builder
 from toco_py.transforms.driver import transformation
-from toco_py.transforms.match import again, made_by, replace_by_reshape, reshaped, solely_made_by
+from toco_py.transforms.match import made_by, reapplied, replace_by_reshape, reshaped, solely_made_by
 
 _MOST_STEPS_BACK = 8
 
@@ -65,7 +65,7 @@ def keep_dims_in_reduction(graph: Graph, op_index: int) -> bool:
     for keep_dims in (True, False):
         kind = reduction.kind.but(keep_dims=keep_dims)
         if kind.infer(*reduction.inputs) == op.output.type:
-            return graph.replace(op_index, again(graph, reduction, reduction.inputs, kind))
+            return graph.replace(op_index, reapplied(graph, reduction, reduction.inputs, kind))
     return False
 
 
@@ -85,7 +85,7 @@ def keep_dims_in_dense_layer(graph: Graph, op_index: int) -> bool:
     x = x or source
     if x.shape[-1:] != (depth,) or not 2 <= x.rank <= layer.kind.max_rank:
         return False
-    y = again(graph, layer, [x, *layer.inputs[1:]], layer.kind.but(keep_num_dims=x.rank != 2))
+    y = reapplied(graph, layer, [x, *layer.inputs[1:]], layer.kind.but(keep_num_dims=x.rank != 2))
     return replace_by_reshape(graph, op_index, y) or graph.replace(op_index, graph.add(op.kind, y, op.inputs[1]))
 
 

@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 
 from tests.support import BOTH_CONTROL_FLOWS, check, floats, ints, refusal
-from toco_py.transforms.control_flow import windows
+from toco_py.transforms.targets.litert import windows
 
 X = floats(4, 3)
 raw = tf.raw_ops

@@ -5,8 +5,8 @@ import tensorflow as tf
 import toco_py
 from tests.support import check, convert, floats, refusal, trace
 from toco_py.schema.protos import op_definitions
-from toco_py.transforms.lower.attributes import accounted_for
-from toco_py.transforms.lower.registry import all_lowerings
+from toco_py.transforms.lower.tensorflow.attributes import accounted_for
+from toco_py.transforms.lower.tensorflow.dialect import DIALECT
 
 raw = tf.raw_ops
 IGNORE = {"bad_indices_policy": "IGNORE"}
@@ -16,10 +16,10 @@ ROWS, POINTS = np.int32([[1], [4], [-1], [0]]), np.int64([[0, 2], [3, 1], [1, -1
 def test_few_attributes_are_refused():
     unread = {
         f"{op}.{attribute.name}"
-        for op, entry in all_lowerings().items()
-        if op in op_definitions() and entry.all_attributes is not None
+        for op, entry in DIALECT.entries().items()
+        if op in op_definitions() and entry.is_built_in
         for attribute in op_definitions()[op].attr
-        if attribute.name not in accounted_for(op, entry.all_attributes)
+        if attribute.name not in accounted_for(op, entry.attributes + entry.also_reads)
     }
     assert unread == {"ApproxTopK.aggregate_to_topk"}
 

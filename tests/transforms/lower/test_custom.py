@@ -9,7 +9,7 @@ from tests.support import RUNTIMES, check, convert, floats, invoke, refusal, v1
 from tests.transforms.lower.cases import case, converted_from, differential, f32, op, raw, renaming
 from toco_py import ops
 from toco_py.transforms import extensions
-from toco_py.transforms.lower import registry
+from toco_py.transforms.lower.tensorflow.dialect import DIALECT
 
 X, SOUND = floats(3, 3), floats(800, 2)
 
@@ -129,9 +129,9 @@ def test_flex_cannot_keep_an_op_that_tensorflow_lacks():
 
 
 def test_a_users_lowering(monkeypatch):
-    monkeypatch.setattr(registry, "_ENTRIES", registry.all_lowerings())
+    monkeypatch.setattr(DIALECT, "_entries", DIALECT.entries())
 
-    @registry.lowers("Scramble")
+    @toco_py.lowers("Scramble")
     def scramble(g, x, *, rate):
         return g.mul(x, rate)
 

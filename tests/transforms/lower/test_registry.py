@@ -5,7 +5,7 @@ from pathlib import Path
 
 from docs.generate_supported_ops import PAGE, page
 from tests.support import trace
-from toco_py.transforms.lower.registry import all_lowerings
+from toco_py.transforms.lower.tensorflow.dialect import DIALECT
 
 # These have their tests beside those of the loops, state and quantization that they belong to.
 TESTED_ELSEWHERE = ("functional", "lists", "tables", "variables", "recurrent", "state_updates", "fake_quant")
@@ -24,7 +24,9 @@ def test_every_lowering_has_a_differential_test():
         tested.update(getattr(module, "EDITED", ()), getattr(module, "DRAWS", ()))
         for each in module.CASES if hasattr(module, "test_agrees_with_tensorflow") else ():
             tested |= ops_of(each.function, each.inputs)
-    lowered = {op for op, entry in all_lowerings().items() if not entry.function.__module__.endswith(TESTED_ELSEWHERE)}
+    lowered = {
+        op for op, entry in DIALECT.entries().items() if not entry.function.__module__.endswith(TESTED_ELSEWHERE)
+    }
     assert sorted(lowered - tested) == []
 
 

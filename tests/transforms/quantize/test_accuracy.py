@@ -13,7 +13,7 @@ from toco_py import ConversionError, convert, ops
 from toco_py.exporters.tflite import write_model
 from toco_py.importers.tensorflow.source import TensorFlowSource
 from toco_py.model import Graph, Model, Quantization, Signature
-from toco_py.runtime import Runner, computed_arrays
+from toco_py.runtimes.runner import Runner, computed_arrays
 from toco_py.schema.protos import message
 from toco_py.transforms.options import Observer
 from toco_py.transforms.quantize.gradients import squared_gradients

@@ -95,7 +95,7 @@ def test_the_uint8_flow():
 
 
 def test_uint8_names_the_tensor_without_a_range():
-    with pytest.raises(ConversionError, match=r"none is known for .*Mean.*--default-range"):
+    with pytest.raises(ConversionError, match=r"none is known for .*Mean.*default_range="):
         quantized(unsigned_network, IMAGES, "uint8", 0, input_stats={"in0": (127.5, 127.5)})
 
 

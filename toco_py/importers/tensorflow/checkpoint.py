@@ -16,6 +16,7 @@ from toco_py.schema.protos import Message, message
 
 _FOOTER_BYTES = 48
 _MAGIC = bytes.fromhex("57fb808b247547db")
+_MOST_EXPANSION = 32  # Snappy copies at most 64 bytes for 3
 _CHECKSUM_STEP = 1 << 23
 
 
@@ -130,25 +131,15 @@ def _block_entries(table: bytes, offset: int, size: int) -> Iterator[tuple[bytes
 
 
 def _snappy_decompressed(packed: bytes) -> bytes:
-    """Checkpoints written inside Google compress their index: runs of literal bytes, and copies of earlier ones."""
-    (size,), position = _varints(packed, 0, 1)
-    out = bytearray()
-    while position < len(packed):
-        count, kind = divmod(packed[position], 4)
-        width = (max(count - 59, 0), 1, 2, 4)[kind]
-        number = int.from_bytes(packed[position + 1 : position + 1 + width], "little")
-        position += 1 + width
-        if kind:
-            length, distance = (4 + count % 8, count // 8 << 8 | number) if kind == 1 else (count + 1, number)
-            for _ in range(length):
-                out.append(out[-distance])
-        else:
-            length = 1 + (number if width else count)
-            out += packed[position : position + length]
-            position += length
-    if len(out) != size:
-        raise ValueError
-    return bytes(out)
+    """Checkpoints written inside Google compress their index."""
+    from cramjam import DecompressionError, snappy
+
+    try:
+        if snappy.decompress_raw_len(packed) > _MOST_EXPANSION * len(packed):
+            raise ValueError
+        return bytes(snappy.decompress_raw(packed))
+    except DecompressionError as error:
+        raise ValueError from error
 
 
 def _strings(raw: bytes, count: int) -> tuple[np.ndarray, int]:

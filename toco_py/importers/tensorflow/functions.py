@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 
 from toco_py.errors import ConversionError, NodeError
@@ -79,6 +79,15 @@ class Library:
         if node.op not in _CALLERS:
             return [node.op] if node.op in self.definitions else []
         return named_functions(node)
+
+    def with_called(self, nodes: Iterable[Message]) -> list[Message]:
+        """These nodes, and once each those of all the functions that they name."""
+        found, unseen = list(nodes), dict(self.definitions)
+        for node in found:
+            for name in (node.op, *named_functions(node)):
+                if name in unseen:
+                    found += unseen.pop(name).node_def
+        return found
 
     def has_effects(self, node: Message) -> bool:
         if node.op not in _CALLERS and node.op not in self.definitions:

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 from toco_py.errors import ConversionError, NodeError, listing, suggestion
 from toco_py.importers.request import Sizes, bound_value, natural_order
+from toco_py.importers.tensorflow.kinds import TensorFlowOp
 from toco_py.importers.tensorflow.nodes import NodeImporter
 from toco_py.importers.tensorflow.scope import TABLE_OPS, VARIABLE_OPS, Port, Scope, port
 from toco_py.model import Graph, Shape, Signature, Type, dims
-from toco_py.ops.source import TensorFlowOp
 
 PLACEHOLDER_OPS = ("Placeholder", "PlaceholderV2", "PlaceholderWithDefault")
 _NEVER_OUTPUTS = {"Const", "NoOp", "Assert", "Save", "SaveV2", "Switch", "Exit", "IsVariableInitialized"}

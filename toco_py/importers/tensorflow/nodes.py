@@ -5,14 +5,11 @@ from __future__ import annotations
 from collections.abc import Container, Iterator
 
 from toco_py.errors import ConversionError, NodeError
+from toco_py.importers.tensorflow.kinds import FLOW_KINDS, Merge, NextIteration, Switch, TensorFlowOp
 from toco_py.importers.tensorflow.scope import TABLE_OPS, VARIABLE_OPS, Port, Scope, fixed_count
 from toco_py.model import Array, Graph
-from toco_py.ops.source import Enter, Exit, Merge, NextIteration, Switch, TensorFlowOp
 from toco_py.schema.protos import Message, op_definitions
 
-_FLOW_KINDS: dict[str, type[TensorFlowOp]] = {
-    prefix + kind.__name__: kind for kind in (Switch, Merge, Enter, Exit, NextIteration) for prefix in ("", "Ref")
-}
 # Ops that only check or log: how many of their first inputs pass through. The others just say when they run.
 _DIAGNOSTICS = {"Assert": 0, "PrintV2": 0, "Print": 1}
 
@@ -97,12 +94,12 @@ class NodeImporter:
             kept = _DIAGNOSTICS[node.op]
             waits = [each for each in ports if each[1] < 0 or (each is ports[0] and self.scope.keeps_controls)]
             return ports[:kept] + waits
-        if _FLOW_KINDS.get(node.op) is Merge:
+        if FLOW_KINDS.get(node.op) is Merge:
             return [each for each in ports if not self._is_back_edge(each[0])]
         return ports
 
     def _is_back_edge(self, name: str) -> bool:
-        return name in self.scope.nodes and _FLOW_KINDS.get(self.scope.nodes[name].op) is NextIteration
+        return name in self.scope.nodes and FLOW_KINDS.get(self.scope.nodes[name].op) is NextIteration
 
     def _import(self, node: Message, ports: list[Port]) -> list[Array]:
         scope, name, op = self.scope, node.name, node.op
@@ -111,7 +108,7 @@ class NodeImporter:
         wanted = None if op in _DIAGNOSTICS else fixed_count(op, "input_arg")
         if wanted not in (None, data_count) or (op.endswith("Merge") and not data_count):
             raise ConversionError(f"node {name!r} ({op}) has {data_count} inputs, not {wanted or 2}. Export it again")
-        if _FLOW_KINDS.get(op) is NextIteration:
+        if FLOW_KINDS.get(op) is NextIteration:
             raise ConversionError(f"node {name!r} lies inside a loop. Choose inputs and outputs outside it")
         attrs = scope.attributes(node)
         if op in VARIABLE_OPS or op in TABLE_OPS:
@@ -122,7 +119,7 @@ class NodeImporter:
             except (NodeError, KeyError):  # lowering reports it, if the constant is needed after all
                 pass
         count = scope.result_count(node)
-        kind = _FLOW_KINDS.get(op, TensorFlowOp)(
+        kind = FLOW_KINDS.get(op, TensorFlowOp)(
             op=op,
             attrs=attrs,
             result_count=count,

@@ -1,33 +1,41 @@
 """A TensorFlow model as a source: a graph, with the signatures, checkpoint and assets that it may have."""
 
+from collections import Counter
 from collections.abc import Hashable, Mapping
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+
 from toco_py.errors import ConversionError, suggestion
 from toco_py.importers.request import Request, changed_axes, natural_order, with_changes_open
+from toco_py.importers.source import DEFAULT_SIGNATURE, Reference, Source, SourceFacts
 from toco_py.importers.tensorflow.attributes import Attributes, decode_shape
 from toco_py.importers.tensorflow.functions import CALL_OPS
 from toco_py.importers.tensorflow.interface import Interface, Tensor
+from toco_py.importers.tensorflow.kinds import TensorFlowOp
 from toco_py.importers.tensorflow.nodes import NodeImporter
 from toco_py.importers.tensorflow.resources import Resources
 from toco_py.importers.tensorflow.scope import TABLE_FILLER_PREFIXES, port
 from toco_py.model import Array, Graph, Kind, Model, Shape, Signature, Type, dims
-from toco_py.ops.source import TensorFlowOp
 from toco_py.schema.dtypes import RESOURCE, STRING
 from toco_py.schema.protos import Message, message
 
-DEFAULT_SIGNATURE = "serving_default"
 _INIT_SIGNATURE = "__saved_model_init_op"
 _INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
 
 
-class TensorFlowSource:
+class TensorFlowSource(Source):
+    dialect = TensorFlowOp.dialect
+    framework = "tensorflow"
+
     def __init__(self, path: Path, graph_def: Message, meta: Message = None, checkpoint: Path | None = None) -> None:
         self.path = path
         self.meta = meta or message("MetaGraphDef")()
         self.graph_def = graph_def
         self.checkpoint = checkpoint
+        self.folder = path.parent
+        self.live_values: dict[str, np.ndarray] = {}  # of a session's variables
         self.scope = Resources(graph_def, path, checkpoint, self.meta).scope
         self.interface = Interface(self.scope, graph_def.versions.producer)
 
@@ -36,6 +44,43 @@ class TensorFlowSource:
         """The default signature first, then the others in their natural order."""
         keys = [key for key in self.meta.signature_def if not key.startswith("__saved_model_")]
         return sorted(keys, key=lambda key: (key != DEFAULT_SIGNATURE, natural_order(key)))
+
+    @property
+    def has_trained_ranges(self) -> bool:
+        called = (node.op for function in self.scope.library.definitions.values() for node in function.node_def)
+        return any(op.startswith(("FakeQuant", "QuantizeAndDequantize")) for op in {*self.scope.op_types, *called})
+
+    @property
+    def hides_tensors(self) -> bool:
+        """A session shows nothing inside functions, nor in a dead branch."""
+        return bool(self.scope.library.definitions) or self.scope.keeps_controls
+
+    def describe(self) -> SourceFacts:
+        kind = "MetaGraph" if self.path.suffix.lower() == ".meta" else "SavedModel"
+        facts = SourceFacts(kind if self.checkpoint else "GraphDef", self._count_ops())
+        if self.signature_keys:
+            return facts
+        return facts._replace(
+            likely_inputs=[name for name, node in self.scope.nodes.items() if node.op.startswith("Placeholder")],
+            likely_outputs=sorted(self.interface.likely_outputs(), key=natural_order),
+        )
+
+    def _count_ops(self) -> Counter[str]:
+        """The nodes that the signatures reach, or all if there are none. A function's nodes count once."""
+        scope = self.scope
+        outputs = [info for key in self.signature_keys for info in self.meta.signature_def[key].outputs.values()]
+        nodes = scope.upstream(*(scope.port(info.name)[0] for info in outputs)) if outputs else scope.nodes.values()
+        return Counter(node.op for node in scope.library.with_called(nodes))
+
+    def reference(self, request: Request) -> Reference:
+        from toco_py.importers.tensorflow.reference import TensorFlowReference
+
+        return TensorFlowReference(self, request)
+
+    def is_safe_to_run(self, request: Request) -> bool:
+        from toco_py.importers.tensorflow.side_effects import has_side_effects
+
+        return not has_side_effects(self.meta, self.scope, request.outputs)
 
     def initializer(self) -> Graph | None:
         meta, nodes = self.meta, self.scope.nodes

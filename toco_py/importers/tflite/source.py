@@ -1,7 +1,7 @@
 """A .tflite file as a source, whichever converter wrote it."""
 
 import struct
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -10,13 +10,17 @@ import numpy as np
 
 from toco_py import ops
 from toco_py.errors import ConversionError, damaged, suggestion
-from toco_py.importers.request import Request, Source, bound_value, changed_axes, with_changes_open
+from toco_py.importers.files import refuse_tags
+from toco_py.importers.request import Request, bound_value, changed_axes, with_changes_open
+from toco_py.importers.source import Reference, Source, SourceFacts
 from toco_py.importers.tflite import metadata
 from toco_py.importers.tflite.file import TableReader, TfliteFile
 from toco_py.importers.tflite.graph import GraphReader, shape_of
 from toco_py.model import Graph, Model, Operator, Shape, Signature, Type, dims
 from toco_py.model.graph import dependencies
 from toco_py.model.model import with_subgraphs
+from toco_py.schema.litert import FILE_IDENTIFIER
+from toco_py.schema.runtime_versions import least_runtime_version
 
 _MEMORY_PLAN = "OfflineMemoryAllocation"
 # The writer says where buffers are, and keeps operators with state in their order.
@@ -32,9 +36,27 @@ class _Entry(NamedTuple):
     outputs: list[tuple[str, int]]
 
 
+def open_source(path: Path, tags: Collection[str] | None) -> Source:
+    refuse_tags(path, tags)
+    return open_tflite(path)
+
+
 def open_tflite(path: Path) -> Source:
     with _reading(path):
         return TfliteSource(TfliteFile(path))
+
+
+def is_tflite(path: Path) -> bool:
+    if path.is_dir():
+        return False
+    with path.open("rb") as file:
+        return file.read(8)[4:] == FILE_IDENTIFIER
+
+
+def read_tflite(path: Path) -> Model:
+    if not is_tflite(path):
+        raise ConversionError(f"{path} is not a .tflite file. Name the source first, and the converted file second")
+    return open_tflite(path).read(Request(), {})
 
 
 @contextmanager
@@ -45,7 +67,7 @@ def _reading(path: Path) -> Iterator[None]:
         raise damaged(path, "it is cut short, or its tables do not fit together") from None
 
 
-class TfliteSource:
+class TfliteSource(Source):
     def __init__(self, file: TfliteFile) -> None:
         self.file, self.path = file, file.path
         signed = [
@@ -54,11 +76,18 @@ class TfliteSource:
         first = [] if any(entry.subgraph == 0 for entry in signed) else [self._entry(0)]
         self._entries = sorted([*first, *signed], key=lambda entry: entry.subgraph)
 
-    def initializer(self) -> Graph | None:
-        return None
+    @property
+    def signature_keys(self) -> list[str]:
+        return [entry.key for entry in self._entries if entry.key]
 
-    def upstream_of_inputs(self, request: Request) -> Model | None:
-        return None
+    def describe(self) -> SourceFacts:
+        oldest = least_runtime_version((code, version) for code, _, version in self.file.codes)
+        return SourceFacts("TFLite", least_runtime_version=oldest)
+
+    def reference(self, request: Request) -> Reference:
+        from toco_py.importers.tflite.reference import LiteRTReference
+
+        return LiteRTReference(self, request)
 
     def read(self, request: Request, inferred: Mapping[str, Type]) -> Model:
         with _reading(self.path):

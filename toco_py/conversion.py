@@ -1,0 +1,103 @@
+"""One conversion, from a path to a file, once its arguments are checked."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections import Counter
+from collections.abc import Collection
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+from toco_py import ops
+from toco_py.exporters.atomic import replacing
+from toco_py.exporters.streaming import InMemory
+from toco_py.exporters.tflite import write_model
+from toco_py.importers.files import PathLike, check_output
+from toco_py.importers.request import Request
+from toco_py.importers.source import Source
+from toco_py.importers.sources import open_model
+from toco_py.input_files import finish_reading, watch
+from toco_py.model import Model
+from toco_py.model.interface import SignatureInfo, describe_signatures
+from toco_py.process import without_cycle_collection
+from toco_py.transforms.options import Observer, Options
+from toco_py.transforms.pipeline import convert_source
+
+
+class Conversion(NamedTuple):
+    """What `convert` made."""
+
+    contents: bytes  # the .tflite file; empty if it was written to a path
+    size: int
+    signatures: dict[str, SignatureInfo]
+    operators: Counter[str]
+    custom_operators: list[str]
+    notes: list[str]  # what the user should know of the result, in lines of text
+    quantization_error: float | None = None  # relative, on the samples; None if there were none
+
+    def __repr__(self) -> str:
+        return f"<Conversion of {self.operators.total()} operators, {self.size} bytes>"
+
+
+def run_conversion(
+    model: PathLike | Source,
+    output: PathLike | None,
+    request: Request,
+    tags: Collection[str] | None,
+    options: Options,
+    observer: Observer,
+    verifies: bool,
+    output_format: str,
+) -> Conversion:
+    if isinstance(options.calibration, str | os.PathLike):
+        watch(Path(options.calibration))
+
+    def write(file: BinaryIO) -> Conversion:  # a function, so that the graphs are freed before collecting resumes
+        observer.progress("opening")
+        source = open_model(model, tags)
+        converted = convert_source(source, request, options, observer)
+        if verifies:
+            from toco_py.deploy.verify.verification import verify_before_writing
+
+            observer.progress("verifying")
+            converted.notes += verify_before_writing(source, converted, request, options)
+        observer.progress("writing")
+        if output_format == "dot":
+            from toco_py.exporters.dot import to_dot
+
+            size = file.write(to_dot(converted).encode())
+        else:
+            size = write_model(converted, file)
+        finish_reading()
+        result = _describe(converted, file.getvalue() if isinstance(file, io.BytesIO) else b"", size)
+        if observer.after_phase is Observer().after_phase:  # or the observer may have kept the model
+            for graph in converted.graphs:
+                graph.dismantle()
+        return result
+
+    with without_cycle_collection(), _destination(output, model, options.calibration) as file:
+        return write(file)
+
+
+def _destination(output: PathLike | None, *inputs: object) -> Any:
+    if output is None:
+        return nullcontext(InMemory())
+    for each in inputs:
+        if isinstance(each, str | os.PathLike):
+            check_output(output, each)
+    return replacing(output)
+
+
+def _describe(model: Model, contents: bytes, size: int) -> Conversion:
+    kinds = [op.kind for graph in model.graphs for op in graph if isinstance(op.kind, ops.Builtin)]
+    return Conversion(
+        contents,
+        size,
+        describe_signatures(model),
+        Counter(kind.code_name for kind in kinds),
+        sorted({kind.name for kind in kinds if isinstance(kind, ops.Custom)}),
+        model.notes,
+        model.quantization_error,
+    )

@@ -1,0 +1,1 @@
+"""C sources and arena sizes for TFLite Micro."""

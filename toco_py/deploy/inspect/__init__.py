@@ -1,0 +1,1 @@
+"""Describes a model, as data, as text and as a page."""

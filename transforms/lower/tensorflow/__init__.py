@@ -1,0 +1,5 @@
+"""TensorFlow's ops: one function or table row an op."""
+
+from toco_py.transforms.lower.tensorflow.dialect import DIALECT
+
+__all__ = ["DIALECT"]

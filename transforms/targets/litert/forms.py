@@ -1,0 +1,144 @@
+"""Chooses forms that XNNPACK takes, for operators that would otherwise cut the graph in two."""
+
+import numpy as np
+
+from toco_py import ops
+from toco_py.model import Array, Graph, Operator, dims
+from toco_py.schema.dtypes import FLOAT32
+from toco_py.transforms.builder import Builder
+from toco_py.transforms.driver import transformation
+from toco_py.transforms.match import replace_by_reshape
+
+_MOST_JOINED = 5  # inputs of a CONCATENATION
+_MOST_SLICES = 4
+_MOST_ADDED_WEIGHT_BYTES = 1 << 14
+
+
+def _is_interior(graph: Graph, op: Operator) -> bool:
+    """At the edge of a graph, an operator that the delegate leaves costs no partition."""
+    is_read = any(user is not graph.sink for x in op.outputs for user, _ in x.uses)
+    return is_read and op.output.dtype == FLOAT32 and any(x.producer and x.dtype == FLOAT32 for x in op.inputs)
+
+
+def _slice(g: Builder, x: Array, spans: list[tuple[int, int] | None]) -> Array:
+    """A start and a length for each axis, or None for all of it."""
+    return g.add(
+        ops.Slice(), x, [span[0] if span else 0 for span in spans], [span[1] if span else -1 for span in spans]
+    )
+
+
+@transformation(ops.StridedSlice)
+def slice_with_unit_strides(graph: Graph, op_index: int) -> bool:
+    """Needs constant bounds, with unit strides, on axes of known size."""
+    op = graph[op_index]
+    assert isinstance(op.kind, ops.StridedSlice)
+    x, *bounds = op.inputs
+    if not _is_interior(graph, op) or not all(each.is_constant for each in bounds) or x.rank > ops.Slice.max_rank:
+        return False
+    items = [item for item in op.kind.subscripts(x.rank, *(each.ints() for each in bounds)) if item is not None]
+    spans: list[tuple[int, int] | None] = []
+    for item, dim in zip(items, x.shape, strict=True):
+        if isinstance(item, ops.Span) and item.step == 1 and item.length(dim) == dim:
+            spans.append(None)
+        elif not isinstance(dim, int) or (isinstance(item, ops.Span) and item.step != 1):
+            return False
+        elif isinstance(item, ops.Span):
+            taken = range(dim)[slice(*item)]  # type: ignore[arg-type]
+            spans.append((taken.start, len(taken)))
+        else:
+            spans.append((range(dim)[item], 1))  # type: ignore[index]
+    return replace_by_reshape(graph, op_index, _slice(Builder(graph), x, spans))
+
+
+@transformation(ops.SplitV)
+def slice_instead_of_split(graph: Graph, op_index: int) -> bool:
+    """Needs a few pieces of known sizes."""
+    op, g = graph[op_index], Builder(graph)
+    x, _, along = op.inputs
+    if not _is_interior(graph, op) or not along.is_constant or len(op.outputs) > _MOST_SLICES:
+        return False
+    axis = along.ints()[0] % x.rank
+    lengths = dims.static([y.shape[axis] for y in op.outputs])
+    if lengths is None or x.rank > ops.Slice.max_rank:
+        return False
+    if len(set(lengths)) == 1:
+        return graph.replace(op_index, *g.split(x, len(lengths), axis))
+    spans = zip(np.cumsum([0, *lengths]).tolist(), lengths, strict=False)
+    return graph.replace(
+        op_index, *(_slice(g, x, [span if at == axis else None for at in range(x.rank)]) for span in spans)
+    )
+
+
+@transformation(ops.Pack)
+def concatenate_instead_of_pack(graph: Graph, op_index: int) -> bool:
+    """Needs a few parts, and a new axis that is not the last, so that one reshape follows."""
+    op = graph[op_index]
+    assert isinstance(op.kind, ops.Pack)
+    axis = op.kind.axis % op.output.rank
+    if not _is_interior(graph, op) or len(op.inputs) > _MOST_JOINED or axis == op.output.rank - 1:
+        return False
+    return replace_by_reshape(graph, op_index, Builder(graph).concat(op.inputs, axis))
+
+
+@transformation(ops.ResizeNearestNeighbor)
+def double_through_depth(graph: Graph, op_index: int) -> bool:
+    """Needs twice the height and width, without aligned corners."""
+    op, g = graph[op_index], Builder(graph)
+    assert isinstance(op.kind, ops.Resize)
+    x = op.inputs[0]
+    if not _is_interior(graph, op) or op.kind.align_corners or op.output.shape[1:3] != (x.shape[1] * 2, x.shape[2] * 2):
+        return False
+    return graph.replace(op_index, g.add(ops.DepthToSpace(block_size=2), g.concat([x] * 4, 3)))
+
+
+@transformation(ops.TransposeConv)
+def convolve_then_spread(graph: Graph, op_index: int) -> bool:
+    """With an unknown size the result's shape is computed at run time, which no delegate takes.
+
+    One convolution makes every pixel of each stride-sized block, and depth-to-space puts them in place.
+    Needs equal strides and a window that wastes few weights when rounded up to whole strides.
+    """
+    op, g = graph[op_index], Builder(graph)
+    assert isinstance(op.kind, ops.TransposeConv)
+    shape, filters, x, bias = op.inputs
+    step = op.kind.stride_h
+    surplus = dims.static([op.output.shape[axis] - x.shape[axis] * step for axis in (1, 2)])
+    if shape.is_constant or surplus is None or step != op.kind.stride_w:
+        return False
+    if not (filters.is_constant and filters.dtype == FLOAT32 and bias.is_constant and bias.dtype == FLOAT32):
+        return False
+    channels, *window, depth = filters.data.shape
+    taps = [-(-size // step) for size in window]
+    whole = np.zeros((channels, taps[0] * step, taps[1] * step, depth), FLOAT32)
+    if whole.nbytes > filters.data.nbytes + _MOST_ADDED_WEIGHT_BYTES or not (filters.has_one_use or step == 1):
+        return False
+    whole[:, : window[0], : window[1]] = filters.data
+    phases = whole.reshape(channels, taps[0], step, taps[1], step, depth)[:, ::-1, :, ::-1].transpose(2, 4, 0, 1, 3, 5)
+    size = max(window)  # the borders are the same for any size
+    result = [size * step + extra for extra in surplus]
+    pads, crops = [], []
+    for wanted, count, (cropped, _) in zip(result, taps, op.kind.pads(result, window), strict=True):
+        first, last = cropped // step, (cropped + wanted - 1) // step  # the blocks that the result touches
+        pads.append((count - 1 - first, last + 1 - size))
+        crops.append((cropped % step, -(cropped + wanted) % step))
+    if min(map(min, pads)) < 0:
+        return False
+    conv = ops.Conv2D(fused_activation_function=op.kind.fused_activation_function)
+    y = g.add(
+        conv, g.pad(x, [(0, 0), *pads, (0, 0)]), phases.reshape(-1, *taps, depth), np.tile(bias.data, step * step)
+    )
+    y = g.add(ops.DepthToSpace(block_size=step), y) if step > 1 else y
+    if not any(map(any, crops)):
+        return graph.replace(op_index, y)
+    (top, bottom), (left, right) = crops
+    crop = ops.StridedSlice(begin_mask=0b1001, end_mask=0b1001 | (not bottom) << 1 | (not right) << 2)
+    return graph.replace(op_index, g.add(crop, y, [0, top, left, 0], [0, -bottom, -right, 0], [1] * 4))
+
+
+RULES = [
+    slice_with_unit_strides,
+    slice_instead_of_split,
+    concatenate_instead_of_pack,
+    double_through_depth,
+    convolve_then_spread,
+]

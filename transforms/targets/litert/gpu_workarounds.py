@@ -1,0 +1,190 @@
+"""Avoids the forms that LiteRT's GPU accelerator takes and then computes wrongly, at next to no cost on a CPU.
+
+It holds each tensor as [batch, height, width, channels], and takes axis 0 for the batch at any rank.
+"""
+
+import numpy as np
+
+from toco_py import ops
+from toco_py.model import Array, Graph, Operator, Quantization, Shape
+from toco_py.schema.dtypes import BOOL, FLOAT32, INT8, INT32, UINT8
+from toco_py.transforms.builder import Builder
+from toco_py.transforms.driver import transformation
+from toco_py.transforms.match import constant_sizes, finite_constant, made_by, reapplied, reshaped
+
+FULL_RANK = 4  # what has more axes stays on the CPU
+_DTYPES = (FLOAT32, INT32, BOOL, INT8, UINT8)
+_MOST_SLOPES = 4096
+_CHANNEL_GROUP = 4
+
+
+@transformation(ops.LeakyRelu)
+def use_prelu_for_steep_slope(graph: Graph, op_index: int) -> bool:
+    """LEAKY_RELU is right only for slopes from 0 to 1. PRELU takes any, and is delegated if each channel has one."""
+    op, g = graph[op_index], Builder(graph)
+    assert isinstance(op.kind, ops.LeakyRelu)
+    (x,), slope = op.inputs, op.kind.alpha
+    if 0 <= slope <= 1 or x.dtype not in _DTYPES or len(x.known_shape or ()) > FULL_RANK:
+        return False
+    if x.known_shape is None and not x.quantization:  # it may have more axes than PRELU takes
+        choice = ops.Minimum() if slope > 1 else ops.Maximum()
+        return graph.replace(op_index, g.add(choice, x, g.mul(x, slope)))
+    shape = [size for size in x.shape[-1:] if isinstance(size, int) and 0 < size <= _MOST_SLOPES]
+    if x.quantization:
+        zero_point = 128 if x.dtype == UINT8 else 0
+        slopes = g.constant(np.full(shape, zero_point + 127 * np.sign(slope)), x.dtype)
+        slopes.quantization = Quantization(np.array([abs(slope) / 127], FLOAT32), np.array([zero_point]))
+    else:
+        slopes = g.constant(np.full(shape, slope), FLOAT32)
+    result = graph.add(ops.Prelu(), x, slopes)
+    result.quantization = op.output.quantization
+    return graph.replace(op_index, result)
+
+
+@transformation(ops.Div)
+def multiply_before_layer(graph: Graph, op_index: int) -> bool:
+    """Channels are padded with zeros to a multiple of 4, and a layer sums the NaN that dividing those gives.
+
+    Needs a constant divisor, and a quotient that reaches a layer, for which its last bit does not matter.
+    """
+    op = graph[op_index]
+    assert isinstance(op.kind, ops.Div)
+    x, divisor = op.inputs[0], finite_constant(op.inputs[1])
+    if divisor is None or divisor.size == 1 or op.output.shape[-1] % _CHANNEL_GROUP == 0:
+        return False
+    has_reciprocal = ((np.abs(divisor) > 1e-30) & (np.abs(divisor) < 1e30)).all()
+    if not has_reciprocal or not _feeds_layer(op.output):
+        return False
+    kind = ops.Mul(fused_activation_function=op.kind.fused_activation_function)
+    return graph.replace(op_index, reapplied(graph, op, [x, graph.constant(1 / op.inputs[1].data)], kind))
+
+
+def _feeds_layer(x: Array) -> bool:
+    """Directly, or by way of scales, shifts, clamps and padding."""
+    while x.has_one_use and isinstance(x.users[0].kind, ops.Arithmetic | ops.Extremum | ops.Clamp | ops.Pad):
+        x = x.users[0].output
+    return any(isinstance(user.kind, ops.Layer | ops.BatchMatMul) for user in x.users)
+
+
+@transformation(ops.DynamicUpdateSlice)
+def update_at_full_rank(graph: Graph, op_index: int) -> bool:
+    """Below rank 4, the start along axis 0 is misread. A constant start keeps the operator on the CPU."""
+    op, g = graph[op_index], Builder(graph)
+    x, update, start = op.inputs
+    if start.is_constant or x.dtype not in _DTYPES or not 0 < x.rank < FULL_RANK or update.shape[0] == x.shape[0]:
+        return False
+    extra = FULL_RANK - x.rank
+    wide = [_with_leading_axes(g, each, extra) for each in (x, update)]
+    zeros = [g.constant(0, start.dtype)] * extra
+    if (packed := made_by(start, ops.Pack)) is not None:
+        corner = g.stack([*zeros, *packed.inputs])
+    else:
+        corner = g.concat([g.stack(zeros), start], 0)
+    return _replace_by_wider(g, op, reapplied(graph, op, [*wide, corner]))
+
+
+@transformation(ops.Binary)
+def keep_constant_out_of_batch(graph: Graph, op_index: int) -> bool:
+    """A constant of reals cannot vary along the batch, nor move the other operand's batch to another axis.
+
+    Either is harmless once both operands have a first axis of size 1.
+    """
+    op, g = graph[op_index], Builder(graph)
+    assert isinstance(op.kind, ops.Binary)
+    x, constant = sorted(op.inputs, key=lambda each: each.is_constant)
+    is_real = x.dtype == FLOAT32 or (x.quantization and x.dtype in _DTYPES)
+    if x.is_constant or not constant.is_constant or not is_real or isinstance(op.kind, ops.Prelu):
+        return False
+    if not _is_misread(x.shape, constant.shape):
+        return False
+    rank = constant.rank if constant.shape[0] == 1 else constant.rank + 1
+    if rank > op.kind.max_rank:
+        return False
+    operands = [_with_leading_axes(g, each, rank - each.rank) for each in op.inputs]
+    return _replace_by_wider(g, op, reapplied(graph, op, operands))
+
+
+@transformation(ops.Binary)
+def match_rank_of_integer_constant(graph: Graph, op_index: int) -> bool:
+    """A constant of plain integers is not aligned with the other operand's last axes."""
+    op, g = graph[op_index], Builder(graph)
+    x, constant = sorted(op.inputs, key=lambda each: each.is_constant)
+    if x.is_constant or not constant.is_constant or x.dtype not in (INT32, BOOL):
+        return False
+    rank = op.output.rank
+    lower = min(op.inputs, key=lambda each: each.rank)
+    if not lower.rank < rank <= FULL_RANK or lower.size == 1:
+        return False
+    graph.set_inputs(op, [_with_leading_axes(g, each, rank - each.rank) for each in op.inputs])
+    return True
+
+
+@transformation(ops.SelectV2)
+def match_rank_of_condition(graph: Graph, op_index: int) -> bool:
+    """Nor is a condition, such as a mask."""
+    op = graph[op_index]
+    condition, *choices = op.inputs
+    if not condition.rank < op.output.rank <= FULL_RANK or condition.size == 1 or op.output.dtype not in _DTYPES:
+        return False
+    graph.set_inputs(op, [_with_leading_axes(Builder(graph), condition, op.output.rank - condition.rank), *choices])
+    return True
+
+
+@transformation(ops.Binary)
+def hide_first_integer_constant(graph: Graph, op_index: int) -> bool:
+    """A constant of plain integers is taken for the second operand. The result of a RESHAPE is not."""
+    op = graph[op_index]
+    assert isinstance(op.kind, ops.Binary)
+    first, x = op.inputs
+    if op.kind.commutes or not first.is_constant or x.is_constant or x.dtype != INT32:
+        return False
+    if first.size == 1 or x.size == 1 or op.output.rank > FULL_RANK:
+        return False
+    graph.set_inputs(op, [graph.add(ops.Reshape(), first, graph.constant(first.shape, INT32)), x])
+    return True
+
+
+def _is_misread(shape: Shape, constant: Shape) -> bool:
+    if not max(len(shape), 1) <= len(constant) <= FULL_RANK:
+        return False
+    if constant[0] == 1:
+        return 0 < len(shape) < len(constant) and shape[0] != 1
+    return len(shape) < FULL_RANK or shape[0] == 1
+
+
+def _with_leading_axes(g: Builder, x: Array, count: int) -> Array:
+    if not count:
+        return x
+    shape = (*[1] * count, *x.shape)
+    if x.is_constant:
+        result = g.constant(x.data[(None,) * count])
+    elif constant_sizes(shape) is None:
+        result = x
+        for _ in range(count):
+            result = g.expand(result, 0)
+            result.quantization = x.quantization
+    else:
+        source = x.producer.inputs[0] if x.producer and isinstance(x.producer.kind, ops.Reshape) else x
+        result = reshaped(g.graph, source, shape) or x
+    result.quantization = x.quantization
+    return result
+
+
+def _replace_by_wider(g: Builder, op: Operator, wide: Array) -> bool:
+    """`wide` is the operator's result with more leading axes."""
+    y = op.output
+    extra = wide.rank - y.rank
+    result = (reshaped(g.graph, wide, y.shape) or g.squeeze(wide, *range(extra))) if extra else wide
+    wide.quantization = result.quantization = y.quantization
+    return g.graph.replace(op.index, result)
+
+
+RULES = [
+    use_prelu_for_steep_slope,
+    multiply_before_layer,
+    update_at_full_rank,
+    keep_constant_out_of_batch,
+    match_rank_of_integer_constant,
+    match_rank_of_condition,
+    hide_first_integer_constant,
+]

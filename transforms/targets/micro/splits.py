@@ -1,0 +1,256 @@
+"""Chooses which operators to run in stripes, and where the stripes end, to meet a limit on activations."""
+
+from collections.abc import Iterator
+from functools import cache
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+
+from toco_py.errors import ConversionError
+from toco_py.model import Array, Graph, Operator, costs
+from toco_py.transforms.targets.micro.kernels import can_cut
+from toco_py.transforms.targets.micro.overheads import bookkeeping_bytes, scratch_bytes
+from toco_py.transforms.targets.micro.plan import Plan, bytes_by_step, plan_memory
+from toco_py.transforms.targets.micro.rows import height, row_bytes, row_map
+from toco_py.transforms.targets.micro.sharing import aligned, arena_bytes, arena_lifetimes, reusable
+from toco_py.transforms.targets.micro.stripes import Region, StripeWriter, has_aligned_rows
+
+_LONGEST_REGION = 48
+_MOST_WIDENINGS = 3  # narrower places that are tried on each side of the steps that do not fit
+_MOST_TRIALS = 24
+_BISECTIONS = 3
+_MULTIPLY_ADD = 1 << 22  # costs count bytes of bookkeeping, and this many for a multiply-add, so that those come first
+_CUTTING_BYTES = 450  # of bookkeeping, for the slices, pad and concatenation around a window in one stripe
+_NEVER = np.iinfo(np.int64).max // 2
+
+
+class Split(NamedTuple):
+    """Steps `start` to `stop` of the schedule run in stripes that end at these marks."""
+
+    start: int
+    stop: int
+    region: Region
+    marks: tuple[int, ...]
+    cost: int
+    peak: int
+
+
+class _Estimate:
+    """The memory of a region's stripe between any two marks, and what a stripe's end at each mark costs."""
+
+    def __init__(self, region: Region, bystanders: int, lasting: list[Array]) -> None:
+        self.region = region
+        self.cheapest = cache(self._cheapest)
+        steps = {op: step for step, op in enumerate(region.maps)}
+        # Each count of rows is a term for the stripe's start plus one for its end.
+        self._terms = np.zeros((2, len(steps), region.marks + 1), np.int64)
+        windows = sum(bool((rows.reads_from != rows.reads_to).any()) for rows in region.maps.values())
+        self.costs = np.full(region.marks + 1, bookkeeping_bytes(steps) + _CUTTING_BYTES * windows, np.int64)
+        self.costs[-1] = _CUTTING_BYTES  # one stripe takes the place of the operators themselves
+        for x in region.inputs:
+            last = steps[region.readers[x][-1]]
+            if x in lasting or not has_aligned_rows(x):
+                bystanders += arena_bytes(x)
+            else:
+                self._hold(x, slice(last + 1), height(x) - region.needed[x], 0)
+                self._hold(x, slice(last + 1, None), 0, height(x) - region.needed[x])
+        for op, step in steps.items():
+            self._count(op, step, steps)
+        self.peaks = (self._terms[0][:, :, None] + self._terms[1][:, None, :]).max(0) + bystanders
+        # Pieces that cannot be made in their final place are there twice while they are joined.
+        twice = sum(arena_bytes(y) * (1 if has_aligned_rows(y) else 2) for y in region.outputs)
+        self.peaks[:, -1] = np.maximum(self.peaks[:, -1], twice + bystanders)
+
+    def _hold(self, x: Array, steps: slice | int, at_start: np.ndarray | int, at_end: np.ndarray | int) -> None:
+        self._terms[0, steps] += at_start * row_bytes(x)
+        self._terms[1, steps] += at_end * row_bytes(x)
+
+    def _count(self, op: Operator, step: int, steps: dict[Operator, int]) -> None:
+        region, y = self.region, op.output
+        rows, done = region.maps[op], region.done[y]
+        top, bottom = rows.makes_from[done], np.where(done > 0, rows.makes_to[done], 0)
+        wasted = np.where((done > 0) & (done < height(y)), bottom - top, 0)
+        self.costs += wasted * (costs.multiply_adds(op) // height(y)) * _MULTIPLY_ADD
+        self._terms[:, step] += np.array([-top, bottom]) * sum(scratch_bytes(op)) // height(y)
+
+        if not any(
+            x.producer in steps and x not in region.outputs and region.readers[x][-1] is op for x in reusable(op)
+        ):
+            self._hold(y, step, -top, bottom)
+        for x in rows.operands:
+            first, stop = rows.reads_from[done], rows.reads_to[done]
+            is_freed = x.producer in steps and region.readers[x][-1] is op
+            is_larger = row_bytes(x) * height(x) > row_bytes(y) * height(y)
+            if (rows.is_padded and not is_freed) or not has_aligned_rows(x):
+                self._hold(x, step, -first, stop + 1)
+            elif rows.is_padded and is_larger:  # the peak is then in the PAD
+                self._hold(x, step, -first, stop + 1)
+                self._hold(y, step, top, -bottom)
+        if y in region.outputs:
+            self._hold(y, slice(step + 1), done, 0)
+            self._hold(y, slice(step + 1, None), 0, done)
+        if y in region.readers:
+            needed, last = region.needed[y], steps[region.readers[y][-1]]
+            self._hold(y, slice(step + 1), done - needed, 0)
+            self._hold(y, slice(step + 1, last + 1), -needed, done)
+            self._hold(y, slice(last, None), 0, done - needed)
+
+    def _cheapest(self, budget: int) -> tuple[tuple[int, ...], int, int] | None:
+        """The marks, cost and peak of the cheapest stripes within the budget; of equally cheap ones, the smallest."""
+        fits = np.triu(self.peaks <= budget, 1)
+        if not fits[0].any() or not fits[:, -1].any():
+            return None
+        count = len(self.costs)
+        cost, peak, previous = np.full(count, _NEVER), np.zeros(count, np.int64), np.zeros(count, np.int64)
+        cost[0] = 0
+        for mark in range(count - 1):
+            if cost[mark] < _NEVER:
+                new_cost, new_peak = cost[mark] + self.costs, np.maximum(peak[mark], self.peaks[mark])
+                better = fits[mark] & ((new_cost < cost) | ((new_cost == cost) & (new_peak < peak)))
+                cost[better], peak[better], previous[better] = new_cost[better], new_peak[better], mark
+        if cost[-1] == _NEVER:
+            return None
+        marks = [count - 1]
+        while marks[-1]:
+            marks.append(int(previous[marks[-1]]))
+        return tuple(marks[::-1]), int(cost[-1]), int(peak[-1])
+
+
+class _Search:
+    def __init__(self, graph: Graph, order: list[Operator]) -> None:
+        self.graph, self.order = graph, order
+        self.in_use = bytes_by_step(graph, order)
+        self.lifetimes = arena_lifetimes(graph, order)
+        self.maps = {
+            may_pad: [row_map(op, may_pad) if all(map(can_cut, (*op.inputs, *op.outputs))) else None for op in order]
+            for may_pad in (True, False)
+        }
+        changes = [0] * (len(order) + 2)
+        for x, (first, last) in self.lifetimes.items():
+            changes[first + 1 if x.producer else 0] += aligned(arena_bytes(x))
+            changes[last + 1 + (graph.sink in x.users)] -= aligned(arena_bytes(x))
+        self.crossing = list(accumulate(changes))  # the bytes that are alive just before each step
+        self._estimates: dict[tuple[int, int], list[_Estimate]] = {}
+        self.tried: dict[tuple[Split, ...], tuple[int, list[int]]] = {}
+
+    def within(self, limit: int, trials: int = _MOST_TRIALS) -> bool:
+        """Packing loses bytes that the estimates do not foresee, so a region that sticks out gets a smaller budget."""
+        budgets: dict[Region, int] = {}
+        for _ in range(trials):
+            splits = self._cheapest(limit, budgets)
+            if splits is None:
+                return False
+            size, tops = self._try(splits)
+            if size <= limit or not splits:
+                return size <= limit
+            guilty = [split for split, top in zip(splits, tops, strict=True) if top > limit] or splits
+            budgets.update((split.region, split.peak - min(size - limit, limit // 8)) for split in guilty)
+        return False
+
+    def go_lowest(self) -> None:
+        """Bisects on the estimates for a bound, then on real plans. What it tries does not depend on the limit."""
+        low, high = 0, max(self.in_use)
+        while high - low > max(high // 100, 1):
+            middle = (low + high) // 2
+            low, high = (middle, high) if self._cheapest(middle, {}) is None else (low, middle)
+        low, high = high, min(self._try(splits)[0] for splits in ((), self._cheapest(high, {}) or ()))
+        for _ in range(_BISECTIONS if high > low else 0):
+            middle = (low + high) // 2
+            low, high = (low, middle) if self.within(middle, _MOST_TRIALS // 4) else (middle, high)
+
+    def _cheapest(self, limit: int, budgets: dict[Region, int]) -> tuple[Split, ...] | None:
+        """The shortest path through the schedule, on which a step that does not fit must lie in a region."""
+        best: dict[int, tuple[int, tuple[Split, ...]]] = {0: (0, ())}
+        for start in range(len(self.order)):
+            if start not in best:
+                continue
+            cost, splits = best[start]
+            paths = [(start + 1, cost, splits)] * (self.in_use[start] <= limit)
+            for stop in self._stops(start, limit):
+                for estimate in self._estimate(start, stop):
+                    if found := estimate.cheapest(budgets.get(estimate.region, limit)):
+                        split = Split(start, stop, estimate.region, *found)
+                        paths.append((stop, cost + split.cost, (*splits, split)))
+            for stop, total, chosen in paths:
+                if stop not in best or total < best[stop][0]:
+                    best[stop] = total, chosen
+        return best[len(self.order)][1] if len(self.order) in best else None
+
+    def _stops(self, start: int, budget: int) -> Iterator[int]:
+        """A region reaches beyond the steps that do not fit only to end, or to start, at a narrower place."""
+        narrowest, widenings, has_heavy_step = budget + 1, 0, False
+        for step in range(start, min(start + _LONGEST_REGION, len(self.order))):
+            if self.maps[False][step] is None:
+                return
+            after = self.crossing[step + 1]
+            if self.in_use[step] > budget:
+                narrowest, widenings, has_heavy_step = budget + 1, 0, True
+            if not has_heavy_step and after <= self.crossing[start]:
+                return
+            if has_heavy_step and after < narrowest and widenings < _MOST_WIDENINGS:
+                narrowest, widenings = after, widenings + 1
+                yield step + 1
+
+    def _estimate(self, start: int, stop: int) -> list[_Estimate]:
+        """With the convolutions padded, which wastes no arithmetic, and without, which can need less memory."""
+        if (start, stop) not in self._estimates:
+            estimates = self._estimates[start, stop] = []
+            for may_pad, maps in self.maps.items():
+                chosen = {op: rows for op, rows in zip(self.order[start:stop], maps[start:stop], strict=True) if rows}
+                if may_pad and not any(rows.is_padded for rows in chosen.values()):
+                    continue
+                if (region := Region(chosen)).is_closed():
+                    lasting = [x for x in region.inputs if self.lifetimes[x][1] >= stop or self.graph.sink in x.users]
+                    bystanders = self.crossing[start] - sum(aligned(arena_bytes(x)) for x in region.inputs)
+                    estimates.append(_Estimate(region, bystanders, lasting))
+        return self._estimates[start, stop]
+
+    def _try(self, splits: tuple[Split, ...]) -> tuple[int, list[int]]:
+        """Plans the graph with these splits and takes them out again. Gives the size, and how high each one reaches."""
+        if splits not in self.tried:
+            order, writers = self.write(splits)
+            _, offsets, size = plan_memory(self.graph, order)
+            touched = ([x for op in each.order for x in (*op.inputs, op.output) if x in offsets] for each in writers)
+            self.tried[splits] = size, [max(offsets[x] + arena_bytes(x) for x in arrays) for arrays in touched]
+            for writer in writers:
+                for old, new in writer.results.items():
+                    self.graph.redirect(new, old)
+            for writer in writers:
+                for op in writer.order:
+                    self.graph.remove(op)
+        return self.tried[splits]
+
+    def write(self, splits: tuple[Split, ...]) -> tuple[list[Operator], list[StripeWriter]]:
+        order = list(self.order)
+        writers = [StripeWriter(self.graph, split.region, split.marks) for split in splits]
+        for split, writer in reversed(list(zip(splits, writers, strict=True))):
+            order[split.start : split.stop] = writer.order
+            for old, new in writer.results.items():
+                self.graph.redirect(old, new)
+        return order, writers
+
+
+def split_to_fit(graph: Graph, order: list[Operator], limit: int) -> tuple[Plan, tuple[Split, ...]]:
+    """Adds stripes to the graph. The operators that they replace go with the next sort."""
+    search = _Search(graph, order)
+    if not any(search.within(limit * percent // 100) for percent in (100, 90)):
+        earlier, search.tried = search.tried, {}
+        search.go_lowest()
+        least = min(size for size, _ in search.tried.values())
+        search.tried |= earlier
+        if all(size > limit for size, _ in search.tried.values()):
+            raise ConversionError(
+                f"the activations do not fit into {limit:,} bytes. The least that splitting reaches is {least:,}:"
+                f" pass --activation-limit {least}{_advice(graph)}"
+            )
+    fitting = [splits for splits, (size, _) in search.tried.items() if size <= limit]
+    splits = min(fitting, key=lambda splits: sum(split.cost for split in splits))
+    return plan_memory(graph, search.write(splits)[0]), splits
+
+
+def _advice(graph: Graph) -> str:
+    if not any(x.quantization for op in graph for x in op.outputs):
+        return ", or quantize with --quantize int8"
+    has_float_input = any(x.dtype.kind == "f" for x in graph.inputs)
+    return ", or add --input-type int8" if has_float_input else ", or use a smaller input"
