@@ -31,7 +31,7 @@ def packed(model):
 
 
 @pytest.fixture
-def reapplied(tmp_path):
+def again(tmp_path):
     def convert(contents, **arguments):
         (tmp_path / "in.tflite").write_bytes(contents)
         return toco_py.convert(tmp_path / "in.tflite", **arguments)
@@ -69,7 +69,7 @@ def test_interface_survives(again, digits):
         details = [*interpreter.get_input_details(), *interpreter.get_output_details()]
         return interpreter.get_signature_list(), [(each["name"], list(each["shape_signature"])) for each in details]
 
-    contents = reapplied(digits).contents
+    contents = again(digits).contents
     assert interface(contents) == interface(digits)
     assert_same_answers(digits, contents, [IMAGES])
 
@@ -77,16 +77,16 @@ def test_interface_survives(again, digits):
 def test_cutting_and_fixing_shapes(again, digits):
     graph = unpacked(digits).subgraphs[0]
     middle = graph.tensors[graph.operators[1].outputs[0]].name.decode()
-    head = reapplied(digits, outputs=middle, inputs={"image": [3, 8, 8, 1]})
-    tail = reapplied(digits, inputs=middle)
+    head = again(digits, outputs=middle, inputs={"image": [3, 8, 8, 1]})
+    tail = again(digits, inputs=middle)
     assert head.operators == {"CONV_2D": 1, "MAX_POOL_2D": 1}
     assert [each.outputs[0].shape for each in head.signatures.values()] == [(3, 4, 4, 16)]
     (got,) = invoke(load(tail.contents), invoke(load(head.contents), [IMAGES]))
     assert_close(got, invoke(load(digits), [IMAGES])[0])
     with pytest.raises(ConversionError, match=r"no tensor 'imag'\. Did you mean 'image'"):
-        reapplied(digits, inputs="imag")
+        again(digits, inputs="imag")
     with pytest.raises(ConversionError, match="does not take the new input shapes"):
-        reapplied(digits, inputs={"image": [1, 12, 12, 1]})
+        again(digits, inputs={"image": [1, 12, 12, 1]})
 
 
 def tensor_descriptions(inputs, outputs):
@@ -140,7 +140,7 @@ def test_tensor_descriptions_follow_a_cut(again):
         ({"inputs": ["hidden"]}, [[None, b"b"], outputs]),
         ({"bind": {"a": 1}}, [[b"b"], outputs]),
     ]:
-        assert described_names(reapplied(packed(model), **arguments).contents) == expected
+        assert described_names(again(packed(model), **arguments).contents) == expected
 
 
 def test_metadata_and_appended_files_survive_quantization(again, digits):
@@ -150,7 +150,7 @@ def test_metadata_and_appended_files_survive_quantization(again, digits):
     file = io.BytesIO(packed(model))
     with zipfile.ZipFile(file, "a") as archive:
         archive.writestr("labels.txt", "zero\none")
-    contents = reapplied(file.getvalue(), quantize="dynamic").contents
+    contents = again(file.getvalue(), quantize="dynamic").contents
     result = unpacked(contents)
     assert {x.name: bytes(result.buffers[x.buffer].data) for x in result.metadata}[b"TFLITE_METADATA"] == b"described"
     assert zipfile.ZipFile(io.BytesIO(contents)).read("labels.txt") == b"zero\none"
@@ -160,7 +160,7 @@ def test_metadata_and_appended_files_survive_quantization(again, digits):
 @pytest.mark.parametrize("mode", ["dynamic", "int4", "int8", "int16x8", "uint8"])
 def test_quantization_survives(again, mode):
     before = toco_py.convert(DIGITS, quantize=mode, calibration=IMAGES).contents
-    after = reapplied(before).contents
+    after = again(before).contents
     assert len(after) == pytest.approx(len(before), abs=64)
     assert_same_answers(before, after, [load_input(before)])
 
@@ -168,7 +168,7 @@ def test_quantization_survives(again, mode):
 def test_sparsity_survives(again):
     matrix = floats(64, 32) * (floats(64, 32, seed=1) > 1.6)
     before = by_the_peer(lambda x: x @ matrix, [1, 64], optimizations=[tf.lite.Optimize.EXPERIMENTAL_SPARSITY])
-    after = reapplied(before).contents
+    after = again(before).contents
     assert any(tensor.sparsity for tensor in unpacked(after).subgraphs[0].tensors)
     assert_same_answers(before, after, [floats(1, 64)])
 
@@ -179,7 +179,7 @@ def test_loops_whose_shapes_grow(again):
         return tf.while_loop(lambda rows: tf.reduce_sum(rows) < 99, step, [x], [tf.TensorShape([None, 2])])
 
     before = by_the_peer(function, [1, 2])
-    assert_same_answers(before, reapplied(before).contents, [np.float32([[1, 2]])], [np.float32([[30, 2]])])
+    assert_same_answers(before, again(before).contents, [np.float32([[1, 2]])], [np.float32([[30, 2]])])
 
 
 def test_signatures_share_variables_and_their_initializer(again, tmp_path):
@@ -188,7 +188,7 @@ def test_signatures_share_variables_and_their_initializer(again, tmp_path):
     add = tf.function(lambda x: {"y": module.total.assign_add(x)}, input_signature=[tf.TensorSpec([1])])
     look = tf.function(lambda x: {"y": module.total * x}, input_signature=[tf.TensorSpec([1])])
     tf.saved_model.save(module, str(tmp_path / "saved"), signatures={"add": add, "look": look})
-    interpreter = load(reapplied(toco_py.convert(tmp_path / "saved").contents).contents)
+    interpreter = load(again(toco_py.convert(tmp_path / "saved").contents).contents)
     interpreter.get_signature_runner("add")(x=np.float32([4]))
     assert interpreter.get_signature_runner("look")(x=np.float32([2]))["y"] == 10
 
@@ -212,17 +212,17 @@ def recurrent_model(code=schema.BuiltinOperator.RNN, **code_fields):
 
 def test_a_builtin_without_a_class_keeps_its_options_version_and_state(again):
     before = packed(recurrent_model(version=2))
-    after = reapplied(before).contents
+    after = again(before).contents
     assert unpacked(after).operatorCodes[0].version == 2
     assert_same_answers(before, after, [floats(1, 2)], [floats(1, 2)])
     with pytest.raises(ConversionError, match="made for the sizes that the file declares"):
-        reapplied(before, inputs={"t0": [4, 2]})
+        again(before, inputs={"t0": [4, 2]})
 
 
 def test_custom_ops_survive(again):
     model = recurrent_model(schema.BuiltinOperator.CUSTOM, customCode="Mine", version=3)
     model.subgraphs[0].operators[0].customOptions = list(b"settings")
-    result = reapplied(packed(model))
+    result = again(packed(model))
     after = unpacked(result.contents)
     assert result.custom_operators == ["Mine"] and after.operatorCodes[0].version == 3
     assert bytes(after.subgraphs[0].operators[0].customOptions) == b"settings"
@@ -230,21 +230,21 @@ def test_custom_ops_survive(again):
 
 def test_what_cannot_be_kept_is_refused(again):
     with pytest.raises(ConversionError, match="builtin operator number 999, which toco_py cannot keep"):
-        reapplied(packed(recurrent_model(999)))
+        again(packed(recurrent_model(999)))
     model = recurrent_model()
     model.metadata = [schema.MetadataT(name="OfflineMemoryAllocation", buffer=2)]
     with pytest.raises(ConversionError, match="memory plan"):
-        reapplied(packed(model))
+        again(packed(model))
 
 
 def test_damaged_files_convert_or_are_refused(again):
     contents, rng = toco_py.convert(DIGITS, quantize="int8", calibration=IMAGES).contents, np.random.default_rng(0)
     with pytest.raises(ConversionError, match="cut short"):
-        reapplied(contents[: len(contents) // 2])
+        again(contents[: len(contents) // 2])
     refused = 0
     for position, value in zip(rng.integers(8, 3000, 300), rng.integers(256, size=300), strict=True):
         try:
-            reapplied(contents[:position] + bytes([value]) + contents[position + 1 :])
+            again(contents[:position] + bytes([value]) + contents[position + 1 :])
         except ConversionError:
             refused += 1
     assert 0 < refused < 300

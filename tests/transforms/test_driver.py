@@ -27,7 +27,7 @@ def test_a_rule_that_never_settles_is_named():
     def rewrite_for_ever(graph, op_index):
         return graph.replace(op_index, graph.add(ops.Sin(), *graph[op_index].inputs))
 
-    with pytest.raises(toco_py.ConversionError, match="RewriteForEver has a bug.*keeps rewriting"):
+    with pytest.raises(toco_py.ConversionError, match=r"RewriteForEver has a bug.*keeps rewriting"):
         driver.run(sines(1), [rewrite_for_ever])
 
 

@@ -204,35 +204,48 @@ def move_reshapes(graph: Graph) -> bool:
 
 def _move(graph: Graph, layouts: type[_Layout]) -> bool:
     """Needs a sorted graph. Says whether it moved anything."""
-    has_moved = False
     members = [op for op in graph if layouts.takes(op) and not all(x.is_constant for x in op.inputs)]
     rank_of = {op: max(x.rank for x in _data_operands(op)) for op in members}
 
     def connects(x: Array) -> bool:
         return layouts.connects(x) and all(rank_of.get(user, x.rank) == x.rank for user, _ in x.uses)
 
+    has_moved = False
     for region in connected_groups([op for op in members if rank_of[op]], connects):
         inside = set(region)
-        entries = list(dict.fromkeys(x for op in region for x in _data_operands(op) if x.producer not in inside))
-        shown = Counter(key for x in entries if x.rank == rank_of[region[0]] and (key := layouts.shown_by(x)))
-        if not shown or any(x.producer in inside and not connects(x) for op in region for x in op.inputs):
-            continue
-        key = shown.most_common(1)[0][0]
-        layout = layouts(Builder(graph), key)
-        sources = [x for x in entries if layouts.shown_by(x) == key]
-        gain = sum(inside.issuperset(x.users) for x in sources)
-        gain -= sum(not layout.is_free(x) for x in entries if x not in sources)
-        exits = {
-            x: users for op in region for x in op.outputs if (users := [user for user in x.users if user not in inside])
-        }
-        for x, users in exits.items():
-            moves = [user for user in users if layouts.connects(x) and layout.leaves_by_itself(x, user)]
-            gain += sum(layout.cancels(user) for user in moves)
-            gain -= len(moves) < len(users) and not layout.needs_no_move(x)
-        if (gain > 0 or (gain == 0 and any(map(_follows_a_layer, sources)))) and layout.suits(region):
-            _compute_in(graph, layout, region, list(exits))
-            has_moved = True
+        inner_arrays = (x for op in region for x in op.inputs if x.producer in inside)
+        if all(map(connects, inner_arrays)):
+            has_moved |= _move_region(graph, layouts, region, rank_of[region[0]])
     return has_moved
+
+
+def _move_region(graph: Graph, layouts: type[_Layout], region: list[Operator], rank: int) -> bool:
+    """Computes a region in the layout that most of its operands come from, if that saves operators."""
+    inside = set(region)
+    entries = list(dict.fromkeys(x for op in region for x in _data_operands(op) if x.producer not in inside))
+    shown = Counter(key for x in entries if x.rank == rank and (key := layouts.shown_by(x)))
+    if not shown:
+        return False
+    key = shown.most_common(1)[0][0]
+    layout = layouts(Builder(graph), key)
+    sources = [x for x in entries if layouts.shown_by(x) == key]
+    exits = [x for op in region for x in op.outputs if not inside.issuperset(x.users)]
+    removed = sum(inside.issuperset(x.users) for x in sources)
+    added = sum(not layout.is_free(x) for x in entries if x not in sources)
+    gain = removed - added + sum(_gain_at_exit(layout, x, inside) for x in exits)
+    is_worthwhile = gain > 0 or (gain == 0 and any(map(_follows_a_layer, sources)))
+    if not is_worthwhile or not layout.suits(region):
+        return False
+    _compute_in(graph, layout, region, exits)
+    return True
+
+
+def _gain_at_exit(layout: _Layout, x: Array, inside: set[Operator]) -> int:
+    """The moves behind `x` that cancel, less the one that its other readers need."""
+    readers = [user for user in x.users if user not in inside]
+    moves = [user for user in readers if layout.connects(x) and layout.leaves_by_itself(x, user)]
+    needs_move_back = len(moves) < len(readers) and not layout.needs_no_move(x)
+    return sum(map(layout.cancels, moves)) - needs_move_back
 
 
 def _follows_a_layer(x: Array) -> bool:
