@@ -9,7 +9,7 @@ import numpy as np
 
 from toco_py import ops
 from toco_py.errors import ConversionError, suggestion
-from toco_py.model import Array, Model, Operator
+from toco_py.model import Array, Graph, Model, Operator
 from toco_py.runtimes.runner import Runtime
 from toco_py.schema.dtypes import FLOAT32, INT8, INT16, UINT8, DType
 from toco_py.transforms.options import Options
@@ -35,6 +35,12 @@ class Goal(NamedTuple):
     max_error: float | None
     target: Target
     runtime: Runtime
+
+    def integer_interface(self, graph: Graph) -> list[Array]:
+        """The inputs and outputs of a signature's graph that are to be integers."""
+        inputs = graph.inputs if self.input_dtype != FLOAT32 else []
+        outputs = graph.outputs if self.output_dtype != FLOAT32 else []
+        return [*inputs, *outputs]
 
 
 def goal_of(model: Model, options: Options, target: Target) -> Goal:

@@ -6,6 +6,7 @@ import numpy as np
 
 from toco_py import ops
 from toco_py.model import Quantization
+from toco_py.model.quantized import quantized
 from toco_py.ops.constraints import fixed_scale
 from toco_py.schema.dtypes import INT8, INT16, DType
 
@@ -27,8 +28,7 @@ class Grid(NamedTuple):
         return (limits.min - self.zero_point) * self.scale, (limits.max - self.zero_point) * self.scale
 
     def stored(self, real: np.ndarray) -> np.ndarray:
-        steps = np.rint(np.clip(real, *self.bounds) / np.float32(self.scale)) + self.zero_point
-        return np.asarray(steps).astype(self.dtype)
+        return quantized(real, np.float32(self.scale), self.zero_point, self.dtype)
 
     def as_dtype(self, dtype: DType) -> "Grid":
         """The same reals, as far as the other dtype can hold them."""

@@ -7,8 +7,8 @@ from toco_py.errors import listing, printable
 from toco_py.model import costs
 from toco_py.schema.dtypes import FLOAT32
 from toco_py.transforms.quantize.kernels import computes_in_float
-from toco_py.transforms.quantize.plan import Plan
-from toco_py.transforms.quantize.planner import Draft, Planner
+from toco_py.transforms.quantize.plan.plan import Plan
+from toco_py.transforms.quantize.plan.planner import Candidate, Planner
 from toco_py.transforms.quantize.storage import shrinkable
 
 _MOST_LISTED = 5
@@ -43,14 +43,14 @@ def coverage(planner: Planner, plan: Plan) -> list[str]:
     return [line, f"in float:  {', '.join(counts)}"]
 
 
-def errors(planner: Planner, draft: Draft, error: float, plain_error: float, samples: str) -> list[str]:
+def errors(planner: Planner, candidate: Candidate, error: float, plain_error: float, samples: str) -> list[str]:
     line = f"error:     {error:.3g} (relative RMS, on {samples}"
     lines = [line + (f"; {plain_error:.3g} with plain min/max ranges)" if error < plain_error < math.inf else ")")]
     by_layer: Counter[str] = Counter()
-    for op, noise in planner.weight_noise(draft.plan).items():
+    for op, noise in planner.weight_noise(candidate.plan).items():
         by_layer[op.origin] += noise  # type: ignore[assignment]
-    for family, noise in draft.noise:
-        first = family.members[0]
+    for group, noise in candidate.noise:
+        first = group.members[0]
         by_layer[first.producer.origin if first.producer else first.name] += noise  # type: ignore[assignment]
     total = by_layer.total()
     worst = [(name, noise / total) for name, noise in by_layer.most_common(_MOST_LISTED) if noise > total / 100]

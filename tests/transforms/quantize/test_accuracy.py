@@ -16,8 +16,8 @@ from toco_py.model import Graph, Model, Quantization, Signature
 from toco_py.runtimes.runner import Runner, computed_arrays
 from toco_py.schema.protos import message
 from toco_py.transforms.options import Observer
-from toco_py.transforms.quantize.gradients import squared_gradients
-from toco_py.transforms.quantize.rounding import round_to_8_bits
+from toco_py.transforms.quantize.calibrate.gradients import squared_gradients
+from toco_py.transforms.quantize.techniques.rounding import round_to_8_bits
 
 nn = tf.nn
 UNEVEN = np.geomspace(0.01, 10, 32, dtype=np.float32)
@@ -49,7 +49,7 @@ def test_wide_layers_rotate_their_outliers_away(monkeypatch):
     matrix = weights(64, 1024) / np.sqrt(sizes[:, None])
     result = quantized(lambda x: x @ matrix, draw, "dynamic", shapes=[(None, None, 64)])
     assert result.operators["FULLY_CONNECTED"] == 2
-    monkeypatch.setattr("toco_py.transforms.quantize.planner.smoothings", lambda *_: {})
+    monkeypatch.setattr("toco_py.transforms.quantize.plan.planner.smoothings", lambda *_: {})
     assert result.error < 0.7 * quantized(lambda x: x @ matrix, draw, "dynamic").error
 
 
@@ -107,7 +107,7 @@ def test_the_rounding_of_a_constant_channel_is_made_up_for(monkeypatch):
     matrix = weights(8, 4) * np.float32([30] + [1] * 7)[:, None]
     draw = lambda rng: [np.float32(np.c_[np.full(64, 0.023), rng.uniform(-2, 2, (64, 7))])]
     result = quantized(lambda x: x @ matrix + 1, draw, input_type="int8", output_type="int8")
-    monkeypatch.setattr("toco_py.transforms.quantize.rewrite._Rewriter._input_drift", lambda *_: 0)
+    monkeypatch.setattr("toco_py.transforms.quantize.apply.rewrite._Rewriter._input_mean_error", lambda *_: 0)
     assert result.error < quantized(lambda x: x @ matrix + 1, draw, input_type="int8", output_type="int8").error
 
 

@@ -18,15 +18,16 @@ from toco_py.schema.dtypes import FLOAT32, INT16
 from toco_py.transforms import driver
 from toco_py.transforms.legalize import integer_quirks
 from toco_py.transforms.options import Observer, Options
-from toco_py.transforms.quantize import promotion, report
+from toco_py.transforms.quantize import report, tuning
+from toco_py.transforms.quantize.apply.rewrite import rewritten
+from toco_py.transforms.quantize.calibrate.measuring import outputs_on, relative_error
+from toco_py.transforms.quantize.calibrate.profiles import THREADS, Calibrator
 from toco_py.transforms.quantize.goal import goal_of
-from toco_py.transforms.quantize.measuring import outputs_on, relative_error
-from toco_py.transforms.quantize.planner import Draft, Planner, Recipe
+from toco_py.transforms.quantize.plan import promotion
+from toco_py.transforms.quantize.plan.planner import Candidate, Planner, Recipe
 from toco_py.transforms.quantize.prepare import prepare
-from toco_py.transforms.quantize.profiles import THREADS, Calibrator
-from toco_py.transforms.quantize.rewrite import rewritten
-from toco_py.transforms.quantize.rounding import float_values
 from toco_py.transforms.quantize.samples import Samples
+from toco_py.transforms.quantize.techniques.rounding import float_values
 from toco_py.transforms.target import Target
 
 _HELD_OUT_EVERY = 5
@@ -35,17 +36,11 @@ _CHECKS = 8, 256  # the least and the most samples that a plan is measured on
 _PROBES = 3, 32  # and that gradients are taken of
 _CHECK_WORK, _PROBE_WORK = 2e10, 4e9  # multiply-adds; between those limits, these decide
 _MOST_STEPS_RETRIED = 8
-_STRENGTHS = 1.0, 0.9, 0.8
-_TOLERABLE, _RUINED = 0.06, 0.3  # errors
-# Above each error: the price of speed, and the share of the multiply-adds that stays in integers.
-_OFFERS = ((_TOLERABLE, 12.0, 0.75), (_TOLERABLE, 4.0, 0.75), (0.08, 1.0, 0.55), (0.15, 0.3, 0.25), (0.25, 0.0, 0.0))
-_WORTH_FLOAT, _WORTH_BYTES = 0.85, 0.98  # of the error, that a technique with such a cost must get below
-_MOST_FOR_ROOM = 1.7  # times the error without it
-_AFFORDS_ROOM = 0.85  # of the plain error
+_RUINED = 0.3  # an error
 
 
 class Trial(NamedTuple):
-    draft: Draft
+    candidate: Candidate
     graphs: dict[Graph, Graph]
     error: float
 
@@ -84,16 +79,16 @@ def _quantize(model: Model, options: Options, target: Target, observer: Observer
         goal = goal_of(model, options, target)
     planner = Planner(model, goal)
     if options.calibration is None:
-        draft = planner.draft(Recipe(equalizes=goal.dtype == FLOAT32, compensates=True))
-        graphs = rewritten(model, draft.plan, planner.store)
+        candidate = planner.candidate(Recipe(equalizes=goal.dtype == FLOAT32, compensates=True))
+        graphs = rewritten(model, candidate.plan, planner.store)
         lines = []
     else:
         with TemporaryFile() as file:
             search = _Search(planner, Samples(model, options.calibration, file, observer.progress), observer)
-            draft, graphs, error = search.run()
+            candidate, graphs, error = search.run()
             model.quantization_error = error
-            lines = report.errors(planner, draft, error, search.plain_error, search.measured_on)
-    model.notes += [*report.coverage(planner, draft.plan), *lines]
+            lines = report.errors(planner, candidate, error, search.plain_error, search.measured_on)
+    model.notes += [*report.coverage(planner, candidate.plan), *lines]
     model.signatures = [each._replace(graph=graphs[each.graph]) for each in model.signatures]
     if goal.mode in ("int8", "int16x8"):
         for graph in model.graphs:
@@ -124,12 +119,12 @@ class _Search:
     def run(self) -> Trial:
         goal = self.planner.goal
         self._calibrate()
-        plain = self._try(Recipe(has_room=False), "plain ranges")
+        plain = self._try(Recipe(has_headroom=False), "plain ranges")
         self.plain_error = plain.error
         best = self._improve(plain)
-        if best.draft.plan.integer and best.draft.recipe.has_room:
-            best = self._reconsider_room(best, plain)
-        if plain.error < _WORTH_BYTES * best.error and not best.draft.recipe.has_room:
+        if best.candidate.plan.integer and best.candidate.recipe.has_headroom:
+            best = self._reconsider_headroom(best, plain)
+        if plain.error < tuning.GAIN_FOR_BYTES * best.error and not best.candidate.recipe.has_headroom:
             best = plain
         if goal.max_error is not None:
             return self._meet_budget(best, goal.max_error)
@@ -138,7 +133,7 @@ class _Search:
                 f"the model fails on the samples once it is quantized ({str(self._failure).rpartition('. ')[0]})."
                 " Leave the layers before that operator out with --keep-float"
             )
-        return self._with_held_out(best) if self._held_out and best.draft.plan.integer else best
+        return self._with_held_out(best) if self._held_out and best.candidate.plan.integer else best
 
     def _improve(self, best: Trial) -> Trial:
         goal = self.planner.goal
@@ -146,18 +141,18 @@ class _Search:
         promotes = is_integer and has_channel_scales and goal.may_promote and goal.max_error is None
         if goal.dtype == INT16:  # a trial is slow, and the error is the weights', which the techniques seldom raise
             trial = self._try(Recipe(equalizes=True, corrects_biases=True, compensates=True), "all techniques")
-            if trial.error < min(_AFFORDS_ROOM * best.error, _TOLERABLE):
+            if trial.error < min(tuning.GAIN_FOR_HEADROOM * best.error, tuning.TOLERABLE_ERROR):
                 return trial
         if promotes and best.error > _RUINED:  # until the worst is mended, no technique can show its worth alone
             together = Recipe(clips=True, equalizes=True, corrects_biases=True)
             best = min(best, self._promote_worthwhile(self._try(together, "all techniques")), key=attrgetter("error"))
-            if best.error > _TOLERABLE:  # a norm can blow up the least bias, on rows that were exactly zero
+            if best.error > tuning.TOLERABLE_ERROR:  # a norm can blow up the least bias, on rows that were exactly zero
                 best = self._better(best, "uncorrected biases", corrects_biases=False)
             return self._better(best, "compensated weights", compensates=True)
-        if is_integer:  # room insures against inputs unlike any sample, so held-out samples cannot show its worth
-            best = self._better(best, "ranges with room", _MOST_FOR_ROOM, has_room=True)
+        if is_integer:  # headroom insures against inputs unlike any sample, so held-out samples cannot show its worth
+            best = self._better(best, "ranges with headroom", tuning.MOST_COST_OF_HEADROOM, has_headroom=True)
         if has_channel_scales:
-            best = self._better(best, "corrected biases", _WORTH_BYTES, corrects_biases=True)
+            best = self._better(best, "corrected biases", tuning.GAIN_FOR_BYTES, corrects_biases=True)
         if goal.dtype.itemsize == 1:
             best = self._better(best, "clipped ranges", clips=True)
         if has_channel_scales and goal.mode != "int4":
@@ -169,33 +164,35 @@ class _Search:
     def _equalize(self, best: Trial) -> Trial:
         """A steady channel that lands between two steps can spoil a good plan. A slightly weaker one moves it."""
         expected = self.planner.expected_error
-        for strength in _STRENGTHS:
-            recipe = best.draft.recipe._replace(equalizes=True, strength=strength, corrects_biases=True)
+        for strength in tuning.EQUALIZATION_STRENGTHS:
+            recipe = best.candidate.recipe._replace(equalizes=True, strength=strength, corrects_biases=True)
             trial = self._try(recipe, "equalized channels")
-            if trial.error < _WORTH_BYTES * best.error:
+            if trial.error < tuning.GAIN_FOR_BYTES * best.error:
                 return trial
-            if not trial.draft.plan.divisors or expected(trial.draft) > _WORTH_FLOAT * expected(best.draft):
+            if not trial.candidate.plan.divisors or expected(trial.candidate) > tuning.GAIN_FOR_FLOAT * expected(
+                best.candidate
+            ):
                 break
         return best
 
     def _with_held_out(self, best: Trial) -> Trial:
         """The held-out samples have served as a test, and now widen the ranges. The weights stay as they are."""
-        planner, plan = self.planner, best.draft.plan
+        planner, plan = self.planner, best.candidate.plan
         for graph, positions in self._held_out.items():
             self._calibrator.observe(graph, map(self.samples.__getitem__, positions))
         planner.learn(self._calibrator.profiles())
         floated = frozenset(planner.operators) - plan.integer  # the divisors suit only these integer operators
-        draft = planner.draft(best.draft.recipe._replace(floated=floated), plan.divisors)
-        draft = draft._replace(plan=draft.plan._replace(plainly_rounded=plan.plainly_rounded))
-        return Trial(draft, rewritten(planner.model, draft.plan, planner.store), best.error)
+        candidate = planner.candidate(best.candidate.recipe._replace(floated=floated), plan.divisors)
+        candidate = candidate._replace(plan=candidate.plan._replace(plainly_rounded=plan.plainly_rounded))
+        return Trial(candidate, rewritten(planner.model, candidate.plan, planner.store), best.error)
 
-    def _reconsider_room(self, best: Trial, plain: Trial) -> Trial:
-        """Room is paid for out of what the techniques gain. Where they gain little, it must show its own worth."""
-        expected, before = map(self.planner.expected_error, (best.draft, plain.draft))
+    def _reconsider_headroom(self, best: Trial, plain: Trial) -> Trial:
+        """Headroom is paid for out of what the techniques gain. Where they gain little, it must show its own worth."""
+        expected, before = map(self.planner.expected_error, (best.candidate, plain.candidate))
         if best.error > (self.planner.goal.max_error or math.inf):
-            return self._better(best, "ranges without room", has_room=False)
-        if best.error > _AFFORDS_ROOM * plain.error or expected > _AFFORDS_ROOM * before:
-            return self._better(best, "ranges without room", 1 / _AFFORDS_ROOM, has_room=False)
+            return self._better(best, "ranges without headroom", has_headroom=False)
+        if best.error > tuning.GAIN_FOR_HEADROOM * plain.error or expected > tuning.GAIN_FOR_HEADROOM * before:
+            return self._better(best, "ranges without headroom", 1 / tuning.GAIN_FOR_HEADROOM, has_headroom=False)
         return best
 
     def _calibrate(self) -> None:
@@ -226,8 +223,8 @@ class _Search:
 
     def _try(self, recipe: Recipe, what: str) -> Trial:
         self.observer.progress(f"quantizing: trying {what}")
-        draft = self.planner.draft(recipe)
-        graphs = rewritten(self.planner.model, draft.plan, self.planner.store)
+        candidate = self.planner.candidate(recipe)
+        graphs = rewritten(self.planner.model, candidate.plan, self.planner.store)
         try:
             error = max(
                 relative_error([each[index] for each in got], [each[index] for each in expected])
@@ -239,23 +236,23 @@ class _Search:
             error, self._failure = math.inf, failure
         if self.observer.log:
             self.observer.log(f"Quantize: {what}: error {error:.4g}")
-        return Trial(draft, graphs, error)
+        return Trial(candidate, graphs, error)
 
     def _better(self, best: Trial, what: str, margin: float = 1.0, **changes: Any) -> Trial:
-        trial = self._try(best.draft.recipe._replace(**changes), what)
+        trial = self._try(best.candidate.recipe._replace(**changes), what)
         return trial if trial.error < best.error * margin else best
 
     def _promote_worthwhile(self, best: Trial) -> Trial:
-        """Offers less and less for speed, for as long as the error stays large."""
-        tried = [best.draft.recipe.floated]
-        for tolerable, price, least_share in _OFFERS:
+        """Gives up more and more speed, for as long as the error stays large."""
+        tried = [best.candidate.recipe.floated]
+        for tolerable, speed_penalty, least_share in tuning.FLOAT_FALLBACKS:
             if best.error > tolerable:
-                steps = promotion.worthwhile_steps(self.planner, best.draft, price, least_share)
-                recipe = promotion.with_steps(best.draft.recipe._replace(equalizes=True), steps)
+                steps = promotion.worthwhile_steps(self.planner, best.candidate, speed_penalty, least_share)
+                recipe = promotion.with_steps(best.candidate.recipe._replace(equalizes=True), steps)
                 if recipe.floated not in tried:
                     tried.append(recipe.floated)
                     best = self._better(
-                        best, f"{len(recipe.floated)} operators in float", _WORTH_FLOAT, **recipe._asdict()
+                        best, f"{len(recipe.floated)} operators in float", tuning.GAIN_FOR_FLOAT, **recipe._asdict()
                     )
         return best
 
@@ -263,14 +260,14 @@ class _Search:
         """Finds the shortest run of the best steps that is enough, and then drops those that it can do without."""
         if best.error <= budget:
             return best
-        recipe, least = best.draft.recipe, best.error
-        steps = promotion.all_steps(self.planner, best.draft)[:-1] if self.planner.goal.may_promote else []
+        recipe, least = best.candidate.recipe, best.error
+        steps = promotion.all_steps(self.planner, best.candidate)[:-1] if self.planner.goal.may_promote else []
         enough: list[promotion.Step] = []
 
         def meets(chosen: list[promotion.Step]) -> bool:
             nonlocal best, least, enough
             trial = self._try(promotion.with_steps(recipe, chosen), f"{len(chosen)} promotions")
-            plan = trial.draft.plan
+            plan = trial.candidate.plan
             if not plan.storage and not any(map(costs.multiply_adds, plan.integer)):
                 return True  # nothing is left of quantization, so fewer steps will have to do
             least = min(least, trial.error)

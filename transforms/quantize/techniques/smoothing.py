@@ -1,7 +1,7 @@
 """Moves outliers from the inputs of dynamic-range layers into their weights, or the other way, by a factor a channel.
 
 Where a dense layer is wide enough to pay for it, a rotation spreads each outlier over a block of channels instead.
-Without samples, how far each channel reaches is estimated from the weights and biases that make it.
+Without samples, each channel's peak is estimated from the weights and biases that make it.
 """
 
 from collections.abc import Mapping
@@ -12,18 +12,13 @@ import numpy as np
 from toco_py import ops
 from toco_py.model import Array, Graph, Model, Operator
 from toco_py.schema.dtypes import FLOAT32
-from toco_py.transforms.quantize.equalize import depth_of, reads_channels
+from toco_py.transforms.quantize import tuning
+from toco_py.transforms.quantize.calibrate.profiles import Profile
 from toco_py.transforms.quantize.kernels import has_bias, has_stored_weights
-from toco_py.transforms.quantize.profiles import Profile
-from toco_py.transforms.quantize.rounding import as_rows
 from toco_py.transforms.quantize.storage import has_hybrid_kernel
+from toco_py.transforms.quantize.techniques.equalize import depth_of, reads_channels
+from toco_py.transforms.quantize.techniques.rounding import as_rows
 
-_STRENGTHS = ((0.25, 0.25), (0.5, 0.5), (0, 0.5), (0.5, 0.25))  # powers of the inputs' and of the weights' sizes
-_UNEVEN = 0.2  # the logarithm of how far some column must be from the median
-_SEEN_GAIN, _ESTIMATED_GAIN = 0.6, 0.35  # of the layers' squared error, that smoothing must get below
-_FLOOR = 0.1  # of the mean channel
-_MOST_CORRELATION = -0.2
-_PEAK = 3.0  # over the RMS of a channel
 _SAMPLED = 128
 _ROTATION = (reduce(np.kron, [np.array([[1, 1], [1, -1]])] * 5) / 32**0.5).astype(FLOAT32)  # its own inverse
 _LEAST_UNITS_TO_ROTATE = 1024
@@ -37,9 +32,9 @@ def smoothings(
     for op, mode in storage.items():
         if mode == "dynamic" and has_hybrid_kernel(op) and reads_channels(op) and op.inputs[1] not in shared:
             readers.setdefault(op.inputs[0], []).append(op)
-    reaches: dict[Array, np.ndarray] = {}
+    estimates: dict[Array, np.ndarray] = {}
     if not profiles and any(isinstance(layers[0].kind, ops.Conv2D) for layers in readers.values()):
-        reaches = {x: reach for graph in model.graphs for x, reach in _estimated_reaches(graph).items()}
+        estimates = {x: peak for graph in model.graphs for x, peak in _estimated_peaks(graph).items()}
     found: dict[Operator, np.ndarray] = {}
     for x, layers in readers.items():
         is_dense, divisors = isinstance(layers[0].kind, ops.FullyConnected), None
@@ -49,13 +44,13 @@ def smoothings(
         elif profile := profiles.get(x):  # a dense layer quantizes each row on its own, a convolution each image
             rows = profile.rows[:: max(len(profile.rows) // _SAMPLED, 1)].astype(float)
             peaks = np.abs(rows) if is_dense else np.maximum(profile.highs, -profile.lows)
-            divisors = _best(peaks, np.square(rows).mean(0), layers, _SEEN_GAIN)
+            divisors = _best(peaks, np.square(rows).mean(0), layers, tuning.SMOOTHING_GAIN)
         elif is_dense:
             divisors = evening
-        elif x in reaches and _is_borne_out(
-            reach := reaches[x].astype(float) + _FLOOR * float(reaches[x].mean()), layers
+        elif x in estimates and _is_borne_out(
+            peak := estimates[x].astype(float) + tuning.SMOOTHING_FLOOR * float(estimates[x].mean()), layers
         ):
-            divisors = _best(reach[None], np.square(reach / _PEAK), layers, _ESTIMATED_GAIN)
+            divisors = _best(peak[None], np.square(peak / tuning.PEAK_TO_RMS), layers, tuning.ESTIMATED_SMOOTHING_GAIN)
         if divisors is not None and np.isfinite(divisors).all() and divisors.all():
             found |= dict.fromkeys(layers, (divisors / np.median(divisors)).astype(FLOAT32))
     return found
@@ -70,18 +65,19 @@ def _evening_columns(layers: list[Operator]) -> np.ndarray | None:
     """Training leaves small weights on large inputs. They tell outliers better than the gains before them do."""
     matrices = [op.inputs[1].data for op in layers]
     columns = np.sqrt(sum(np.einsum("ij,ij->j", each, each) for each in matrices))
-    columns = np.maximum(columns / np.median(columns), _FLOOR)
+    columns = np.maximum(columns / np.median(columns), tuning.SMOOTHING_FLOOR)
     by_chance = 3 / np.sqrt(sum(map(len, matrices)))
-    return columns**-0.5 if np.abs(np.log(columns)).max() > _UNEVEN + by_chance else None
+    return columns**-0.5 if np.abs(np.log(columns)).max() > tuning.UNEVEN_COLUMNS + by_chance else None
 
 
-def _is_borne_out(reach: np.ndarray, layers: list[Operator]) -> bool:
+def _is_borne_out(peak: np.ndarray, layers: list[Operator]) -> bool:
     """A channel that ReLU silences may be estimated large. Truly large ones have learnt small weights."""
     columns = sum(
         np.square(op.inputs[1].data[:: max(len(op.inputs[1].base) // _SAMPLED, 1)]).sum((0, 1, 2)) for op in layers
     )
-    return len(reach) > 2 and bool(
-        np.corrcoef(np.log(reach), np.log(columns + _FLOOR**2 * float(np.mean(columns))))[0, 1] < _MOST_CORRELATION
+    return len(peak) > 2 and bool(
+        np.corrcoef(np.log(peak), np.log(columns + tuning.SMOOTHING_FLOOR**2 * float(np.mean(columns))))[0, 1]
+        < tuning.OUTLIER_CORRELATION
     )
 
 
@@ -97,19 +93,19 @@ def _best(peaks: np.ndarray, powers: np.ndarray, layers: list[Operator], gain: f
         from_weights = np.square((sizes * divisors).max(1)).mean() * (powers / divisors**2).sum()
         return float(from_inputs + from_weights)
 
-    reach, width = (each + _FLOOR * float(each.mean()) for each in (peaks.mean(0), columns))
-    best: np.ndarray = min((reach**a / width**b for a, b in _STRENGTHS), key=error)
+    peak, width = (each + tuning.SMOOTHING_FLOOR * float(each.mean()) for each in (peaks.mean(0), columns))
+    best: np.ndarray = min((peak**a / width**b for a, b in tuning.SMOOTHING_POWERS), key=error)
     return best if error(best) < gain * error(np.ones_like(best)) else None
 
 
-def _estimated_reaches(graph: Graph) -> dict[Array, np.ndarray]:
+def _estimated_peaks(graph: Graph) -> dict[Array, np.ndarray]:
     """Takes each layer's inputs, and whatever else is not known, to be of about unit size."""
-    reaches: dict[Array, np.ndarray] = {}
+    estimates: dict[Array, np.ndarray] = {}
     for op in graph:
         if len(op.outputs) != 1 or op.output.dtype != FLOAT32 or not (depth := depth_of(op.output)):
             continue
         x, kind = op.output, op.kind
-        known = [reaches[each] for each in op.inputs if each in reaches and depth_of(each) == depth]
+        known = [estimates[each] for each in op.inputs if each in estimates and depth_of(each) == depth]
         constants = [
             each.data.reshape(-1)
             for each in op.inputs
@@ -118,15 +114,15 @@ def _estimated_reaches(graph: Graph) -> dict[Array, np.ndarray]:
         if isinstance(kind, ops.Layer) and has_stored_weights(op):
             rows = as_rows(op.inputs[1].data, kind.channel_axis)
             rows = rows[..., :: max(rows.shape[2] // 512, 1)]
-            spread = _PEAK * (np.sqrt(np.einsum("ijk,ijk->i", rows, rows)) + np.abs(rows.sum((1, 2))))
+            spread = tuning.PEAK_TO_RMS * (np.sqrt(np.einsum("ijk,ijk->i", rows, rows)) + np.abs(rows.sum((1, 2))))
             bias = op.inputs[-1].data if has_bias(op) else 0
-            reaches[x] = spread + (np.maximum(bias, 0) if kind.fused_activation_function else np.abs(bias))
+            estimates[x] = spread + (np.maximum(bias, 0) if kind.fused_activation_function else np.abs(bias))
             if kind.fused_activation_function == ops.Activation.RELU6:
-                reaches[x] = np.minimum(reaches[x], 6)
+                estimates[x] = np.minimum(estimates[x], 6)
         elif isinstance(kind, ops.Mul) and constants:
-            reaches[x] = (known[0] if known else _PEAK) * np.abs(constants[0])
+            estimates[x] = (known[0] if known else tuning.PEAK_TO_RMS) * np.abs(constants[0])
         elif isinstance(kind, ops.Add) and known and len(known) + len(constants) == 2:
-            reaches[x] = known[0] + np.abs(constants[0]) if constants else np.hypot(*known)
+            estimates[x] = known[0] + np.abs(constants[0]) if constants else np.hypot(*known)
         elif known and isinstance(kind, ops.Pool | ops.Pad | ops.Reshaping | ops.Relu | ops.Gelu | ops.LeakyRelu):
-            reaches[x] = known[0]
-    return reaches
+            estimates[x] = known[0]
+    return estimates

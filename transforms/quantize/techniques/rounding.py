@@ -14,12 +14,11 @@ from toco_py import ops
 from toco_py.errors import ConversionError
 from toco_py.model import Array, Operator, weights
 from toco_py.schema.dtypes import FLOAT16, FLOAT32, INT8, UINT8
+from toco_py.transforms.quantize import tuning
+from toco_py.transforms.quantize.calibrate.profiles import Profile
 from toco_py.transforms.quantize.grids import Grid
-from toco_py.transforms.quantize.profiles import Profile
 
 BLOCK_SIZE = 32  # the least that XNNPACK takes
-COMPENSATED_SHARE = 0.5  # of the squared error that compensation typically leaves
-_NEIGHBOUR_CORRELATION = 0.7  # assumed of adjacent pixels
 _MOST_COUPLED_CHANNELS = 768
 _RUN = 16  # columns whose errors are passed on together
 _FEW_WEIGHTS = 64  # a channel with no more is worth trying several scales for
@@ -111,7 +110,7 @@ def _block_scales(rows: np.ndarray) -> np.ndarray:
     blocks = np.ascontiguousarray(rows.reshape(-1, BLOCK_SIZE).T)
     fitting = np.maximum(np.maximum(blocks.max(0) / 7, blocks.min(0) / -8), 1e-20)
     scales, gains = [], []
-    for shrink in (1.0, 0.94, 0.88, 0.8):
+    for shrink in tuning.BLOCK_SHRINKS:
         steps = np.clip(np.rint(blocks / (fitting * shrink)), -8, 7)
         overlap = np.einsum("ij,ij->j", steps, blocks)
         scales.append(overlap / np.maximum(np.einsum("ij,ij->j", steps, steps), 1))  # the least-squares fit to these
@@ -147,7 +146,7 @@ def _feedback(covariance: np.ndarray) -> np.ndarray:
 @cache
 def _tap_feedback(window: tuple[int, ...]) -> np.ndarray:
     places = np.array(list(np.ndindex(*window)), float).reshape(int(np.prod(window)), -1)
-    return _feedback(_NEIGHBOUR_CORRELATION ** np.linalg.norm(places[:, None] - places, axis=-1))
+    return _feedback(tuning.NEIGHBOUR_CORRELATION ** np.linalg.norm(places[:, None] - places, axis=-1))
 
 
 def _channel_feedback(inputs: np.ndarray) -> np.ndarray:
@@ -156,7 +155,8 @@ def _channel_feedback(inputs: np.ndarray) -> np.ndarray:
     inputs = inputs / max(float(np.abs(inputs).max()), 1e-30)
     moments = inputs.T @ inputs
     power = np.diag(moments)
-    moments[np.diag_indices(channels)] += power * (0.02 + 0.3 * channels / count) + 0.02 * float(power.mean()) + 1e-12
+    damping = tuning.DAMPING + tuning.DAMPING_PER_CHANNEL_AND_ROW * channels / count
+    moments[np.diag_indices(channels)] += power * damping + tuning.DAMPING * float(power.mean()) + 1e-12
     return _feedback(moments)
 
 

@@ -8,13 +8,13 @@ import numpy as np
 
 from toco_py import ops
 from toco_py.model import Operator, costs
-from toco_py.transforms.quantize import storage
+from toco_py.transforms.quantize import storage, tuning
 from toco_py.transforms.quantize.grids import step_count
-from toco_py.transforms.quantize.planner import Draft, Planner, Recipe
-from toco_py.transforms.quantize.ranges import Family, rounding_weights
+from toco_py.transforms.quantize.plan.planner import Candidate, Planner, Recipe
+from toco_py.transforms.quantize.scale_groups import ScaleGroup
+from toco_py.transforms.quantize.techniques.ranges import rounding_weights
 
 _WORK_PER_ELEMENT = 16  # in multiply-adds, for an operator that only passes over its data
-_UNEVENNESS = 3.0  # what equalized channels err, against perfectly even ones
 
 
 class Step(NamedTuple):
@@ -35,42 +35,44 @@ def work(op: Operator) -> int:
     return costs.multiply_adds(op) + _WORK_PER_ELEMENT * sum(map(costs.element_count, op.outputs))
 
 
-def _activation_steps(planner: Planner, draft: Draft) -> list[Step]:
+def _activation_steps(planner: Planner, candidate: Candidate) -> list[Step]:
     """For each grid, first the operators around it but the layers, which can then even out its channels; then all."""
     steps = []
-    for family, error in draft.noise:
+    for group, error in candidate.noise:
         around = frozenset(
-            op for x in family.members for op in (x.producer, *x.users) if op and op in draft.plan.integer
+            op for x in group.members for op in (x.producer, *x.users) if op and op in candidate.plan.integer
         )
         layers = {op for op in around if isinstance(op.kind, ops.Layer)}
-        rest = min(error, _equalized_error(planner, family, layers))
+        rest = min(error, _equalized_error(planner, group, layers))
         if len(layers) == len(around):
             rest = error
         steps += [Step(error - rest, around - layers), Step(rest, around)]
     return [step for step in steps if step.gain > 0]
 
 
-def _equalized_error(planner: Planner, family: Family, layers: set[Operator]) -> float:
+def _equalized_error(planner: Planner, group: ScaleGroup, layers: set[Operator]) -> float:
     total = 0.0
-    for x in family.members:
+    for x in group.members:
         if x in planner.profiles and layers.intersection([x.producer, *x.users]):
             profile = planner.profiles[x]
-            reach = np.maximum(profile.highs.max(0), -profile.lows.min(0)).astype(float) * (1 + (profile.low < 0))
-            total += _UNEVENNESS * float(rounding_weights(profile) @ (reach / step_count(planner.goal.dtype)) ** 2)
+            spans = np.maximum(profile.highs.max(0), -profile.lows.min(0)).astype(float) * (1 + (profile.low < 0))
+            total += tuning.EQUALIZED_UNEVENNESS * float(
+                rounding_weights(profile) @ (spans / step_count(planner.goal.dtype)) ** 2
+            )
     return total
 
 
-def worthwhile_steps(planner: Planner, draft: Draft, price: float, least_share: float) -> list[Step]:
-    """Those for which moving 1% of the work to float removes at least `price` percent of the squared error."""
-    weight_noise = planner.weight_noise(draft.plan)
-    remaining = sum(error for _, error in draft.noise) + sum(weight_noise.values())
-    works = {op: work(op) for op in draft.plan.integer}
+def worthwhile_steps(planner: Planner, candidate: Candidate, speed_penalty: float, least_share: float) -> list[Step]:
+    """Those for which moving 1% of the work to float removes at least `speed_penalty` percent of the squared error."""
+    weight_noise = planner.weight_noise(candidate.plan)
+    remaining = sum(error for _, error in candidate.noise) + sum(weight_noise.values())
+    works = {op: work(op) for op in candidate.plan.integer}
     total = sum(map(work, planner.operators)) or 1
-    steps = _activation_steps(planner, draft)
+    steps = _activation_steps(planner, candidate)
     small = [op for op in weight_noise if op in works and not storage.shrinkable(op, "int8")]
     steps += [Step(weight_noise[op], frozenset([op])) for op in small]
     steps.sort(key=lambda step: -step.gain / (1 + sum(works[op] for op in step.floated)))
-    products = {op: costs.multiply_adds(op) for op in draft.plan.integer}
+    products = {op: costs.multiply_adds(op) for op in candidate.plan.integer}
     spare_products = sum(products.values()) - least_share * sum(map(costs.multiply_adds, planner.operators))
     spent, scores = 0, [math.log(remaining + 1e-12)]
     for step in steps:
@@ -79,17 +81,17 @@ def worthwhile_steps(planner: Planner, draft: Draft, price: float, least_share: 
             break
         remaining = max(remaining - step.gain, 0)
         spent += sum(works.pop(op, 0) for op in step.floated)
-        scores.append(math.log(remaining + 1e-12) + price * spent / total)
-    return steps[: int(np.argmin(scores))] if price else steps
+        scores.append(math.log(remaining + 1e-12) + speed_penalty * spent / total)
+    return steps[: int(np.argmin(scores))] if speed_penalty else steps
 
 
-def all_steps(planner: Planner, draft: Draft) -> list[Step]:
+def all_steps(planner: Planner, candidate: Candidate) -> list[Step]:
     """Every way to gain precision, the greatest gain first. Taking them all leaves the float model."""
-    steps = _activation_steps(planner, draft)
-    for op, error in planner.weight_noise(draft.plan).items():
-        if draft.plan.storage.get(op) in ("int4", "dynamic"):
+    steps = _activation_steps(planner, candidate)
+    for op, error in planner.weight_noise(candidate.plan).items():
+        if candidate.plan.storage.get(op) in ("int4", "dynamic"):
             steps.append(Step(error, floated=frozenset([op])))
-            error /= 100 if draft.plan.storage[op] == "int4" else 2
+            error /= tuning.ERROR_OF_4_BITS if candidate.plan.storage[op] == "int4" else 2
         steps.append(Step(error, exact=frozenset([op])))
     steps.sort(key=lambda step: -step.gain)
     return [*steps, Step(0, exact=frozenset(planner.operators))]

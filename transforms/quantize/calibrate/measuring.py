@@ -10,10 +10,11 @@ import numpy as np
 from toco_py.model import Graph
 from toco_py.model.model import with_subgraphs
 from toco_py.model.quantized import real_values, stored_values
+from toco_py.runtimes.differences import Difference, Tolerance
 from toco_py.runtimes.runner import Runner, Runtime
 from toco_py.schema.dtypes import FLOAT32, INT16
 from toco_py.silence import without_native_logs
-from toco_py.transforms.quantize.profiles import THREADS
+from toco_py.transforms.quantize.calibrate.profiles import THREADS
 from toco_py.transforms.quantize.samples import Sample, Samples
 
 _MOST_RUNNERS = 4  # each holds a copy of the model
@@ -46,17 +47,7 @@ def _run(runner: Runner, samples: Iterable[Sample]) -> list[list[np.ndarray]]:
 
 
 def relative_error(got: list[np.ndarray], expected: list[np.ndarray]) -> float:
-    """The RMS of the difference over the RMS of the values. For other than numbers, the share that differs."""
-    wrong = total = 0.0
-    for a, b in zip(got, expected, strict=True):
-        if b.dtype.kind not in "fc":
-            wrong, total = wrong + (np.count_nonzero(a != b) if a.shape == b.shape else b.size), total + b.size
-            continue
-        finite = np.isfinite(b)
-        total += float(np.square(np.abs(b[finite]), dtype=float).sum())
-        wrong += float(np.square(np.abs((a - b if a.shape == b.shape else b)[finite]), dtype=float).sum())
-    if not wrong:
-        return 0.0
-    if not total or math.isnan(wrong):
-        return math.inf
-    return math.sqrt(wrong / total) if expected[0].dtype.kind in "fc" else wrong / total
+    difference = Difference(Tolerance(math.inf, is_overall=True))
+    for pair in zip(got, expected, strict=True):
+        difference.add(*pair)
+    return difference.error

@@ -8,9 +8,9 @@ import numpy as np
 from toco_py import ops
 from toco_py.model import Array, Model, Operator, weights
 from toco_py.schema.dtypes import FLOAT32
-from toco_py.transforms.quantize.plan import Plan
-from toco_py.transforms.quantize.profiles import Profile
-from toco_py.transforms.quantize.rounding import (
+from toco_py.transforms.quantize.calibrate.profiles import Profile
+from toco_py.transforms.quantize.plan.plan import Plan
+from toco_py.transforms.quantize.techniques.rounding import (
     BLOCK_SIZE,
     Rounded,
     as_rows,
@@ -22,7 +22,7 @@ from toco_py.transforms.quantize.rounding import (
 
 class LayerWeights(NamedTuple):
     rounded: Rounded
-    drift: np.ndarray | None  # the mean error that rounding adds to each output channel
+    mean_error: np.ndarray | None  # the mean error that rounding adds to each output channel
 
 
 class WeightStore:
@@ -50,7 +50,7 @@ class WeightStore:
             profile = self.profiles.get(data)
             self._rounded[key] = variant, _round(op, x, axis, bits, divisors, profile, plan)
         found = self._rounded[key][1]
-        return found if plan.corrects_biases else found._replace(drift=None)
+        return found if plan.corrects_biases else found._replace(mean_error=None)
 
 
 def _round(
@@ -74,10 +74,10 @@ def _round(
         rounded = round_to_8_bits(
             rows, op.origin, window, matching, op not in plan.plainly_rounded, op in plan.per_tensor
         )
-    drift = None
+    mean_error = None
     if inputs is not None and (is_depthwise or matching is not None):
         units = np.repeat(rounded.scales, BLOCK_SIZE, 1) if bits == 4 else rounded.scales[:, None]
         errors, means = rounded.steps.sum(1, FLOAT32) * units - rows.sum(1), inputs.mean(0)
-        drift = errors[:, 0] * np.repeat(means, len(rows) // len(means)) if is_depthwise else errors @ means
+        mean_error = errors[:, 0] * np.repeat(means, len(rows) // len(means)) if is_depthwise else errors @ means
     weights.release(x.base)
-    return LayerWeights(rounded, drift)
+    return LayerWeights(rounded, mean_error)

@@ -10,8 +10,8 @@ import numpy as np
 from toco_py import ops
 from toco_py.model import Array, Model, Operator
 from toco_py.schema.dtypes import FLOAT32
+from toco_py.transforms.quantize.calibrate.profiles import Profile
 from toco_py.transforms.quantize.kernels import Use, reals
-from toco_py.transforms.quantize.profiles import Profile
 
 Bounds = tuple[float, float]
 _ALL: Bounds = (-math.inf, math.inf)

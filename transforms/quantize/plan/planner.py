@@ -12,27 +12,26 @@ from toco_py.errors import ConversionError, listing
 from toco_py.model import Array, Model, Operator, costs
 from toco_py.schema.dtypes import FLOAT32, INT16
 from toco_py.transforms.partition import Partition
-from toco_py.transforms.quantize import storage
-from toco_py.transforms.quantize.equalize import channel_divisors
+from toco_py.transforms.quantize import storage, tuning
+from toco_py.transforms.quantize.apply.weight_store import WeightStore
+from toco_py.transforms.quantize.calibrate.profiles import Profile
 from toco_py.transforms.quantize.goal import Goal
 from toco_py.transforms.quantize.grids import Grid, covering
 from toco_py.transforms.quantize.kernels import activations, computes_in_float, has_integer_kernel, reals
-from toco_py.transforms.quantize.plan import Plan
-from toco_py.transforms.quantize.profiles import Profile
-from toco_py.transforms.quantize.ranges import Families, Family, choose_grids
-from toco_py.transforms.quantize.rounding import COMPENSATED_SHARE, weight_error
-from toco_py.transforms.quantize.saturation import without_saturated
-from toco_py.transforms.quantize.sensitivity import sensitive_operators
-from toco_py.transforms.quantize.smoothing import smoothings
-from toco_py.transforms.quantize.weight_store import WeightStore
+from toco_py.transforms.quantize.plan.plan import Plan
+from toco_py.transforms.quantize.plan.sensitivity import sensitive_operators
+from toco_py.transforms.quantize.scale_groups import ScaleGroup, ScaleGroups
+from toco_py.transforms.quantize.techniques.equalize import channel_divisors
+from toco_py.transforms.quantize.techniques.ranges import choose_grids
+from toco_py.transforms.quantize.techniques.rounding import weight_error
+from toco_py.transforms.quantize.techniques.saturation import without_saturated
+from toco_py.transforms.quantize.techniques.smoothing import smoothings
 
 _LARGE_TABLE = 1 << 20  # elements
-_HARMLESS_SHARE = 0.02  # of the squared error
-_4_BIT_ERROR = 100  # times the squared error of 8 bits
 
 
 class Recipe(NamedTuple):
-    has_room: bool = True  # for inputs that reach further than the samples
+    has_headroom: bool = True  # for inputs that reach further than the samples
     clips: bool = False
     equalizes: bool = False
     strength: float = 1.0  # the power to which the divisors are raised
@@ -42,10 +41,10 @@ class Recipe(NamedTuple):
     exact: frozenset[Operator] = frozenset()  # they also keep their float weights
 
 
-class Draft(NamedTuple):
+class Candidate(NamedTuple):
     recipe: Recipe
     plan: Plan
-    noise: list[tuple[Family, float]]  # the squared relative output error expected of each grid
+    noise: list[tuple[ScaleGroup, float]]  # the squared relative output error expected of each grid
 
 
 def _memory(x: Array) -> Hashable:
@@ -66,10 +65,10 @@ class Planner:
         self.store.profiles = profiles
         self.profiles, self._constants = without_saturated(self.model, profiles, 16 if self.goal.dtype == INT16 else 8)
 
-    def draft(self, recipe: Recipe, divisors: Mapping[Array, np.ndarray] | None = None) -> Draft:
+    def candidate(self, recipe: Recipe, divisors: Mapping[Array, np.ndarray] | None = None) -> Candidate:
         model, goal = self.model, self.goal
         if goal.dtype == FLOAT32:
-            plan, noise = Plan(frozenset(), {}, inputs=goal.input_grids), list[tuple[Family, float]]()
+            plan, noise = Plan(frozenset(), {}, inputs=goal.input_grids), list[tuple[ScaleGroup, float]]()
         else:
             plan, noise = self._integer_plan(recipe, self._integer(recipe), divisors)
         plan = plan._replace(
@@ -81,12 +80,12 @@ class Planner:
         if recipe.equalizes and goal.dtype == FLOAT32:
             plan = plan._replace(smoothing=smoothings(model, plan.storage, self.profiles, self.store.shared))
         if recipe.compensates and self.profiles:
-            plan = plan._replace(plainly_rounded=self._harmless(plan, sum(error for _, error in noise)))
-        return Draft(recipe, plan, noise)
+            plan = plan._replace(plainly_rounded=self._negligible(plan, sum(error for _, error in noise)))
+        return Candidate(recipe, plan, noise)
 
     def _integer_plan(
         self, recipe: Recipe, integer: frozenset[Operator], divisors: Mapping[Array, np.ndarray] | None
-    ) -> tuple[Plan, list[tuple[Family, float]]]:
+    ) -> tuple[Plan, list[tuple[ScaleGroup, float]]]:
         model, goal = self.model, self.goal
         while True:  # an operator stays in float if nothing tells the range of one of its tensors
             if divisors is None:
@@ -94,47 +93,45 @@ class Planner:
                     channel_divisors(model, integer, self.profiles, goal, self.store.shared) if recipe.equalizes else {}
                 )
                 divisors = {x: each**recipe.strength for x, each in divisors.items()}
-            families = Families(model, integer, goal)
-            chosen = choose_grids(families, self.profiles, divisors, goal, recipe.clips, recipe.has_room)
-            grids = {x: grid for root, (grid, _) in chosen.items() for x in families.by_root[root].members}
+            groups = ScaleGroups(model, integer, goal)
+            chosen = choose_grids(groups, self.profiles, divisors, goal, recipe.clips, recipe.has_headroom)
+            grids = {x: grid for root, (grid, _) in chosen.items() for x in groups.by_root[root].members}
             unknown = {
                 op: x
                 for op in self.operators
                 if op in integer
                 for x in activations(op)
-                if x not in grids or self._was_never_run(x, families.by_root[families.root(x)])
+                if x not in grids or self._was_never_run(x, groups.by_root[groups.root(x)])
             }
             if not unknown:
                 break
             self._refuse_unknown_ranges(unknown, integer)
             integer, divisors = integer.difference(unknown), None
-        wanted = {
-            use: chosen[root][0] for use, tied in families.tied.items() if (root := families.root(tied)) in chosen
-        }
+        wanted = {use: chosen[root][0] for use, tied in groups.tied.items() if (root := groups.root(tied)) in chosen}
         inputs = {x: grids[x] for op in integer for graph in op.kind.subgraphs for x in reals(graph.inputs)}
         self._plan_interface(grids, inputs, wanted)
         for x, grid in grids.items():  # a cast leaves bytes unsigned
             if grid.dtype != goal.dtype:
                 wanted |= {use: grid.as_dtype(goal.dtype) for use in x.uses if use[0] in integer and use not in wanted}
         noise = [
-            (families.by_root[root], error)
+            (groups.by_root[root], error)
             for root, (_, error) in chosen.items()
-            if any(op in integer for x in families.by_root[root].members for op in (x.producer, *x.users))
+            if any(op in integer for x in groups.by_root[root].members for op in (x.producer, *x.users))
         ]
         return Plan(integer, {}, grids, wanted, inputs, divisors, self._constants), noise
 
-    def _was_never_run(self, x: Array, family: Family) -> bool:
-        """What was seen of the rest of its family says nothing of a result that no sample computed."""
+    def _was_never_run(self, x: Array, group: ScaleGroup) -> bool:
+        """What was seen of the rest of its group says nothing of a result that no sample computed."""
         is_computed = x.producer and getattr(x.producer.kind, "scaling", None) is ops.Scaling.FREE
-        if not is_computed or x in self.profiles or family.pinned or self.goal.default_range:
+        if not is_computed or x in self.profiles or group.fixed or self.goal.default_range:
             return False
-        return any(each in self.profiles for each in family.members)
+        return any(each in self.profiles for each in group.members)
 
-    def _harmless(self, plan: Plan, activation_noise: float) -> frozenset[Operator]:
+    def _negligible(self, plan: Plan, activation_noise: float) -> frozenset[Operator]:
         """The layers with the least error for their size, which are not worth the time that compensation takes."""
         noise = {op: error for op, error in self.weight_noise(plan).items() if isinstance(op.kind, ops.Layer)}
         ranked = sorted(noise, key=lambda op: noise[op] / costs.element_count(op.inputs[1]))
-        spare = _HARMLESS_SHARE * (activation_noise + sum(noise.values()))
+        spare = tuning.NEGLIGIBLE_SHARE * (activation_noise + sum(noise.values()))
         return frozenset(
             op for op, total in zip(ranked, accumulate(map(noise.__getitem__, ranked)), strict=True) if total < spare
         )
@@ -187,8 +184,7 @@ class Planner:
             sets.root(op) for op in integer if costs.multiply_adds(op) or isinstance(op.kind, ops.FakeQuant)
         }
         for signature in self.model.signatures:
-            paying.update(map(sets.root, signature.graph.inputs * (self.goal.input_dtype != FLOAT32)))
-            paying.update(map(sets.root, signature.graph.outputs * (self.goal.output_dtype != FLOAT32)))
+            paying.update(map(sets.root, self.goal.integer_interface(signature.graph)))
         return {op for op in integer if sets.root(op) in paying}
 
     def _refuse_unknown_ranges(self, unknown: Mapping[Operator, Array], integer: Collection[Operator]) -> None:
@@ -250,10 +246,12 @@ class Planner:
             if floats.isdisjoint(_memory(op.inputs[at]) for at in storage.shrinkable(op, mode))
         }
 
-    def expected_error(self, draft: Draft) -> float:
-        """What the choices of a draft add. It is rougher than a measurement, but no single sample sways it."""
-        weights = sum(self.weight_noise(draft.plan).values()) / (1 if draft.recipe.compensates else COMPENSATED_SHARE)
-        return math.sqrt(weights + sum(error for family, error in draft.noise if not family.pinned))
+    def expected_error(self, candidate: Candidate) -> float:
+        """What the choices of a candidate add. It is rougher than a measurement, but no single sample sways it."""
+        weights = sum(self.weight_noise(candidate.plan).values()) / (
+            1 if candidate.recipe.compensates else tuning.COMPENSATED_SHARE
+        )
+        return math.sqrt(weights + sum(error for group, error in candidate.noise if not group.fixed))
 
     def weight_noise(self, plan: Plan) -> dict[Operator, float]:
         """The squared relative output error expected of each operator's rounded weights."""
@@ -266,13 +264,16 @@ class Planner:
                 is_4_bits = mode == "int4" and any(
                     storage.takes_4_bits(op, x) for x in op.inputs if x.is_constant and x.rank == 2
                 )
-                factor = _4_BIT_ERROR if is_4_bits else 1 / 1000 if mode == "float16" else 1
-                noise[op] = self._weight_errors[op] * factor
+                noise[op] = self._weight_errors[op]
+                if is_4_bits:
+                    noise[op] *= tuning.ERROR_OF_4_BITS
+                elif mode == "float16":
+                    noise[op] *= tuning.ERROR_OF_FLOAT16
         return noise
 
     def _weight_error(self, op: Operator) -> float:
         if isinstance(op.kind, ops.Layer) and op.inputs[1].is_constant:
-            return COMPENSATED_SHARE * weight_error(op, self.profiles)(np.ones(1))
+            return tuning.COMPENSATED_SHARE * weight_error(op, self.profiles)(np.ones(1))
         profile = self.profiles.get(op.output) if op.outputs else None
         if profile is None:
             return 0.0

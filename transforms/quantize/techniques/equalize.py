@@ -11,17 +11,13 @@ from toco_py import ops
 from toco_py.model import Array, Model, Operator
 from toco_py.schema.dtypes import FLOAT32
 from toco_py.transforms.partition import Partition
+from toco_py.transforms.quantize import tuning
+from toco_py.transforms.quantize.calibrate.profiles import Profile
 from toco_py.transforms.quantize.goal import Goal
 from toco_py.transforms.quantize.grids import step_count
 from toco_py.transforms.quantize.kernels import activations, is_grouped, reals
-from toco_py.transforms.quantize.profiles import Profile
-from toco_py.transforms.quantize.ranges import rounding_weights, variety_of
-from toco_py.transforms.quantize.rounding import COMPENSATED_SHARE, weight_error
-
-_STRENGTHS = (0.25, 0.5, 0.75, 0.9)
-_FLOOR = 3.0  # of the typical channel's range: a channel that was quiet in calibration may not stay so
-_LEAST_GAIN = 0.1
-_LEAST_SHARE_FOR_A_PRODUCT = 0.002  # of the whole squared error
+from toco_py.transforms.quantize.techniques.ranges import dispersion_of, rounding_weights
+from toco_py.transforms.quantize.techniques.rounding import weight_error
 
 
 def channel_divisors(
@@ -41,10 +37,11 @@ def channel_divisors(
             sets.join(op, *carried)
             fixed += [x for x in activations(op) if x not in carried]
     for signature in model.signatures:
-        fixed += signature.graph.inputs * (goal.input_dtype != FLOAT32)
-        fixed += signature.graph.outputs * (goal.output_dtype != FLOAT32)
+        fixed += goal.integer_interface(signature.graph)
     borders = [x for x in arrays if x.producer not in integer or any(user not in integer for user in x.users)]
-    fixed += [x for x in arrays if x not in profiles] + borders * (not goal.may_promote)
+    fixed += [x for x in arrays if x not in profiles]
+    if not goal.may_promote:
+        fixed += borders
     blocked, bordering = set(map(sets.root, fixed)), set(map(sets.root, borders))
     groups = sets.groups(arrays)
     choices = {root: _best(group, integer, profiles, goal) for root, group in groups.items() if root not in blocked}
@@ -52,7 +49,8 @@ def channel_divisors(
     return {
         x: divisors
         for root, (divisors, before, after) in choices.items()
-        if before - after > max(_LEAST_GAIN * before, _LEAST_SHARE_FOR_A_PRODUCT * total * (root in bordering))
+        if before - after
+        > max(tuning.EQUALIZATION_LEAST_GAIN * before, tuning.LEAST_GAIN_FOR_A_MUL * total * (root in bordering))
         for x in groups[root]
     }
 
@@ -119,12 +117,14 @@ def _best(
     def error(divisors: np.ndarray) -> float:
         spans = [(high / divisors).max() - (low / divisors).min() for low, high in ends]
         own = sum(weights @ divisors**2 * float(span) ** 2 for weights, span in zip(roundings, spans, strict=True))
-        return float(own + COMPENSATED_SHARE * sum(reader(divisors) for reader in readers))
+        return float(own + tuning.COMPENSATED_SHARE * sum(reader(divisors) for reader in readers))
 
-    reach = np.max([np.maximum(high, -low) / max(high.max(), -low.min(), 1e-30) for low, high in ends], 0)
-    variety = max(variety_of(np.maximum(profiles[x].highs, -profiles[x].lows)) for x in group)
-    reach = reach + _FLOOR * variety**2 * max(float(np.median(reach)), float(reach.mean()) / 4) + 1e-4
-    candidates = [np.ones_like(reach), *((reach / reach.max()) ** strength for strength in _STRENGTHS)]
+    peaks = np.max([np.maximum(high, -low) / max(high.max(), -low.min(), 1e-30) for low, high in ends], 0)
+    dispersion = max(dispersion_of(np.maximum(profiles[x].highs, -profiles[x].lows)) for x in group)
+    peaks = (
+        peaks + tuning.EQUALIZATION_FLOOR * dispersion**2 * max(float(np.median(peaks)), float(peaks.mean()) / 4) + 1e-4
+    )
+    candidates = [np.ones_like(peaks), *((peaks / peaks.max()) ** strength for strength in tuning.EQUALIZATION_POWERS)]
     errors = list(map(error, candidates))
     writers = [x.producer for x in group if x.producer and x.producer in integer]
     best = int(np.argmin(errors)) if all(map(_is_homogeneous, writers)) else 0

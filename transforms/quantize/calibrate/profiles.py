@@ -10,7 +10,8 @@ from toco_py import ops
 from toco_py.model import Array, Graph, Operator
 from toco_py.model.model import with_subgraphs
 from toco_py.runtimes.runner import Runner, Runtime, computed_arrays
-from toco_py.transforms.quantize.gradients import squared_gradients
+from toco_py.transforms.quantize import tuning
+from toco_py.transforms.quantize.calibrate.gradients import squared_gradients
 from toco_py.transforms.quantize.kernels import reals
 from toco_py.transforms.quantize.samples import Sample
 
@@ -91,8 +92,8 @@ class _Tally:
         if not self.is_settled:
             self.rows, self.is_settled = [np.concatenate(self.rows)], True
         (rows,) = self.rows
-        if self.probes:  # a few probes miss channels that rarely matter, so each gets a share of the mean
-            weights = (self.weights + 0.1 * self.weights.mean()) / self.probes
+        if self.probes:
+            weights = (self.weights + tuning.SENSITIVITY_FLOOR * self.weights.mean()) / self.probes
         else:  # its relative error is taken to reach the output unchanged
             weights = np.full(self.channels, 1 / (np.square(rows, dtype=float).mean() * self.channels + 1e-30))
         lows, highs = np.array(self.lows), np.array(self.highs)

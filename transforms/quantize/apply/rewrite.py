@@ -11,17 +11,17 @@ from toco_py.schema.dtypes import FLOAT32, INT8, INT16, INT32, INT64, UINT8
 from toco_py.transforms.builder import Builder
 from toco_py.transforms.match import reshaped
 from toco_py.transforms.quantize import storage
+from toco_py.transforms.quantize.apply.weight_store import WeightStore
 from toco_py.transforms.quantize.grids import Grid, covering
 from toco_py.transforms.quantize.kernels import has_bias
-from toco_py.transforms.quantize.plan import Plan
-from toco_py.transforms.quantize.rounding import (
+from toco_py.transforms.quantize.plan.plan import Plan
+from toco_py.transforms.quantize.techniques.rounding import (
     Rounded,
     unsigned_grid,
 )
-from toco_py.transforms.quantize.weight_store import WeightStore
 
 _LEAST_TERM_RATIO = 2.0**-9  # between the scales of a term and of its sum, that XNNPACK takes
-_DRIFT_ROWS = 256
+_SAMPLED_ROWS = 256
 
 
 def rewritten(model: Model, plan: Plan, store: WeightStore) -> dict[Graph, Graph]:
@@ -170,9 +170,9 @@ class _Rewriter:
             grid = unsigned_grid(filters.data, float(least.max()), op.origin)
             inputs[1], scales = self._constant(filters.data, grid, filters.name), np.array([grid.scale], FLOAT32)
         else:
-            (steps, scales), drift = self.store.get(op, filters, kind.channel_axis, 8, plan)
-            if drift is not None and data:
-                bias = bias - drift - self._input_drift(op, kind, data, Rounded(steps, scales))
+            (steps, scales), mean_error = self.store.get(op, filters, kind.channel_axis, 8, plan)
+            if mean_error is not None and data:
+                bias = bias - mean_error - self._input_mean_error(op, kind, data, Rounded(steps, scales))
             scales = scales / divisors
             least = least.max() if op in plan.per_tensor else least
             if (scales < least).any():
@@ -189,11 +189,11 @@ class _Rewriter:
             inputs[-1] = self.graph.absent()
         return inputs
 
-    def _input_drift(self, op: Operator, kind: ops.Layer, grid: Grid, rounded: Rounded) -> np.ndarray:
+    def _input_mean_error(self, op: Operator, kind: ops.Layer, grid: Grid, rounded: Rounded) -> np.ndarray:
         """A channel that hardly varies always rounds the same way, which shifts each sum that it enters."""
         x = op.inputs[kind.data_input]
         rows = self.store.profiles[x].rows
-        rows = rows[:: max(len(rows) // _DRIFT_ROWS, 1)] / self.plan.divisors.get(x, np.float32(1))
+        rows = rows[:: max(len(rows) // _SAMPLED_ROWS, 1)] / self.plan.divisors.get(x, np.float32(1))
         errors = (grid.stored(rows) - np.float32(grid.zero_point)) * np.float32(grid.scale) - rows
         means = errors.mean(0)
         means *= np.abs(means) > 3 * (errors.std(0) / len(rows) ** 0.5 + grid.scale / len(rows))
@@ -213,15 +213,15 @@ class _Rewriter:
             bits = 4 if mode == "int4" and storage.takes_4_bits(op, x) else 8
             is_hybrid = mode in ("dynamic", "int4") and storage.has_hybrid_kernel(op)
             key = (x, mode, axis, bits, is_hybrid)
-            rounded, drift = self.store.get(op, x, axis, bits, self.plan)
+            rounded, mean_error = self.store.get(op, x, axis, bits, self.plan)
             if key not in self.forms:
                 scales = rounded.scales[:1] if op in self.plan.per_tensor and bits == 8 else rounded.scales
                 stored = storage.integer_constant(self.g, x, Rounded(rounded.steps, scales), axis)
                 self.forms[key] = stored if is_hybrid else self._add(ops.Dequantize(), stored, op.output)
             small[position] = self.forms[key]
-            if drift is not None:
+            if mean_error is not None:
                 small[len(op.inputs) - 1] = self.g.constant(
-                    (op.inputs[-1].data if has_bias(op) else 0) - drift, FLOAT32
+                    (op.inputs[-1].data if has_bias(op) else 0) - mean_error, FLOAT32
                 )
             if is_hybrid and isinstance(kind, ops.FullyConnected):
                 kind = kind.but(asymmetric_quantize_inputs=True)
