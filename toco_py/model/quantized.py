@@ -1,8 +1,16 @@
 """Between the integers that a quantized array stores and the reals that they stand for."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from toco_py.model.array import Array, Quantization
+from toco_py.schema.dtypes import DType
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
 
 def real_values(x: Array, stored: np.ndarray) -> np.ndarray:
@@ -23,10 +31,14 @@ def stored_values(x: Array, real: np.ndarray) -> np.ndarray:
     """The nearest values that an array can store."""
     if x.quantization is None or x.dtype.kind == "f":
         return real
-    limits = np.iinfo(x.dtype)
     shape = _broadcasting_shape(x.quantization, real.ndim)
-    steps = np.rint(real / x.quantization.scale.reshape(shape)) + x.quantization.zero_point.reshape(shape)
-    return np.asarray(np.clip(steps, limits.min, limits.max)).astype(x.dtype)
+    return quantized(real, x.quantization.scale.reshape(shape), x.quantization.zero_point.reshape(shape), x.dtype)
+
+
+def quantized(real: np.ndarray, scale: ArrayLike, zero_point: ArrayLike, dtype: DType) -> np.ndarray:
+    limits = np.iinfo(dtype)
+    steps = np.rint(np.divide(real, scale)) + zero_point
+    return np.asarray(np.clip(steps, limits.min, limits.max)).astype(dtype)
 
 
 def _broadcasting_shape(quantization: Quantization, rank: int) -> list[int]:
