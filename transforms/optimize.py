@@ -8,7 +8,7 @@ from toco_py.transforms import driver, extensions
 from toco_py.transforms.driver import Transformation
 from toco_py.transforms.duplicates import merge_duplicates
 from toco_py.transforms.folding import resolve_constant
-from toco_py.transforms.fuse import activations, affine, convolutions, normalization, siblings
+from toco_py.transforms.fuse import activations, affine, convolutions, hybrid_layers, normalization, siblings
 from toco_py.transforms.invariants import checked
 from toco_py.transforms.options import Options
 from toco_py.transforms.simplify import internal, joins, layout, products, shapes, transposes, trivial
@@ -99,7 +99,7 @@ def _simplify(
 ) -> None:
     merge_duplicates(graph)
     _run(graph, user_rules + SIMPLIFY + RECOGNIZE, log)
-    for step in (shapes.learn_sizes, layout.move_transposes, layout.move_reshapes):
+    for step in (shapes.learn_sizes, hybrid_layers.use_hybrid_layers, layout.move_transposes, layout.move_reshapes):
         if step(graph):
             if log:
                 log(f"{driver.display_name(step)}: graph {graph.name!r}")

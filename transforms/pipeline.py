@@ -9,9 +9,9 @@ from toco_py.model import Model, Type
 from toco_py.transforms.invariants import check_invariants, first_violation
 from toco_py.transforms.legalize.phase import legalize
 from toco_py.transforms.optimize import optimize
-from toco_py.transforms.options import Observer, Options
+from toco_py.transforms.options import INTEGER_MODES, Observer, Options
 from toco_py.transforms.quantize.phase import quantize
-from toco_py.transforms.resolve import state
+from toco_py.transforms.resolve import precision, state
 from toco_py.transforms.resolve.dialect import Dialect, find_dialect
 from toco_py.transforms.resolve.phase import Resolver
 from toco_py.transforms.target import Target
@@ -76,6 +76,25 @@ def resolve(source: Source, request: Request, options: Options, target: Target, 
 
         target.check_source(declared := source.read(request, inferred))
         request, notes = with_static_inputs(declared, request, target)
+    model = _lowered(source, request, inferred, resolver, observer)
+    if resolver.narrows_weights and (half := precision.precision_of_layers(model)):
+        resolver.widens_halves = True
+        declared, model = model, _lowered(source, request, inferred, resolver, observer)
+        model.source_precision = half
+        notes.append("precision: float32, where the source mixes in 16-bit floats")
+        if options.quantize not in INTEGER_MODES:
+            precision.restore_output_types(model, declared)
+    resolver.refuse_leftovers(model.entry_graphs)
+    model.notes += notes
+    if resolver.variables or resolver.tables:
+        state.remove_unread_writes(model)
+        state.add_initializer(model, resolver)
+    return model
+
+
+def _lowered(
+    source: Source, request: Request, inferred: dict[str, Type], resolver: Resolver, observer: Observer
+) -> Model:
     while True:  # variables are taken for constants until a write to them survives
         observer.progress("reading")
         model = source.read(request, inferred)
@@ -86,13 +105,7 @@ def resolve(source: Source, request: Request, options: Options, target: Target, 
         for graph in model.entry_graphs:
             resolver.resolve_what_can_be(graph)
         if not resolver.variables or not state.mark_written_variables(model, resolver):
-            break
-    resolver.refuse_leftovers(model.entry_graphs)
-    model.notes += notes
-    if resolver.variables or resolver.tables:
-        state.remove_unread_writes(model)
-        state.add_initializer(model, resolver)
-    return model
+            return model
 
 
 def _types_of_cuts(source: Source, request: Request, resolver: Resolver) -> dict[str, Type]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from toco_py.model.array import Array
 from toco_py.model.dims import Shape
 from toco_py.model.graph import Graph
+from toco_py.schema.dtypes import DType
 
 
 class Signature(NamedTuple):
@@ -24,6 +25,7 @@ class Model:
         self.description = "toco_py"
         self.notes: list[str] = []  # lines for the summary
         self.quantization_error: float | None = None  # as measured on samples
+        self.source_precision: DType | None = None  # the 16-bit float that float32 has replaced
         self.resized: dict[Array, Shape] = {}  # inputs whose sizes the user changed, with the shapes that they had
         # What only a model that was read from a .tflite file has:
         self.unnamed_metadata: list[bytes] = []

@@ -17,7 +17,8 @@ from toco_py.ops.base import (
     Scaling,
     replaced,
 )
-from toco_py.schema.dtypes import BOOL, INT8, INT16, INT32, INT64, UINT8, DType
+from toco_py.ops.unary import Cast
+from toco_py.schema.dtypes import BFLOAT16, BOOL, FLOAT32, INT8, INT16, INT32, INT64, UINT8, DType
 
 __all__ = [
     "AlongLastAxis", "ArgExtremum", "ArgMax", "ArgMin", "Cumsum", "L2Normalization", "LocalResponseNormalization",
@@ -35,6 +36,8 @@ def extreme(dtype: DType, highest: bool) -> Any:
     """The highest or lowest value of a dtype, which is infinite for floats."""
     if dtype.kind == "f":
         return np.inf if highest else -np.inf
+    if dtype == BFLOAT16:
+        return Cast(to=dtype).evaluate(np.array(extreme(FLOAT32, highest), FLOAT32))
     return np.iinfo(dtype).max if highest else np.iinfo(dtype).min
 
 

@@ -13,6 +13,7 @@ from toco_py.ops.source import SourceOp, operands
 from toco_py.transforms.driver import Transformation
 from toco_py.transforms.refusals import UNSUPPORTED, NodesRefusedError, Refusal
 from toco_py.transforms.resolve.lowering import Lowering
+from toco_py.transforms.resolve.precision import widened_attribute
 
 # A result that is None, or left off the end, is refused if the graph uses it.
 Results: TypeAlias = Array | Sequence[Array | None] | None
@@ -89,6 +90,8 @@ class Dialect:
             raise NodesRefusedError([self.unsupported(g.node)])
         attrs = g.attributes
         given = {name: value for name in entry.attributes if (value := attrs.get(name, g)) is not g}
+        if g.resolver.widens_halves:
+            given = {name: widened_attribute(value) for name, value in given.items()}
         return g.completed(entry.function(g, *inputs, **given))
 
     def unsupported(self, op: Operator) -> Refusal:

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 from toco_py.errors import NodeError
 from toco_py.model import Array, Graph, Operator
 from toco_py.ops.source import SourceOp, operands
-from toco_py.schema.dtypes import BOOL
+from toco_py.schema.dtypes import BOOL, FLOAT32, DType
 from toco_py.transforms.builder import Builder
+from toco_py.transforms.compose.halves import HALVES
 from toco_py.transforms.options import INTEGER_MODES
 
 if TYPE_CHECKING:
@@ -36,6 +37,11 @@ class Lowering(Builder):
     def attributes(self) -> Mapping[str, Any]:
         assert isinstance(self.node.kind, SourceOp)
         return self.node.kind.attrs
+
+    def cast(self, x: Array, dtype: DType) -> Array:
+        if dtype in HALVES and x.dtype == FLOAT32 and x.is_constant and x.rank > 1:
+            self.resolver.narrows_weights = True
+        return super().cast(x, FLOAT32 if dtype in HALVES and self.resolver.widens_halves else dtype)
 
     def is_used(self, index: int) -> bool:
         """Whether anything reads this result of the node, control edges aside."""

@@ -16,6 +16,7 @@ from toco_py.transforms.refusals import NodesRefusedError, Refusal
 from toco_py.transforms.resolve.dialect import Dialect, Entry, dialect_of
 from toco_py.transforms.resolve.leftovers import remaining_refusals
 from toco_py.transforms.resolve.lowering import Lowering
+from toco_py.transforms.resolve.precision import widened
 from toco_py.transforms.resolve.variables import forget_value, values_of
 from toco_py.transforms.target import Target
 
@@ -34,6 +35,8 @@ class Resolver:
         self.target = target
         self.log = log
         self.is_initializing = False  # writes then set initial values
+        self.narrows_weights = False  # a float32 matrix was cast to 16 bits
+        self.widens_halves = False
         self.variables: dict[str, Variable] = {}  # those that the file keeps, by shared name
         self.tables: dict[object, tuple[int, np.ndarray, np.ndarray]] = {}  # the id, keys and values of each
         self._extra_entries = {op: Entry.of(function) for op, function in options.lowerings.items()}
@@ -112,6 +115,8 @@ class Resolver:
         entry, inputs = self._find(g.node), operands(g.node)
         if not (entry and entry.takes_handles):
             inputs = values_of(g, *inputs)
+            if self.widens_halves:
+                inputs = [widened(g, x) for x in inputs]
         try:
             return dialect_of(g.node).lower(g, entry, inputs)
         except MALFORMED as error:  # only a lowering meets operands that nothing has checked

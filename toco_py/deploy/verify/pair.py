@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -23,11 +24,13 @@ from toco_py.model.quantized import real_values
 from toco_py.runtimes.differences import Difference, Tolerance, default_tolerance
 from toco_py.runtimes.runner import computed_arrays, run_watching, watching
 from toco_py.runtimes.shipped import ShippedFile
+from toco_py.schema.dtypes import BFLOAT16, FLOAT16
 from toco_py.transforms.quantize.samples import read_samples
 from toco_py.transforms.target import Target
 from toco_py.transforms.targets import find_target
 
 MOST_SAMPLES_SEARCHED = 16  # for the errors of intermediate tensors, and by `convert --verify`
+_HALF_TOLERANCES = {FLOAT16: 0.01, BFLOAT16: 0.05}
 
 
 class Pair:
@@ -48,6 +51,20 @@ class Pair:
         """A framework takes only the sizes that the source declares."""
         return "numpy" if self._is_resized else references.default_choice(self._source, self._request)
 
+    @cached_property
+    def default_tolerance(self) -> Tolerance:
+        """A source that computes in 16 bits is less exact than its file in float32."""
+        own = default_tolerance(self._model)
+        half = self._lowered_source.source_precision if self._lowered_source else None
+        return own if half is None else max(own, Tolerance(_HALF_TOLERANCES[half], is_overall=True))
+
+    @cached_property
+    def _lowered_source(self) -> Model | None:
+        try:
+            return references.lowered(self._source, self._request)
+        except ConversionError:
+            return None
+
     def verify(self, choice: str, samples: Any, runs: int | None, seed: int, tolerance: Tolerance) -> Verification:
         reference, (calls, expected, variations) = self._expect(choice, samples, runs, seed)
         file = ShippedFile(self._path, self._model, self._runtime)
@@ -61,7 +78,7 @@ class Pair:
                     failed = number, signature
         outputs = []
         for output, each in differences.items():
-            shown = is_shown(variations.get(output, math.inf), each.error, default_tolerance(self._model))
+            shown = is_shown(variations.get(output, math.inf), each.error, self.default_tolerance)
             outputs.append(OutputCheck(*output, each.error, each.largest, each.passed, str(each), shown))
         origin = f"on random inputs (seed {seed})" if samples is None else "on the given samples"
         result = Verification(reference.name, f"{len(calls)} calls {origin}", tolerance, outputs, None)
@@ -118,15 +135,14 @@ class Pair:
                     file.run(*call)
             return expected
 
-        search = InputSearch(self._part, self._lowered(), answer, default_tolerance(self._model), self._shapes, seed)
+        search = InputSearch(self._part, self._lowered(), answer, self.default_tolerance, self._shapes, seed)
         return reference, search.run(runs)
 
     def _lowered(self) -> dict[str, Signature]:
         """The source's signatures in builtins, before a normalization is folded away. Failing that, the file's own."""
-        try:
-            read = references.lowered(self._source, self._request).signatures
-        except ConversionError:
+        if self._lowered_source is None:
             return {each.key: each for each in self._part.signatures}
+        read = self._lowered_source.signatures
         return {each.key: _counterpart(each, read) for each in self._part.signatures}
 
     def _tensor_differences(self, choice: str, history: list[Call], tolerance: Tolerance) -> dict[str, Difference]:

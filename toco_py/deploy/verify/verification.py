@@ -36,7 +36,7 @@ def verify_file(
     """Without a target, a file that has a memory plan is taken to be for TFLite Micro."""
     model = read_tflite(path)
     pair = Pair(source, path, model, request, target)
-    limit = default_tolerance(model)
+    limit = pair.default_tolerance
     if tolerance is not None:
         limit = limit._replace(most=tolerance)
     return pair.verify(reference or pair.default_reference(), samples, runs, seed, limit)
