@@ -7,6 +7,8 @@ from toco_py.schema.dtypes import ABSENT, FLOAT32, INT16, INT32, RESOURCE, STRIN
 from toco_py.transforms.refusals import NodesRefusedError, Refusal
 
 MOST_JOINED = 10  # operands of a CONCATENATION
+# The bits by which these kernels shift their operands to the left.
+_SUM_SHIFT, _SUM_SHIFT_16_BIT, _DIFFERENCE_SHIFT = 20, 15, 7
 
 _SCALED = "quantized_int8 quantized_int16"
 _MOVED = f"float32 int8 int16 {_SCALED}"
@@ -110,10 +112,10 @@ def _takes_scales(op: Operator) -> bool:
     largest = max((float(x.quantization.scale.max()) for x in op.inputs if x.quantization), default=0.0)
     if not op.output.quantization:
         return largest < 1
-    result, is_wide = float(op.output.quantization.scale.max()), op.output.dtype == INT16
+    result, is_16_bit = float(op.output.quantization.scale.max()), op.output.dtype == INT16
     if isinstance(op.kind, ops.Additive):
-        return 2 * largest < result * (1 << (15 if is_wide else 20))
-    return is_wide or (2 * largest) ** 2 < result * (1 << 14)
+        return 2 * largest < result * 2 ** (_SUM_SHIFT_16_BIT if is_16_bit else _SUM_SHIFT)
+    return is_16_bit or (2 * largest) ** 2 < result * 2 ** (2 * _DIFFERENCE_SHIFT)
 
 
 def can_cut(x: Array) -> bool:

@@ -9,7 +9,7 @@ from toco_py.transforms.options import Observer, Options
 from toco_py.transforms.target import Target
 from toco_py.transforms.targets.micro import kernels, rewrites, shapes
 from toco_py.transforms.targets.micro.overheads import bookkeeping_bytes
-from toco_py.transforms.targets.micro.plan import Plan, embed_plan, is_too_tangled, plan_memory, unplanned_bytes
+from toco_py.transforms.targets.micro.plan import Plan, embed_plan, is_too_large_to_plan, plan_memory, unplanned_bytes
 from toco_py.transforms.targets.micro.schedule import apply_order, schedule
 from toco_py.transforms.targets.micro.sharing import arena_bytes
 
@@ -59,7 +59,7 @@ def fit(model: Model, options: Options, observer: Observer) -> None:
     if any(arena_bytes(x) for graph in others for x in graph.arrays.values()):
         _leave_to_the_runtime(model, limit, "with loops or branches")
         return
-    if is_too_tangled(main):
+    if is_too_large_to_plan(main):
         _leave_to_the_runtime(model, limit, "with so many tensors")
         return
     orders = dict.fromkeys((tuple(main), tuple(schedule(main))))

@@ -5,7 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 _MOST_ROUNDS = 400
-_WORK = 600_000  # neighbours looked at, over all rounds
+_MOST_COMPARISONS = 600_000  # of two blocks, over all rounds
+_CHANCE_OF_OWN_MOVE = 0.6  # otherwise a neighbour of the block that ends too high moves
+_CHANCE_OF_WORSE_STEP = 0.05  # to leave a local minimum
 
 
 class Extent(NamedTuple):
@@ -18,6 +20,20 @@ class Extent(NamedTuple):
 
 
 Block = Sequence[Extent]
+
+
+class _Conflict(NamedTuple):
+    """A block may not start strictly between these two distances from the offset of block `other`."""
+
+    other: int
+    low: int
+    high: int
+
+
+class _Packing(NamedTuple):
+    size: int
+    excess: int  # the bytes by which blocks end above the goal, summed
+    offsets: list[int]
 
 
 def coinciding(spans: Sequence[tuple[int, ...]]) -> Iterator[tuple[int, int]]:
@@ -46,68 +62,73 @@ def bytes_in_use(blocks: Iterable[Block], steps: int) -> list[int]:
 def pack(blocks: Sequence[Block], goal: int) -> tuple[list[int], int]:
     """Each block's offset, and the arena's size. It stops searching at `goal` bytes.
 
-    Blocks take the lowest free place in turn, largest first. Each round then gives one that sticks out an earlier turn.
+    First fit, with the largest block first. A local search then moves blocks that end too high forward in that order.
     """
     sizes = [max(extent.stop for extent in block) for block in blocks]
-    clashes = _clashes(blocks)
-
-    def place(turns: list[int]) -> tuple[tuple[int, int], list[int]]:
-        offsets = [-1] * len(blocks)
-        for index in turns:
-            offset = 0
-            for low, high in sorted(
-                [(at + a, at + b) for other, a, b in clashes[index] if (at := offsets[other]) >= 0]
-            ):
-                if low >= offset:
-                    break
-                offset = max(offset, high)
-            offsets[index] = offset
-        ends = [offset + size for offset, size in zip(offsets, sizes, strict=True)]
-        return (max(ends, default=0), sum(end - goal for end in ends if end > goal)), offsets
-
+    conflicts = _conflicts(blocks)
     indices = range(len(blocks))
+
+    def place(order: list[int]) -> _Packing:
+        offsets = _first_fit(order, conflicts)
+        ends = [offset + size for offset, size in zip(offsets, sizes, strict=True)]
+        return _Packing(max(ends, default=0), sum(end - goal for end in ends if end > goal), offsets)
+
     areas = [sum((last - first + 1) * (stop - start) for first, last, start, stop in block) for block in blocks]
-    starts = [
+    first_orders = [
         sorted(indices, key=lambda index: -sizes[index]),
         sorted(indices, key=lambda index: (-sizes[index], -index)),
         sorted(indices, key=lambda index: -areas[index]),
     ]
-    best, turns = min((place(turns), turns) for turns in starts)
-    current, chance = best, random.Random(0)
-    for _ in range(min(_MOST_ROUNDS, _WORK // (1 + sum(map(len, clashes))))):
-        if best[0][0] <= goal:
+    best, order = min((place(order), order) for order in first_orders)
+    current, rng = best, random.Random(0)
+    for _ in range(min(_MOST_ROUNDS, _MOST_COMPARISONS // (1 + sum(map(len, conflicts))))):
+        if best.size <= goal:
             break
-        trial = list(turns)
-        late = chance.choice([index for index in indices if current[1][index] + sizes[index] > goal])
-        rivals = [other for other, _, _ in clashes[late]]
-        moved, rival = (
-            late if chance.random() < 0.6 else chance.choice(rivals or [late]),
-            chance.choice(rivals or [late]),
-        )
-        trial.remove(moved)
-        trial.insert(chance.randint(0, turns.index(rival)), moved)
-        placed = place(trial)
-        if placed[0][1] <= current[0][1] or chance.random() < 0.05:
-            current, turns = placed, trial
+        too_high = rng.choice([index for index in indices if current.offsets[index] + sizes[index] > goal])
+        neighbours = [conflict.other for conflict in conflicts[too_high]] or [too_high]
+        moved = too_high if rng.random() < _CHANCE_OF_OWN_MOVE else rng.choice(neighbours)
+        overtaken = rng.choice(neighbours)
+        new_order = [index for index in order if index != moved]
+        new_order.insert(rng.randint(0, order.index(overtaken)), moved)
+        placed = place(new_order)
+        if placed.excess <= current.excess or rng.random() < _CHANCE_OF_WORSE_STEP:
+            current, order = placed, new_order
         best = min(best, placed)
-    return best[1], best[0][0]
+    return best.offsets, best.size
 
 
-def _clashes(blocks: Sequence[Block]) -> list[list[tuple[int, int, int]]]:
-    """For each block: another, and two distances from that one's offset, strictly between which it may not start."""
+def _first_fit(order: Sequence[int], conflicts: Sequence[Sequence[_Conflict]]) -> list[int]:
+    """Gives each block in turn the lowest offset that is free."""
+    offsets = [-1] * len(order)
+    for index in order:
+        taken = [(at + low, at + high) for other, low, high in conflicts[index] if (at := offsets[other]) >= 0]
+        offset = 0
+        for low, high in sorted(taken):
+            if low >= offset:
+                break
+            offset = max(offset, high)
+        offsets[index] = offset
+    return offsets
+
+
+def _conflicts(blocks: Sequence[Block]) -> list[list[_Conflict]]:
     owners = [index for index, block in enumerate(blocks) for _ in block]
     extents = [extent for block in blocks for extent in block]
-    found: list[list[tuple[int, int, int]]] = [[] for _ in blocks]
+    found: list[list[_Conflict]] = [[] for _ in blocks]
     for i, j in coinciding(extents):
         if owners[i] != owners[j]:
             low, high = extents[j].start - extents[i].stop, extents[j].stop - extents[i].start
-            found[owners[i]].append((owners[j], low, high))
-            found[owners[j]].append((owners[i], -high, -low))
-    merged: list[list[tuple[int, int, int]]] = [[] for _ in blocks]
-    for ranges, kept in zip(found, merged, strict=True):
-        for other, low, high in sorted(ranges):
-            if kept and kept[-1][0] == other and low < kept[-1][2]:
-                kept[-1] = (other, kept[-1][1], max(high, kept[-1][2]))
-            else:
-                kept.append((other, low, high))
+            found[owners[i]].append(_Conflict(owners[j], low, high))
+            found[owners[j]].append(_Conflict(owners[i], -high, -low))
+    return list(map(_merged, found))
+
+
+def _merged(conflicts: list[_Conflict]) -> list[_Conflict]:
+    """Overlapping conflicts with one block become one."""
+    merged: list[_Conflict] = []
+    for each in sorted(conflicts):
+        if merged and merged[-1].other == each.other and each.low < merged[-1].high:
+            merged[-1] = _Conflict(each.other, merged[-1].low, max(each.high, merged[-1].high))
+        else:
+            merged.append(each)
     return merged

@@ -35,7 +35,7 @@ class Plan(NamedTuple):
     size: int  # with room for the kernels' scratch buffers, which the runtime puts into the gaps
 
 
-def is_too_tangled(graph: Graph) -> bool:
+def is_too_large_to_plan(graph: Graph) -> bool:
     """Whether planning would take minutes. No microcontroller has room for the bookkeeping of such a graph."""
     spans = arena_lifetimes(graph, list(graph)).values()
     return sum(last - first + 1 for first, last in spans) > _MOST_ARRAY_STEPS
@@ -47,16 +47,21 @@ def plan_memory(graph: Graph, order: Sequence[Operator]) -> Plan:
     for groups in _ways_to_share(order, lifetimes):
         blocks = _blocks(groups, order, lifetimes)
         least = max(placement.bytes_in_use(blocks, len(order) or 1))
-        if best is None or least < best.size:
-            starts, size = placement.pack(blocks, least)
-            if best is None or size < best.size:
-                shifts = [start - min(group.values()) for group, start in zip(groups, starts, strict=False)]
-                offsets = {
-                    x: at + shift for group, shift in zip(groups, shifts, strict=True) for x, at in group.items()
-                }
-                best = Plan(order, offsets, size)
+        if best is not None and least >= best.size:
+            continue
+        starts, size = placement.pack(blocks, least)
+        if best is None or size < best.size:
+            best = Plan(order, _offsets(groups, starts), size)
     assert best
     return best
+
+
+def _offsets(groups: list[Group], starts: list[int]) -> dict[Array, int]:
+    offsets = {}
+    for group, start in zip(groups, starts, strict=False):  # the scratch buffers' starts follow
+        shift = start - min(group.values())
+        offsets.update({x: at + shift for x, at in group.items()})
+    return offsets
 
 
 def _ways_to_share(order: Sequence[Operator], lifetimes: Lifetimes) -> list[list[Group]]:
@@ -66,15 +71,17 @@ def _ways_to_share(order: Sequence[Operator], lifetimes: Lifetimes) -> list[list
     peak = max(in_use)
     partial = {op: step for step, op in enumerate(order) if isinstance(op.kind, ops.Slice | ops.Concatenation)}
     # A copy that there is room for lets its result move to wherever the next operators need it.
-    roomy = {
+    affordable = {
         op
         for op, step in partial.items()
         if isinstance(op.kind, ops.Concatenation)
         and in_use[step] + arena_bytes(op.output) <= peak
         and not any(is_carried_over(x.producer) for x in op.inputs)
     }
-    less = [shared_groups(order, lifetimes, copying) for copying in (roomy, partial) if copying]
-    return list({len(groups): groups for groups in (most, *less, [{x: 0} for x in lifetimes])}.values())
+    less = [shared_groups(order, lifetimes, copying) for copying in (affordable, partial) if copying]
+    none = [{x: 0} for x in lifetimes]
+    distinct = {len(groups): groups for groups in (most, *less, none)}
+    return list(distinct.values())
 
 
 def bytes_by_step(graph: Graph, order: Sequence[Operator]) -> list[int]:
@@ -84,7 +91,7 @@ def bytes_by_step(graph: Graph, order: Sequence[Operator]) -> list[int]:
 
 def unplanned_bytes(graph: Graph) -> int:
     """About what the runtime's own planner needs for a graph and those that it calls."""
-    if is_too_tangled(graph):
+    if is_too_large_to_plan(graph):
         return costs.peak_bytes(graph)
     order = list(graph)
     lifetimes = arena_lifetimes(graph, order)

@@ -22,6 +22,8 @@ from toco_py.transforms.targets.micro.kernels import MOST_JOINED, builtin, takes
 
 _HIGHEST_POWER = 16
 _MOST_STORED_BYTES = 1 << 20
+_EXACT_IN_FLOAT32 = 1 << 24  # as are all smaller whole numbers
+_GELU_CUBIC = 0.044715
 
 
 def _is_static(op: Operator) -> bool:
@@ -102,7 +104,8 @@ def use_wider_kernel(graph: Graph, op_index: int) -> bool:
     if not _is_modelled(op) or takes_data(op) or isinstance(op.kind, ops.Converting):
         return False
     x = op.inputs[builtin(op).data_input]
-    is_small = x.dtype in (BOOL, INT8, INT16) or (x.is_constant and x.dtype == INT32 and (abs(x.data) < 1 << 24).all())
+    is_small_constant = x.is_constant and x.dtype == INT32 and (abs(x.data) < _EXACT_IN_FLOAT32).all()
+    is_small = x.dtype in (BOOL, INT8, INT16) or is_small_constant
     only_chooses = builtin(op).scaling is ops.Scaling.SAME and not isinstance(op.kind, ops.Pool | ops.Resize)
     is_exact = only_chooses or isinstance(op.kind, ops.ArgExtremum)
     choices = [INT32, FLOAT32] if is_exact and (x.dtype != INT32 or isinstance(op.kind, ops.Gather)) else [INT32]
@@ -252,7 +255,7 @@ def _spelt_out(g: Builder, op: Operator) -> Array | None:
             return g.minimum(g.maximum(x, low), high)
         case Operator(ops.Gelu(approximate=True), [x]):
             slope = math.sqrt(2 / math.pi)
-            inner = g.mul(g.plus(g.mul(g.mul(x, x), 0.044715 * slope), slope), x)
+            inner = g.mul(g.plus(g.mul(g.mul(x, x), _GELU_CUBIC * slope), slope), x)
             return g.mul(g.mul(g.plus(g.add(ops.Tanh(), inner), 1), 0.5), x)
         case Operator(ops.Gelu(), [x]):
             return g.mul(g.mul(g.add(ops.Erfc(), g.mul(x, -math.sqrt(0.5))), 0.5), x)

@@ -12,6 +12,8 @@ from toco_py import ops
 from toco_py.model import Array, Operator, costs
 from toco_py.transforms.targets.micro.sharing import arena_bytes
 
+_EXACT_FACTORS = 1, 2, 4, 8, 16  # only a resize by a power of two puts every row at an exact position
+
 
 def row_axis(x: Array) -> int:
     return 2 if x.rank == 4 and x.shape[1] == 1 else 1
@@ -122,9 +124,9 @@ def _upsampling_map(op: Operator, x: Array, rows: np.ndarray) -> RowMap | None:
         extent = window(op)[row_axis(x) - 1]
         is_regular = factor == kind.strides[row_axis(x) - 1] and (kind.padding == ops.Border.SAME or extent == factor)
         margin = -(-extent // max(factor, 1)) - 1
-    else:  # only powers of two put every row at an exact position
+    else:
         assert isinstance(kind, ops.Resize)
-        is_regular = not kind.align_corners and factor in (1, 2, 4, 8, 16)
+        is_regular = not kind.align_corners and factor in _EXACT_FACTORS
         margin = int(isinstance(kind, ops.ResizeBilinear))
     if rest or not is_regular:
         return None

@@ -1,5 +1,7 @@
 """Orders operators for the lowest peak of live activations."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -7,16 +9,29 @@ from toco_py.model import Graph, Operator
 from toco_py.transforms.targets.micro.overheads import scratch_bytes
 from toco_py.transforms.targets.micro.sharing import aligned, arena_bytes, reusable
 
-_WORK = 60_000  # partial schedules kept, over all steps
+_MOST_PARTIAL_SCHEDULES = 60_000  # over all steps
 _MOST_OPERATORS = 20_000  # the sets take memory in proportion to the square of this
 _MOST_CHOICES = 12  # of the operators that are ready, the earliest are tried
+
+
+class _Step(NamedTuple):
+    """A linked list, so that schedules share their beginnings."""
+
+    operator: int
+    previous: _Step | None
 
 
 class _Partial(NamedTuple):
     peak: int
     live: int
     ready: tuple[int, ...]
-    steps: tuple[object, ...]  # the last operator's index, and the steps before it
+    last: _Step | None
+
+
+class _Operand(NamedTuple):
+    size: int
+    readers: int
+    is_reusable: bool  # the result can take its place
 
 
 class _Costs(NamedTuple):
@@ -26,7 +41,7 @@ class _Costs(NamedTuple):
     written: int
     kept: int  # of the written bytes, those that something reads
     scratch: int
-    operands: list[tuple[int, int, bool]]  # bytes, readers, and whether the result can take its place
+    operands: list[_Operand]
 
 
 def schedule(graph: Graph) -> list[Operator]:
@@ -40,33 +55,39 @@ def schedule(graph: Graph) -> list[Operator]:
         for each in earlier:
             followers[each].append(index)
     table = _cost_table(order, before)
-    # No schedule does better than its greediest operator, so peaks below that need not be told apart.
-    floor = max((max(each.written, sum(size for size, _, _ in each.operands)) for each in table), default=0)
+    # No schedule does better than its largest operator, so peaks below that need not be told apart.
+    floor = max((max(each.written, sum(x.size for x in each.operands)) for each in table), default=0)
     live = sum(aligned(arena_bytes(x)) for x in graph.inputs if x.uses)
-    beam = {0: _Partial(floor, live, tuple(index for index, earlier in enumerate(before) if not earlier), ())}
-    width = max(_WORK // (len(order) * _MOST_CHOICES + 1), 1)
+    ready = tuple(index for index, earlier in enumerate(before) if not earlier)
+    beam = {0: _Partial(floor, live, ready, None)}
+    width = max(_MOST_PARTIAL_SCHEDULES // (len(order) * _MOST_CHOICES + 1), 1)
     for _ in order:
-        extended: dict[int, _Partial] = {}
-        for done, (peak, live, ready, steps) in beam.items():
-            for position, index in enumerate(ready[:_MOST_CHOICES]):
-                now, costs = done | 1 << index, table[index]
-                dying = [
-                    (size, is_reusable) for size, readers, is_reusable in costs.operands if readers & now == readers
-                ]
-                written = 0 if any(is_reusable for _, is_reusable in dying) else costs.written
-                high = max(peak, live + written + costs.scratch)
-                if now not in extended or high < extended[now].peak:
-                    freed = [each for each in followers[index] if table[each].needs & now == table[each].needs]
-                    waiting = tuple(sorted((*ready[:position], *ready[position + 1 :], *freed)))
-                    left = live + costs.kept - sum(size for size, _ in dying)
-                    extended[now] = _Partial(high, left, waiting, (index, steps))
-        beam = dict(sorted(extended.items(), key=lambda item: item[1][:2])[:width])
+        extended = _extend(beam, table, followers)
+        beam = dict(sorted(extended.items(), key=lambda item: (item[1].peak, item[1].live))[:width])
     (best,) = beam.values()
-    chosen, rest = [], best.steps
-    while rest:
-        chosen.append(order[rest[0]])  # type: ignore[call-overload]
-        rest = rest[1]  # type: ignore[assignment]
+    chosen, step = [], best.last
+    while step:
+        chosen.append(order[step.operator])
+        step = step.previous
     return chosen[::-1]
+
+
+def _extend(beam: dict[int, _Partial], table: list[_Costs], followers: list[list[int]]) -> dict[int, _Partial]:
+    """The best schedule for each set that has one operator more."""
+    extended: dict[int, _Partial] = {}
+    for done_before, (peak, live, ready, last) in beam.items():
+        for position, index in enumerate(ready[:_MOST_CHOICES]):
+            done, costs = done_before | 1 << index, table[index]
+            freed = [x for x in costs.operands if x.readers & done == x.readers]
+            written = 0 if any(x.is_reusable for x in freed) else costs.written
+            new_peak = max(peak, live + written + costs.scratch)
+            if done in extended and new_peak >= extended[done].peak:
+                continue
+            enabled = [each for each in followers[index] if table[each].needs & done == table[each].needs]
+            new_ready = tuple(sorted((*ready[:position], *ready[position + 1 :], *enabled)))
+            new_live = live + costs.kept - sum(x.size for x in freed)
+            extended[done] = _Partial(new_peak, new_live, new_ready, _Step(index, last))
+    return extended
 
 
 def _predecessors(order: list[Operator]) -> list[list[int]]:
@@ -81,9 +102,9 @@ def _predecessors(order: list[Operator]) -> list[list[int]]:
 
 
 def _cost_table(order: list[Operator], before: list[list[int]]) -> list[_Costs]:
-    never = len(order)  # stands for the caller, who reads the outputs after the last step
+    caller = len(order)  # it reads the outputs after the last step
     arrays = dict.fromkeys(x for op in order for x in op.inputs if arena_bytes(x))
-    readers = {x: sum(1 << (never if user.index < 0 else user.index) for user in x.users) for x in arrays}
+    readers = {x: sum(1 << (caller if user.index < 0 else user.index) for user in x.users) for x in arrays}
     table = []
     for op, earlier in zip(order, before, strict=True):
         table.append(
@@ -93,7 +114,7 @@ def _cost_table(order: list[Operator], before: list[list[int]]) -> list[_Costs]:
                 kept=sum(aligned(arena_bytes(y)) for y in op.outputs if y.uses),
                 scratch=sum(map(aligned, scratch_bytes(op))),
                 operands=[
-                    (aligned(arena_bytes(x)), readers[x], x in reusable(op))
+                    _Operand(aligned(arena_bytes(x)), readers[x], x in reusable(op))
                     for x in dict.fromkeys(op.inputs)
                     if x in readers
                 ],

@@ -85,7 +85,9 @@ def shared_groups(order: Sequence[Operator], lifetimes: Lifetimes, copying: Cont
     """Joins all arrays that can share memory, except through the `copying` operators."""
     groups = {x: {x: 0} for x in lifetimes}
     for op in order:
-        for x, shift in () if op in copying else _worthwhile_links(op):
+        if op in copying:
+            continue
+        for x, shift in _worthwhile_links(op):
             if x not in groups or op.output not in groups or shift % ALIGNMENT:
                 continue
             old, new = groups[x], groups[op.output]
@@ -93,16 +95,15 @@ def shared_groups(order: Sequence[Operator], lifetimes: Lifetimes, copying: Cont
                 continue
             move = old[x] + shift - new[op.output]
             joined = old | {y: offset + move for y, offset in new.items()}
-            pairs = (
-                (a, b)
-                for b in new
-                for a in old
-                if lifetimes[a][1] >= lifetimes[b][0] and lifetimes[b][1] >= lifetimes[a][0]
-            )
+            pairs = ((a, b) for b in new for a in old if _overlap(lifetimes[a], lifetimes[b]))
             if not any(destroys(a, b, joined, lifetimes) or destroys(b, a, joined, lifetimes) for a, b in pairs):
                 old.update(joined)
                 groups.update(dict.fromkeys(new, old))
     return list({id(group): group for group in groups.values()}.values())
+
+
+def _overlap(span: tuple[int, int], other: tuple[int, int]) -> bool:
+    return span[1] >= other[0] and other[1] >= span[0]
 
 
 def _worthwhile_links(op: Operator) -> Iterator[Link]:

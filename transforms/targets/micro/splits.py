@@ -20,9 +20,12 @@ _LONGEST_REGION = 48
 _MOST_WIDENINGS = 3  # narrower places that are tried on each side of the steps that do not fit
 _MOST_TRIALS = 24
 _BISECTIONS = 3
+_TRIALS_PER_BISECTION = 6
+_PERCENTS_OF_LIMIT = 100, 90  # a smaller budget can lead to regions that pack better
+_LARGEST_CUT = 8  # a region's budget falls by at most the limit over this, from one trial to the next
 _MULTIPLY_ADD = 1 << 22  # costs count bytes of bookkeeping, and this many for a multiply-add, so that those come first
 _CUTTING_BYTES = 450  # of bookkeeping, for the slices, pad and concatenation around a window in one stripe
-_NEVER = np.iinfo(np.int64).max // 2
+_UNREACHABLE = np.iinfo(np.int64).max // 2
 
 
 class Split(NamedTuple):
@@ -37,9 +40,12 @@ class Split(NamedTuple):
 
 
 class _Estimate:
-    """The memory of a region's stripe between any two marks, and what a stripe's end at each mark costs."""
+    """The memory of a region's stripe between any two marks, and what a stripe's end at each mark costs.
 
-    def __init__(self, region: Region, bystanders: int, lasting: list[Array]) -> None:
+    `other_bytes` are those of arrays that are alive throughout, and that the region does not touch.
+    """
+
+    def __init__(self, region: Region, other_bytes: int, needed_later: list[Array]) -> None:
         self.region = region
         self.cheapest = cache(self._cheapest)
         steps = {op: step for step, op in enumerate(region.maps)}
@@ -50,19 +56,20 @@ class _Estimate:
         self.costs[-1] = _CUTTING_BYTES  # one stripe takes the place of the operators themselves
         for x in region.inputs:
             last = steps[region.readers[x][-1]]
-            if x in lasting or not has_aligned_rows(x):
-                bystanders += arena_bytes(x)
+            if x in needed_later or not has_aligned_rows(x):
+                other_bytes += arena_bytes(x)
             else:
                 self._hold(x, slice(last + 1), height(x) - region.needed[x], 0)
                 self._hold(x, slice(last + 1, None), 0, height(x) - region.needed[x])
         for op, step in steps.items():
             self._count(op, step, steps)
-        self.peaks = (self._terms[0][:, :, None] + self._terms[1][:, None, :]).max(0) + bystanders
+        self.peaks = (self._terms[0][:, :, None] + self._terms[1][:, None, :]).max(0) + other_bytes
         # Pieces that cannot be made in their final place are there twice while they are joined.
         twice = sum(arena_bytes(y) * (1 if has_aligned_rows(y) else 2) for y in region.outputs)
-        self.peaks[:, -1] = np.maximum(self.peaks[:, -1], twice + bystanders)
+        self.peaks[:, -1] = np.maximum(self.peaks[:, -1], twice + other_bytes)
 
     def _hold(self, x: Array, steps: slice | int, at_start: np.ndarray | int, at_end: np.ndarray | int) -> None:
+        """During these steps, `at_start[a] + at_end[b]` rows of `x` are alive in a stripe from mark a to mark b."""
         self._terms[0, steps] += at_start * row_bytes(x)
         self._terms[1, steps] += at_end * row_bytes(x)
 
@@ -74,19 +81,23 @@ class _Estimate:
         self.costs += wasted * (costs.multiply_adds(op) // height(y)) * _MULTIPLY_ADD
         self._terms[:, step] += np.array([-top, bottom]) * sum(scratch_bytes(op)) // height(y)
 
-        if not any(
-            x.producer in steps and x not in region.outputs and region.readers[x][-1] is op for x in reusable(op)
-        ):
+        freed = [x for x in rows.operands if x.producer in steps and region.readers[x][-1] is op]
+        works_in_place = any(x in freed and x not in region.outputs for x in reusable(op))
+        if not works_in_place:
             self._hold(y, step, -top, bottom)
         for x in rows.operands:
             first, stop = rows.reads_from[done], rows.reads_to[done]
-            is_freed = x.producer in steps and region.readers[x][-1] is op
             is_larger = row_bytes(x) * height(x) > row_bytes(y) * height(y)
-            if (rows.is_padded and not is_freed) or not has_aligned_rows(x):
+            if (rows.is_padded and x not in freed) or not has_aligned_rows(x):
                 self._hold(x, step, -first, stop + 1)
             elif rows.is_padded and is_larger:  # the peak is then in the PAD
                 self._hold(x, step, -first, stop + 1)
                 self._hold(y, step, top, -bottom)
+        self._count_kept_rows(y, step, steps)
+
+    def _count_kept_rows(self, y: Array, step: int, steps: dict[Operator, int]) -> None:
+        """The rows of a result that wait to be joined, or for a later operator or stripe to read them."""
+        region, done = self.region, self.region.done[y]
         if y in region.outputs:
             self._hold(y, slice(step + 1), done, 0)
             self._hold(y, slice(step + 1, None), 0, done)
@@ -102,14 +113,14 @@ class _Estimate:
         if not fits[0].any() or not fits[:, -1].any():
             return None
         count = len(self.costs)
-        cost, peak, previous = np.full(count, _NEVER), np.zeros(count, np.int64), np.zeros(count, np.int64)
+        cost, peak, previous = np.full(count, _UNREACHABLE), np.zeros(count, np.int64), np.zeros(count, np.int64)
         cost[0] = 0
         for mark in range(count - 1):
-            if cost[mark] < _NEVER:
+            if cost[mark] < _UNREACHABLE:
                 new_cost, new_peak = cost[mark] + self.costs, np.maximum(peak[mark], self.peaks[mark])
                 better = fits[mark] & ((new_cost < cost) | ((new_cost == cost) & (new_peak < peak)))
                 cost[better], peak[better], previous[better] = new_cost[better], new_peak[better], mark
-        if cost[-1] == _NEVER:
+        if cost[-1] == _UNREACHABLE:
             return None
         marks = [count - 1]
         while marks[-1]:
@@ -129,8 +140,8 @@ class _Search:
         changes = [0] * (len(order) + 2)
         for x, (first, last) in self.lifetimes.items():
             changes[first + 1 if x.producer else 0] += aligned(arena_bytes(x))
-            changes[last + 1 + (graph.sink in x.users)] -= aligned(arena_bytes(x))
-        self.crossing = list(accumulate(changes))  # the bytes that are alive just before each step
+            changes[last + 2 if graph.sink in x.users else last + 1] -= aligned(arena_bytes(x))
+        self.live_before = list(accumulate(changes))  # bytes, for each step
         self._estimates: dict[tuple[int, int], list[_Estimate]] = {}
         self.tried: dict[tuple[Split, ...], tuple[int, list[int]]] = {}
 
@@ -144,11 +155,11 @@ class _Search:
             size, tops = self._try(splits)
             if size <= limit or not splits:
                 return size <= limit
-            guilty = [split for split, top in zip(splits, tops, strict=True) if top > limit] or splits
-            budgets.update((split.region, split.peak - min(size - limit, limit // 8)) for split in guilty)
+            too_high = [split for split, top in zip(splits, tops, strict=True) if top > limit] or splits
+            budgets.update((split.region, split.peak - min(size - limit, limit // _LARGEST_CUT)) for split in too_high)
         return False
 
-    def go_lowest(self) -> None:
+    def minimize(self) -> None:
         """Bisects on the estimates for a bound, then on real plans. What it tries does not depend on the limit."""
         low, high = 0, max(self.in_use)
         while high - low > max(high // 100, 1):
@@ -157,7 +168,7 @@ class _Search:
         low, high = high, min(self._try(splits)[0] for splits in ((), self._cheapest(high, {}) or ()))
         for _ in range(_BISECTIONS if high > low else 0):
             middle = (low + high) // 2
-            low, high = (low, middle) if self.within(middle, _MOST_TRIALS // 4) else (middle, high)
+            low, high = (low, middle) if self.within(middle, _TRIALS_PER_BISECTION) else (middle, high)
 
     def _cheapest(self, limit: int, budgets: dict[Region, int]) -> tuple[Split, ...] | None:
         """The shortest path through the schedule, on which a step that does not fit must lie in a region."""
@@ -166,7 +177,7 @@ class _Search:
             if start not in best:
                 continue
             cost, splits = best[start]
-            paths = [(start + 1, cost, splits)] * (self.in_use[start] <= limit)
+            paths = [(start + 1, cost, splits)] if self.in_use[start] <= limit else []
             for stop in self._stops(start, limit):
                 for estimate in self._estimate(start, stop):
                     if found := estimate.cheapest(budgets.get(estimate.region, limit)):
@@ -179,16 +190,16 @@ class _Search:
 
     def _stops(self, start: int, budget: int) -> Iterator[int]:
         """A region reaches beyond the steps that do not fit only to end, or to start, at a narrower place."""
-        narrowest, widenings, has_heavy_step = budget + 1, 0, False
+        narrowest, widenings, exceeds_budget = budget + 1, 0, False
         for step in range(start, min(start + _LONGEST_REGION, len(self.order))):
             if self.maps[False][step] is None:
                 return
-            after = self.crossing[step + 1]
+            after = self.live_before[step + 1]
             if self.in_use[step] > budget:
-                narrowest, widenings, has_heavy_step = budget + 1, 0, True
-            if not has_heavy_step and after <= self.crossing[start]:
+                narrowest, widenings, exceeds_budget = budget + 1, 0, True
+            if not exceeds_budget and after <= self.live_before[start]:
                 return
-            if has_heavy_step and after < narrowest and widenings < _MOST_WIDENINGS:
+            if exceeds_budget and after < narrowest and widenings < _MOST_WIDENINGS:
                 narrowest, widenings = after, widenings + 1
                 yield step + 1
 
@@ -201,9 +212,11 @@ class _Search:
                 if may_pad and not any(rows.is_padded for rows in chosen.values()):
                     continue
                 if (region := Region(chosen)).is_closed():
-                    lasting = [x for x in region.inputs if self.lifetimes[x][1] >= stop or self.graph.sink in x.users]
-                    bystanders = self.crossing[start] - sum(aligned(arena_bytes(x)) for x in region.inputs)
-                    estimates.append(_Estimate(region, bystanders, lasting))
+                    needed_later = [
+                        x for x in region.inputs if self.lifetimes[x][1] >= stop or self.graph.sink in x.users
+                    ]
+                    other_bytes = self.live_before[start] - sum(aligned(arena_bytes(x)) for x in region.inputs)
+                    estimates.append(_Estimate(region, other_bytes, needed_later))
         return self._estimates[start, stop]
 
     def _try(self, splits: tuple[Split, ...]) -> tuple[int, list[int]]:
@@ -234,9 +247,9 @@ class _Search:
 def split_to_fit(graph: Graph, order: list[Operator], limit: int) -> tuple[Plan, tuple[Split, ...]]:
     """Adds stripes to the graph. The operators that they replace go with the next sort."""
     search = _Search(graph, order)
-    if not any(search.within(limit * percent // 100) for percent in (100, 90)):
+    if not any(search.within(limit * percent // 100) for percent in _PERCENTS_OF_LIMIT):
         earlier, search.tried = search.tried, {}
-        search.go_lowest()
+        search.minimize()
         least = min(size for size, _ in search.tried.values())
         search.tried |= earlier
         if all(size > limit for size, _ in search.tried.values()):
