@@ -114,8 +114,8 @@ def _takes_scales(op: Operator) -> bool:
         return largest < 1
     result, is_16_bit = float(op.output.quantization.scale.max()), op.output.dtype == INT16
     if isinstance(op.kind, ops.Additive):
-        return 2 * largest < result * 2 ** (_SUM_SHIFT_16_BIT if is_16_bit else _SUM_SHIFT)
-    return is_16_bit or (2 * largest) ** 2 < result * 2 ** (2 * _DIFFERENCE_SHIFT)
+        return 2 * largest < result * (1 << (_SUM_SHIFT_16_BIT if is_16_bit else _SUM_SHIFT))
+    return is_16_bit or (2 * largest) ** 2 < result * (1 << 2 * _DIFFERENCE_SHIFT)
 
 
 def can_cut(x: Array) -> bool:
