@@ -6,7 +6,7 @@ import os
 import stat
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import wraps
 from pathlib import Path
@@ -31,6 +31,7 @@ class _Reading:
     def __init__(self) -> None:
         self.versions: dict[Path, _Version] = {}
         self.mappings: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
+        self.scratch = ExitStack()
 
 
 _reading: ContextVar[_Reading | None] = ContextVar("reading", default=None)
@@ -64,6 +65,17 @@ def mapped(path: Path) -> mmap.mmap | bytes:
     return mapping
 
 
+def scratch_folder() -> Path:
+    """A new folder that goes when the call ends. Its files are unmapped first, or Windows would keep them."""
+    from tempfile import TemporaryDirectory
+
+    reading = _reading.get()
+    assert reading, "the entry point lacks @reads_files"
+    folder = reading.scratch.enter_context(TemporaryDirectory(prefix="toco_py-", ignore_cleanup_errors=True))
+    reading.scratch.callback(_unmap, reading)
+    return Path(folder)
+
+
 def check_unchanged() -> None:
     """A file that was deleted counts as unchanged: what was read of it stays as it was."""
     if reading := _reading.get():
@@ -85,10 +97,13 @@ def finish_reading() -> None:
 def tracking() -> Iterator[_Reading]:
     """All calls inside count as one, and leave their files mapped."""
     fill_standard_descriptors()
-    reading = _reading.get() or _Reading()
+    if reading := _reading.get():
+        yield reading
+        return
+    reading = _Reading()
     token = _reading.set(reading)
     try:
-        with surviving_truncation():
+        with reading.scratch, surviving_truncation():
             yield reading
     finally:
         _reading.reset(token)

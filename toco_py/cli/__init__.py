@@ -52,8 +52,8 @@ def _stop(number: int, frame: object) -> NoReturn:
 
 
 def _run_reporting(words: list[str]) -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # names may hold what the terminal's encoding lacks
-        sys.stdout.reconfigure(errors="backslashreplace")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # the same bytes on every system, as users keep them as golden files
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="\n")
     with redirect_stderr(sys.stderr or io.StringIO()):  # `print` takes None for the standard output
         try:
             status = _run(words)

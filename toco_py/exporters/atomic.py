@@ -44,7 +44,9 @@ def replacing(destination: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     except OSError as error:
         if error.filename is not None and str(partial) not in (error.filename, error.filename2):
             raise
-        raise ConversionError(f"cannot write {path}: {error.strerror}. Free space, or choose another place") from None
+        # Windows does not replace a file that an interpreter has open.
+        way_out = "Close what uses it" if isinstance(error, PermissionError) and target.exists() else "Free space"
+        raise ConversionError(f"cannot write {path}: {error.strerror}. {way_out}, or choose another place") from None
     finally:
         if not is_device and os.path.exists(partial):
             partial.unlink()

@@ -1,6 +1,5 @@
 """Runs a .tflite file beside its source, and compares what they compute."""
 
-import tempfile
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from toco_py.importers.request import Request
 from toco_py.importers.source import Source
 from toco_py.importers.sources import open_model
 from toco_py.importers.tflite.source import read_tflite
-from toco_py.input_files import reads_files
+from toco_py.input_files import reads_files, scratch_folder
 from toco_py.model import Model
 from toco_py.runtimes.differences import default_tolerance
 from toco_py.transforms.options import Options
@@ -45,14 +44,13 @@ def verify_file(
 def verify_before_writing(source: Source, converted: Model, request: Request, options: Options) -> list[str]:
     """Lines for the summary. Raises ConversionError if the converted model does not agree with its source."""
     samples = None if isinstance(options.calibration, Iterator) else options.calibration  # an iterator is used up
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "model.tflite")
-        with path.open("wb") as file:
-            write_model(converted, file)
-        runs = None if samples is None else MOST_SAMPLES_SEARCHED
-        tolerance = options.max_error and max(options.max_error, default_tolerance(converted).most)
-        bound, target = Request(bindings=request.bindings), find_target(options.target)
-        result = verify_file(source, path, bound, samples, runs, tolerance=tolerance, target=target)
+    path = scratch_folder() / "model.tflite"
+    with path.open("wb") as file:
+        write_model(converted, file)
+    runs = None if samples is None else MOST_SAMPLES_SEARCHED
+    tolerance = options.max_error and max(options.max_error, default_tolerance(converted).most)
+    bound, target = Request(bindings=request.bindings), find_target(options.target)
+    result = verify_file(source, path, bound, samples, runs, tolerance=tolerance, target=target)
     worst = max(result.outputs, key=lambda output: output.error)
     if result.doubt:
         raise ConversionError(

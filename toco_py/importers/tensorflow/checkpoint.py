@@ -146,7 +146,7 @@ def _strings(raw: bytes, count: int) -> tuple[np.ndarray, int]:
     """The strings, and the checksum that the entry should have."""
     lengths, position = _varints(raw, 0, count)
     checksum = google_crc32c.value(np.array(lengths, "<u4").tobytes() + raw[position:])
-    ends = (np.cumsum(lengths, dtype=int) + position + 4).tolist()
+    ends = (np.cumsum(lengths, dtype=np.int64) + position + 4).tolist()
     return np.array([raw[end - length : end] for end, length in zip(ends, lengths, strict=True)], STRING), checksum
 
 
