@@ -196,7 +196,6 @@ def test_an_unfrozen_graph():
 NOT_MODELS = {
     b"": "is empty",
     b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n": "Git LFS pointer",
-    b"\x08\x07\x12\x07pytorch:\x03\x0a\x01a": "an ONNX model",
     b"\x80\x02\x8a\x0al": "PyTorch",
     b"PK\x03\x04archive/data.pkl": "a zip archive",
     b'node {\n  name: "x"\n  op "Const"\n}\n': "syntax error on line 3",
