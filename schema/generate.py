@@ -1,4 +1,4 @@
-"""Regenerates this folder's data files from the installed `tensorflow` and `tflite` packages.
+"""Regenerates this folder's data files from the installed `tensorflow`, `onnx` and `tflite` packages.
 
 Run `python -m toco_py.schema.generate`.
 """
@@ -25,6 +25,13 @@ def tensorflow_messages() -> bytes:
     collect(saved_model_pb2.DESCRIPTOR)
     collect(tensor_bundle_pb2.DESCRIPTOR)
     return descriptor_pb2.FileDescriptorSet(file=files.values()).SerializeToString(deterministic=True)
+
+
+def onnx_messages() -> bytes:
+    import onnx
+
+    file = descriptor_pb2.FileDescriptorProto.FromString(onnx.ModelProto.DESCRIPTOR.file.serialized_pb)
+    return descriptor_pb2.FileDescriptorSet(file=[file]).SerializeToString(deterministic=True)
 
 
 def tensorflow_ops() -> bytes:
@@ -116,6 +123,7 @@ def tflite_tables() -> bytes:
 
 
 GENERATORS = {
+    "onnx_messages.binpb": onnx_messages,
     "tensorflow_messages.binpb": tensorflow_messages,
     "tensorflow_ops.binpb": tensorflow_ops,
     "tflite_tables.json": tflite_tables,

@@ -27,6 +27,22 @@ class Request(NamedTuple):
     opens_changed_sizes: bool = False  # sizes that contradict the declared ones are read as unknown
 
 
+def requested_shape(name: str, declared: Shape | None, sizes: Sizes) -> Shape:
+    """A graph may rely on the sizes that it declares, so only the batch size may be overridden."""
+    wanted = dims.declared_shape(sizes)
+    if declared is None:
+        return wanted
+    try:
+        return (
+            wanted[:1] + dims.unify(wanted[1:], declared[1:]) if declared and wanted else dims.unify(wanted, declared)
+        )
+    except NodeError:
+        raise ConversionError(
+            f"input {name!r} has shape {dims.show(declared)} in the model, which {dims.show(wanted)} contradicts."
+            " Change only the batch size and the unknown sizes"
+        ) from None
+
+
 def changed_axes(declared: Shape | None, wanted: Shape) -> list[int]:
     """Where a wanted shape contradicts sizes that the model declares, rather than fixing unknown ones."""
     pairs = enumerate(zip(declared or (), wanted, strict=False))

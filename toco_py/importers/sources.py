@@ -17,19 +17,20 @@ from toco_py.importers.source import Source
 FORMATS = {
     rb".{4}TFL3": "toco_py.importers.tflite.source",
     rb"\x89HDF|PK.*metadata\.json": "toco_py.importers.keras.through_tensorflow",
+    rb"\x08[\x03-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]": "toco_py.importers.onnx.files",
+    rb"PK.{28}[^/]*/(data\.pkl|data/|code/|\.data/|archive_format)|\x80\x02\x8a\x0al": "toco_py.importers.onnx.pytorch",
 }
 # A binary graph can start with nearly any bytes. This reader also takes folders and checkpoints.
 _LAST_RESORT = "toco_py.importers.tensorflow.files"
 _FOREIGN_STARTS = {
-    rb"PK\x03\x04": "a zip archive, such as a PyTorch model. Unpack it, or export a SavedModel",
+    rb"PK\x03\x04": "a zip archive. Unpack it first",
     rb"\x1f\x8b|.{257}ustar": "a gzip or tar archive. Unpack it first",
-    rb"\x93NUMPY|GGUF|.{4}\0{4}\{\"": "a file of arrays without a graph. Export a SavedModel",
+    rb"\x93NUMPY|GGUF|.{4}\0{4}\{\"": "a file of arrays without a graph. Export the model to ONNX, or as a SavedModel",
     rb"\s*\{\s*\"": "JSON, such as a TensorFlow.js model. Convert the model that it was made from",
     rb"(?i)\s*<(!doctype|html)": "a web page. Download the model's raw file",
     rb"\xff\xfe|\xfe\xff": "UTF-16 text. If it is a text graph, save it as UTF-8",
     rb"model_checkpoint_path": "a list of checkpoints. Name the .meta file of one of them",
-    rb"\x80[\x02-\x05]": "a Python pickle, such as a PyTorch model. Export a SavedModel",
-    rb"\x08[\x03-\x0f][\x12\x1a\x22\x28\x32\x3a\x42]": "an ONNX model. Turn it into a SavedModel first",
+    rb"\x80[\x02-\x05]": "a Python pickle. Export the model to ONNX, or as a SavedModel",
 }
 
 

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from toco_py.errors import ConversionError, NodeError, listing, suggestion
-from toco_py.importers.request import Sizes, bound_value, natural_order
+from toco_py.importers.request import Sizes, bound_value, natural_order, requested_shape
 from toco_py.importers.tensorflow.kinds import TensorFlowOp
 from toco_py.importers.tensorflow.nodes import NodeImporter
 from toco_py.importers.tensorflow.scope import TABLE_OPS, VARIABLE_OPS, Port, Scope, port
-from toco_py.model import Graph, Shape, Signature, Type, dims
+from toco_py.model import Graph, Shape, Signature, Type
 
 PLACEHOLDER_OPS = ("Placeholder", "PlaceholderV2", "PlaceholderWithDefault")
 _NEVER_OUTPUTS = {"Const", "NoOp", "Assert", "Save", "SaveV2", "Switch", "Exit", "IsVariableInitialized"}
@@ -118,7 +118,7 @@ class Interface:
             if shape is None:
                 shape = inferred.get(tensor.name, (dtype, None))[1]
             if tensor.port in shapes:
-                shape = _requested_shape(tensor.name, shape, shapes[tensor.port])
+                shape = requested_shape(tensor.name, shape, shapes[tensor.port])
             feeds[tensor.port] = graph.add_input(dtype, shape, tensor.name)
         for where, (tensor, value) in bindings.items():
             feeds[where] = graph.constant(bound_value(tensor.name, value, *self.declared_type(tensor)))
@@ -130,19 +130,3 @@ class Interface:
             for array, tensor in zip(fetched, outputs, strict=True)
         ]
         return Signature(key, graph, [tensor.name for tensor in inputs], [tensor.name for tensor in outputs])
-
-
-def _requested_shape(name: str, declared: Shape | None, sizes: Sizes) -> Shape:
-    """A graph may rely on the sizes that it declares, so only the batch size may be overridden."""
-    wanted = dims.declared_shape(sizes)
-    if declared is None:
-        return wanted
-    try:
-        return (
-            wanted[:1] + dims.unify(wanted[1:], declared[1:]) if declared and wanted else dims.unify(wanted, declared)
-        )
-    except NodeError:
-        raise ConversionError(
-            f"input {name!r} has shape {dims.show(declared)} in the model, which {dims.show(wanted)} contradicts."
-            " Change only the batch size and the unknown sizes"
-        ) from None
