@@ -1,0 +1,1 @@
+"""The race against onnx2tf, on PyTorch exports and published ONNX files."""

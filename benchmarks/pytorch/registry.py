@@ -1,0 +1,42 @@
+"""The models that are raced, and what their folders hold. The racing process imports this, so it stays small."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+MODEL_FILE = "model.onnx"
+SAMPLES_FILE = "samples.npz"  # "{call}/in/{name}" and "{call}/out/{name}". Written last, so it marks a finished build.
+CALL_COUNT = 2  # Where sizes are open, the second call has other sizes.
+
+ARCHITECTURES = (
+    "resnet", "mobilenet_v3", "convnext", "vit", "swin", "yolo", "unet", "lstm", "gru", "llama", "whisper_encoder",
+)  # fmt: skip
+# The TorchScript exporter with fixed sizes, and each exporter with open sizes.
+FIXED, SCRIPT, DYNAMO = "fixed", "script", "dynamo"
+PUBLISHED = "published"
+
+
+@dataclass(frozen=True)
+class Model:
+    family: str
+    group: str
+    most_error: float = 1e-3  # A file with more is wrong.
+
+    @property
+    def name(self) -> str:
+        return self.family if self.group == PUBLISHED else f"{self.family}_{self.group}"
+
+
+MODELS = (
+    *(Model(family, group) for group in (FIXED, SCRIPT, DYNAMO) for family in ARCHITECTURES),
+    Model("minilm", PUBLISHED),
+    Model("minilm_quantized", PUBLISHED, most_error=0.15),  # Each runtime rounds its activations in its own way.
+    Model("piper", PUBLISHED, most_error=0.01),
+)
+
+
+def select(names: Sequence[str]) -> list[Model]:
+    """The models with these names, or in these families or groups; all of them if no name is given."""
+    labels = {model: {model.name, model.family, model.group} for model in MODELS}
+    if unknown := set(names).difference(*labels.values()):
+        raise ValueError(f"no model, family or group is named {', '.join(sorted(unknown))}; --list shows them")
+    return [model for model in MODELS if not names or labels[model].intersection(names)]
