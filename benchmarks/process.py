@@ -25,12 +25,15 @@ class ProcessError(Exception):
 class Cost:
     seconds: float
     peak_bytes: int
+    cpu_seconds: float = 0.0  # Its children's too.
 
 
-def run_python(arguments: Sequence[str | Path], log: Path, timeout: float) -> Cost:
+def run_python(arguments: Sequence[str | Path], log: Path, timeout: float, python: str | Path = sys.executable) -> Cost:
+    """As in an activated environment, the programs beside `python` come first on the path."""
+    environment = os.environ | {"PATH": os.pathsep.join([str(Path(python).parent), os.environ["PATH"]])}
     with log.open("wb") as log_file:
         start = time.perf_counter()
-        child = subprocess.Popen([sys.executable, *arguments], stdout=log_file, stderr=subprocess.STDOUT)
+        child = subprocess.Popen([python, *arguments], stdout=log_file, stderr=subprocess.STDOUT, env=environment)
         watchdog = threading.Timer(timeout, child.kill)
         watchdog.start()
         try:
@@ -41,7 +44,7 @@ def run_python(arguments: Sequence[str | Path], log: Path, timeout: float) -> Co
             watchdog.cancel()
             child.kill()  # Does nothing unless the wait was interrupted.
     if child.returncode == 0:
-        return Cost(seconds, usage.ru_maxrss * MAXRSS_UNIT_BYTES)
+        return Cost(seconds, usage.ru_maxrss * MAXRSS_UNIT_BYTES, usage.ru_utime + usage.ru_stime)
     if seconds >= timeout:
         reason = f"timed out after {timeout:g} s"
     elif child.returncode < 0:

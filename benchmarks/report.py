@@ -13,15 +13,15 @@ MISSING = "-"
 Figure = Callable[[Entry], float | None]
 
 
-def _seconds(entry: Entry) -> float | None:
+def seconds(entry: Entry) -> float | None:
     return entry.cost.seconds if entry.cost else None
 
 
-def _peak_megabytes(entry: Entry) -> float | None:
+def peak_megabytes(entry: Entry) -> float | None:
     return entry.cost.peak_bytes / MEGABYTE if entry.cost else None
 
 
-def _inference_milliseconds(entry: Entry) -> float | None:
+def inference_milliseconds(entry: Entry) -> float | None:
     return entry.inference_seconds * 1e3 if entry.inference_seconds else None
 
 
@@ -72,12 +72,12 @@ class Ratio:
 
 
 CONVERSION_COLUMNS: tuple[Figures | Ratio, ...] = (
-    Figures("Seconds", _seconds, (COMMAND_LINE, API, PEER)),
-    Ratio("Speed-up, CLI", _seconds, PEER, COMMAND_LINE),
-    Ratio("Speed-up, API", _seconds, PEER, API),
-    Figures("Peak MB", _peak_megabytes, (COMMAND_LINE, API, PEER)),
-    Ratio("Memory, CLI", _peak_megabytes),
-    Ratio("Memory, API", _peak_megabytes, API),
+    Figures("Seconds", seconds, (COMMAND_LINE, API, PEER)),
+    Ratio("Speed-up, CLI", seconds, PEER, COMMAND_LINE),
+    Ratio("Speed-up, API", seconds, PEER, API),
+    Figures("Peak MB", peak_megabytes, (COMMAND_LINE, API, PEER)),
+    Ratio("Memory, CLI", peak_megabytes),
+    Ratio("Memory, API", peak_megabytes, API),
 )
 FILE_COLUMNS: tuple[Figures | Ratio, ...] = (
     Figures("MB", _fact("size_bytes", MEGABYTE)),
@@ -86,8 +86,8 @@ FILE_COLUMNS: tuple[Figures | Ratio, ...] = (
     Ratio("Operator ratio", _fact("operators")),
     Figures("Partitions", _fact("partitions")),
     Figures("Not delegated", _fact("undelegated")),
-    Figures("Inference ms", _inference_milliseconds),
-    Ratio("Inference time", _inference_milliseconds),
+    Figures("Inference ms", inference_milliseconds),
+    Ratio("Inference time", inference_milliseconds),
     Figures("Error", _fact("error")),
 )
 
@@ -96,19 +96,19 @@ def render(results: Sequence[Result], reused_peer: bool) -> str:
     sections = [
         "## Conversion",
         "Whole processes: our command line / our API / the peer.",
-        _comparison(results, CONVERSION_COLUMNS),
+        comparison(results, CONVERSION_COLUMNS),
         "## Converted files",
         "Ours / the peer's, in LiteRT on one thread. Partitions and ops not delegated to XNNPACK are those of the main "
         "subgraph. Error is the largest difference from TensorFlow over the largest value of that output, in two "
         "consecutive calls.",
-        _comparison(results, FILE_COLUMNS),
+        comparison(results, FILE_COLUMNS),
         *_growth(results),
         *_notes(results, reused_peer),
     ]
     return "\n\n".join(sections)
 
 
-def _comparison(results: Sequence[Result], columns: Sequence[Figures | Ratio]) -> str:
+def comparison(results: Sequence[Result], columns: Sequence[Figures | Ratio]) -> str:
     rows = [[result.model, *(column.cell(result) for column in columns)] for result in results]
     groups: dict[str, list[Result]] = {}
     for result in results:
@@ -128,7 +128,7 @@ def _growth(results: Sequence[Result]) -> list[str]:
     for shape in SCALE_SHAPES:
         few, many = (by_name.get(scale_model_name(shape, ops)) for ops in (FEW_OPS, MANY_OPS))
         if few and many:
-            ratios = (_ratio(_seconds(many.entry(way)), _seconds(few.entry(way))) for way in (COMMAND_LINE, API))
+            ratios = (_ratio(seconds(many.entry(way)), seconds(few.entry(way))) for way in (COMMAND_LINE, API))
             rows.append([shape, *(number(ratio, "x") for ratio in ratios)])
     caption = f"Our time for {MANY_OPS:,} ops over our time for {FEW_OPS:,}."
     return ["## Growth", caption, table(["Graph", "CLI", "API"], rows)] if rows else []

@@ -7,7 +7,9 @@ import json
 import mmap
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -55,19 +57,22 @@ def examine(folder: Path, file: Path) -> FileFacts:
     samples = zip(_load_samples(folder / source.INPUTS_FILE), _load_samples(folder / source.EXPECTED_FILE), strict=True)
     # No reset between the samples: a stateless model must not need one.
     error = max(model.error(sample, expected) for sample, expected in samples)
-    partitions, undelegated = _delegation(model.interpreter._get_ops_details())
-    return FileFacts(file.stat().st_size, _count_operators(file), partitions, undelegated, error)
+    partitions, undelegated = delegation(model.interpreter._get_ops_details())
+    return FileFacts(file.stat().st_size, count_operators(file), partitions, undelegated, error)
 
 
 def time_inference(folder: Path, files: list[Path]) -> list[float]:
-    """The fastest call of each file. They take turns, so that a busy spell on the machine hits all alike."""
-    models = [LoadedModel(folder, file) for file in files]
     sample = _load_samples(folder / source.INPUTS_FILE)[0]
+    return fastest_calls([partial(LoadedModel(folder, file).invoke, sample) for file in files])
+
+
+def fastest_calls(calls: list[Callable[[], float]]) -> list[float]:
+    """The fewest seconds that each reports. They take turns, so that a busy spell on the machine hits all alike."""
     rounds: list[list[float]] = []
     deadline = time.perf_counter() + LEAST_TIMING_SECONDS
     while len(rounds) < LEAST_ROUNDS or time.perf_counter() < deadline:
         # Two calls a turn: the first refills the processor's caches after the other model's turn.
-        rounds.append([min(model.invoke(sample), model.invoke(sample)) for model in models])
+        rounds.append([min(call(), call()) for call in calls])
     return [min(seconds) for seconds in zip(*rounds, strict=True)]
 
 
@@ -79,13 +84,13 @@ def _load_samples(file: Path) -> list[Arrays]:
     return samples_of(dict(np.load(file)))
 
 
-def _count_operators(file: Path) -> int:
+def count_operators(file: Path) -> int:
     with file.open("rb") as opened, mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as content:
         model = schema.Model.GetRootAs(content)
         return sum(model.Subgraphs(index).OperatorsLength() for index in range(model.SubgraphsLength()))
 
 
-def _delegation(nodes: list[dict[str, Any]]) -> tuple[int, int]:
+def delegation(nodes: list[dict[str, Any]]) -> tuple[int, int]:
     """The number of delegate partitions and of ops outside them.
 
     LiteRT lists the replaced ops too. They are those that lie between a partition's inputs and its outputs.

@@ -11,6 +11,7 @@ from typing import Any
 
 from toco_py import ops
 from toco_py.deploy.verify import references
+from toco_py.deploy.verify.channels import MovedChannels
 from toco_py.deploy.verify.input_search import InputSearch, Trial
 from toco_py.deploy.verify.random_inputs import Call
 from toco_py.deploy.verify.results import OutputCheck, Verification
@@ -42,7 +43,8 @@ class Pair:
             raise ConversionError(
                 f"node {op.origin!r} draws random numbers, so no two runs agree. Verify a part without it"
             )
-        self._request = _request_for(self._part.signatures, source, chosen)
+        self._channels = MovedChannels(source, model)
+        self._request = self._channels.request_of_source(_request_for(self._part.signatures, source, chosen))
         as_requested = source.read(self._request, {})
         read, self._is_resized = as_requested.signatures, bool(as_requested.resized)
         self._counterparts = {each.key: _counterpart(each, read) for each in self._part.signatures}
@@ -61,7 +63,7 @@ class Pair:
     @cached_property
     def _lowered_source(self) -> Model | None:
         try:
-            return references.lowered(self._source, self._request)
+            return self._channels.like_file(references.lowered(self._source, self._request))
         except ConversionError:
             return None
 
@@ -104,14 +106,15 @@ class Pair:
 
     def _run(self, reference: Reference, call: Call, watched: Collection[str] = ()) -> Values:
         """Runs the source on a call of the file's, and names the outputs as the file does."""
-        signature, inputs = call
+        signature, inputs = call[0], self._channels.inputs_of_source(*call)
         theirs = self._counterparts[signature.key]
         feeds = {
             name: value.astype(x.dtype if not x.quantization else value.dtype, copy=False)
             for name, x, value in zip(theirs.inputs, theirs.graph.inputs, inputs, strict=True)
         }
         values = reference.run(theirs.key, feeds, watched)
-        return values | {ours: values[name] for ours, name in zip(signature.outputs, theirs.outputs, strict=True)}
+        outputs = {ours: values[name] for ours, name in zip(signature.outputs, theirs.outputs, strict=True)}
+        return values | self._channels.outputs_of_file(signature, outputs)
 
     def _expect(self, choice: str, samples: Any, runs: int | None, seed: int) -> tuple[Reference, Trial]:
         """The calls to make, and the source's answers."""

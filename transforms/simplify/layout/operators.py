@@ -141,7 +141,7 @@ def _rows_for(g: Builder, table: Array, rows: Sequence[int | None], default: int
     if None not in rows:
         return g.gather(table, rows)
     count = table.shape[0]
-    extended = g.concat([table, g.constant(np.full((1, *table.shape[1:]), default, table.dtype))], 0)  # type: ignore[arg-type]
+    extended = g.concat([table, g.constant(np.full((1, *table.shape[1:]), default, table.dtype))], 0)
     return g.gather(extended, [count if row is None else row for row in rows])
 
 

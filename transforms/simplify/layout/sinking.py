@@ -153,7 +153,7 @@ class _Sinker:
     def _move(self, movable: Movable) -> bool:
         op = movable.op
         viewed = [self.views[x] for x in movable.data if x in self.views]
-        if not viewed or (all(view.is_in_order for view in viewed) and op.output not in self.wanted):
+        if not any(self._is_worth_following(view, op) for view in viewed):
             return False
         choices = self._choices(movable, viewed)
         _, layout, views = min(choices, key=lambda choice: choice[0], default=(0, None, []))
@@ -165,6 +165,11 @@ class _Sinker:
         if isinstance(op.kind, ops.Elementwise) and any(map(follows_a_layer, data)):
             self.fusable.append(op)
         return True
+
+    def _is_worth_following(self, view: View, op: Operator) -> bool:
+        """A mere reshape is left where it is, unless it is a transpose of axes of size 1."""
+        is_transposed = isinstance(op.kind, ops.Elementwise) and view.stored.rank == len(view.shape)
+        return not view.is_in_order or op.output in self.wanted or (is_transposed and view.stored.shape != view.shape)
 
     def _choices(self, movable: Movable, viewed: list[View]) -> Iterator[tuple[int, Layout, list[View]]]:
         """The layouts that the operator could work in, each with its cost and the operands as it would take them."""

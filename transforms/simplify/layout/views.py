@@ -48,7 +48,7 @@ def merged(layout: Layout, across_axes: bool = False) -> Layout:
             result[-1] = result[-1]._replace(size=result[-1].size * part.size)
         else:
             result.append(part)
-    batch = [part for part in layout[:1] if part == (0, 0, 1) and not across_axes]
+    batch = [part for part in layout[:1] if (part.axis, part.size) == (0, 1) and not across_axes]
     return (*batch, *result)
 
 
