@@ -29,3 +29,18 @@ def shuffle_without_transpose(graph: Graph, op_index: int) -> bool:
     from toco_py.transforms.simplify.layout.shuffles import replace_shuffle
 
     return replace_shuffle(graph, first, transpose, graph[op_index])
+
+
+@transformation(ops.Gather)
+def reorder_weights_instead_of_channels(graph: Graph, op_index: int) -> bool:
+    """Needs a permutation of the last axis, and a layer before or after whose weights can take it."""
+    op = graph[op_index]
+    assert isinstance(op.kind, ops.Gather)
+    x, indices = op.inputs
+    if not indices.is_constant or op.kind.batch_dims or op.kind.axis not in (-1, x.rank - 1):
+        return False
+    if indices.shape != x.shape[-1:] or sorted(indices.ints()) != list(range(indices.data.size)):
+        return False
+    from toco_py.transforms.simplify.layout.shuffles import replace_channel_gather
+
+    return replace_channel_gather(graph, op)

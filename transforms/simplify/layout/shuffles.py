@@ -13,7 +13,7 @@ from toco_py.transforms.builder import Builder
 from toco_py.transforms.match import reapplied, reshaped
 from toco_py.transforms.simplify.layout.operators import can_be_viewed
 from toco_py.transforms.simplify.layout.storing import permutation
-from toco_py.transforms.simplify.layout.views import NO_AXIS, Layout, View, logical_order, merged
+from toco_py.transforms.simplify.layout.views import Layout, View, logical_order, merged
 
 Move = Callable[[Array], Array | None]
 
@@ -89,21 +89,16 @@ def _reorder_earlier_layer(graph: Graph, last: Operator, view: View) -> bool:
     move = _block_move(graph, view._replace(layout=(*layout[:start], *(channels[slot] for slot in order))))
     if not move or (indices := _reordering(channels, order)) is None:
         return False
-    data, filters, bias = layer.inputs
-    bias = bias if bias.dtype == ABSENT else graph.constant(bias.data[indices])
-    reordered = reapplied(graph, layer, [data, graph.constant(filters.data[indices]), bias])
-    reordered.known_shape = x.known_shape
+    reordered = _with_output_channels(graph, layer, indices)
     if (result := move(reordered)) is None:
         return False
-    for user in x.users:
-        if isinstance(user.kind, ops.ShapeOf):
-            graph.set_inputs(user, [reordered])
+    _measure_instead(graph, x, reordered)
     return graph.replace(last.index, result)
 
 
 def _reorder_later_layers(graph: Graph, last: Operator, view: View) -> bool:
-    layers, axis = last.output.users, len(view.shape) - 1
-    if axis == NO_AXIS or not all(_mixes_channels(layer) and layer.inputs[0] is last.output for layer in layers):
+    axis = len(view.shape) - 1
+    if not _is_read_by_layers(last.output):
         return False
     layout = merged(view.layout)
     channels = tuple(part for part in layout if part.axis == axis)
@@ -113,8 +108,41 @@ def _reorder_later_layers(graph: Graph, last: Operator, view: View) -> bool:
     indices = _reordering(tuple(channels[slot] for slot in order), np.argsort(order).tolist())
     if not move or indices is None or (result := move(view.stored)) is None:
         return False
-    for layer in layers:
+    return _bypass(graph, last, result, indices)
+
+
+def replace_channel_gather(graph: Graph, gather: Operator) -> bool:
+    """Needs indices that are a permutation of the last axis."""
+    x, indices = gather.inputs
+    if x.producer and _mixes_channels(x.producer) and _readers(x) == [gather]:
+        reordered = _with_output_channels(graph, x.producer, indices.data)
+        _measure_instead(graph, x, reordered)
+        return graph.replace(gather.index, reordered)
+    return _is_read_by_layers(gather.output) and _bypass(graph, gather, x, np.argsort(indices.data))
+
+
+def _with_output_channels(graph: Graph, layer: Operator, indices: np.ndarray) -> Array:
+    data, filters, bias = layer.inputs
+    bias = bias if bias.dtype == ABSENT else graph.constant(bias.data[indices])
+    result = reapplied(graph, layer, [data, graph.constant(filters.data[indices]), bias])
+    result.known_shape = layer.output.known_shape
+    return result
+
+
+def _measure_instead(graph: Graph, old: Array, new: Array) -> None:
+    for user in old.users:
+        if isinstance(user.kind, ops.ShapeOf):
+            graph.set_inputs(user, [new])
+
+
+def _is_read_by_layers(x: Array) -> bool:
+    return all(_mixes_channels(user) and position == 0 for user, position in x.uses)
+
+
+def _bypass(graph: Graph, op: Operator, x: Array, indices: np.ndarray) -> bool:
+    """The layers behind the operator read `x` instead, whose channels are these of its result."""
+    for layer in op.output.users:
         _, filters, bias = layer.inputs
-        graph.set_inputs(layer, [result, graph.constant(filters.data[..., indices]), bias])
-    graph.remove(last)
+        graph.set_inputs(layer, [x, graph.constant(filters.data[..., indices]), bias])
+    graph.remove(op)
     return True
