@@ -45,6 +45,7 @@ def convert(
     shapes: Mapping[str, Sizes] = {},
     bind: Mapping[str, Any] = {},
     tags: Collection[str] | None = None,
+    channels_last: bool = False,
     narrow_64_bit: bool = False,
     flex_ops: bool = False,
     custom_ops: bool = False,

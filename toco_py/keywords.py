@@ -17,7 +17,16 @@ _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
 
 _KEYWORDS = {"input": "inputs", "output": "outputs", "signature": "signatures"}  # where they are not the flag's name
-_SWITCHES = {"narrow_64_bit", "flex_ops", "custom_ops", "integer_only", "verify", "partitions", "latency"}
+_SWITCHES = {
+    "channels_last",
+    "narrow_64_bit",
+    "flex_ops",
+    "custom_ops",
+    "integer_only",
+    "verify",
+    "partitions",
+    "latency",
+}
 _CHOICES = r"float\d+|u?int\d+(?:x8)?|dynamic|dense|litert|micro|vela|tensorflow|numpy"
 _VALUE = rf"[^\s=]+=\S*[^\s.,;:)]|[A-Z]+(?:,[A-Z]+)*\b|\d+(?:\.\d+)?\b|(?:{_CHOICES})\b"
 # A name from the model is quoted, and a command is in backticks. Both stay as they are.

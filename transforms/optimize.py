@@ -61,6 +61,8 @@ FUSE = [
     activations.fuse_activation,
     convolutions.fuse_padding,
     transposes.reshape_instead_of_transpose,
+    layout.shuffle_without_transpose,
+    layout.reorder_weights_instead_of_channels,
 ]
 FUSE_IN_FLOAT = [affine.fuse_into_following_float_layers]
 SPELL_OUT = [internal.spell_out_error_function, internal.spell_out_growth]

@@ -51,6 +51,7 @@ SAMPLES = Expectation(
     "a path, arrays or an iterable of samples", lambda value: isinstance(value, os.PathLike | Iterable)
 )
 _EXPECTED = {
+    "channels_last": SWITCH,
     "narrow_64_bit": SWITCH,
     "flex_ops": SWITCH,
     "custom_ops": SWITCH,

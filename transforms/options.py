@@ -16,6 +16,8 @@ MODES: tuple[str, ...] = get_args(Mode)
 
 
 class Options(NamedTuple):
+    channels_last: bool = False  # for the images among the inputs and outputs
+
     # Operators
     narrow_64_bit: bool = False  # compute in 32 bits where TFLite has no 64-bit kernel
     flex_ops: bool = False  # keep ops without builtins as TensorFlow's own, for the Flex delegate

@@ -32,6 +32,10 @@ def _run_phases(source: Source, request: Request, options: Options, target: Targ
     log = observer.log
     model = resolve(source, request, options, target, observer)
     _check_memory_plan(model, target)
+    if options.channels_last:
+        from toco_py.transforms.simplify.layout.interface import put_channels_last
+
+        put_channels_last(model)
     observer.after_phase("resolve", model)
     observer.progress("simplifying")
     optimize(model, options, target, log)

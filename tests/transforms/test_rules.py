@@ -188,6 +188,17 @@ RULES = {
         [Case(channels_first, IMAGE, ANY_BATCH)],
         [Case(lambda x: tf.transpose(x) + x + tf.sin(x), CUBE)],
     ),
+    "ShuffleWithoutTranspose": (
+        [
+            Case(lambda x: tf.reshape(tf.transpose(tf.reshape(x, [8, 4, 2, 2]), [0, 2, 1, 3]), [2, 8, 8, 1]), IMAGE),
+            lambda x: tf.reshape(tf.transpose(tf.reshape(x, [3, 2, 2]), [0, 2, 1]), [3, 4]) @ MATRIX,
+        ],
+        [lambda x: tf.reshape(tf.transpose(tf.reshape(x, [3, 2, 2]), [1, 0, 2]), [3, 4]) @ MATRIX],
+    ),
+    "ReorderWeightsInsteadOfChannels": (
+        [lambda x: tf.gather(x @ MATRIX, [1, 2, 0, 3], axis=1), lambda x: tf.gather(x, [1, 2, 0, 3], axis=1) @ MATRIX],
+        [lambda x: tf.gather(x, [1, 1, 0, 3], axis=1) @ MATRIX, lambda x: tf.gather(x @ MATRIX, [1, 2, 0])],
+    ),
     "MoveReshapes": (
         [Case(lambda x: tf.nn.relu(tf.nn.conv1d(x, FILTER[0], 1, "SAME") + VECTOR), IMAGE[0])],
         [lambda x: tf.reshape(x @ MATRIX, [4, 3]) + floats(3)],

@@ -35,6 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-v", "--verbose", action="store_true", help="say which transformation did what")
     parser.add_argument("--verify", action="store_true", help="write the file only if it agrees with the source")
     parser.add_argument("--dump-graphviz", type=Path, metavar="FOLDER", help="draw the graph after each phase")
+    parser.add_argument("--channels-last", action="store_true", help="make image inputs and outputs NHWC")
     parsing.add_selection(parser)
     group = parser.add_argument_group("operators")
     group.add_argument("--narrow-64-bit", action="store_true", help="compute in 32 bits where no 64-bit kernel exists")
