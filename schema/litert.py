@@ -35,10 +35,6 @@ TABLES["BlockwiseQuantization"] = {
 BLOCKWISE_DETAILS = 2  # in the QuantizationDetails union
 SPARSE_INDEX_TABLES = {1: ("Int32Vector", "<i4"), 2: ("Uint16Vector", "<u2"), 3: ("Uint8Vector", "u1")}
 
-# Of the flatbuffer in TFLITE_METADATA, the fields that lead to the descriptions of tensors.
-TABLES["ModelMetadata"] = {"subgraph_metadata": (3, OFFSET, 0)}
-TABLES["SubGraphMetadata"] = {"input_tensor_metadata": (2, OFFSET, 0), "output_tensor_metadata": (3, OFFSET, 0)}
-
 FILE_IDENTIFIER = b"TFL3"
 SCHEMA_VERSION = 3
 BUFFER_ALIGNMENT = 16

@@ -32,6 +32,7 @@ class _Reading:
         self.versions: dict[Path, _Version] = {}
         self.mappings: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
         self.scratch = ExitStack()
+        self.callers_error: Exception | None = None
 
 
 _reading: ContextVar[_Reading | None] = ContextVar("reading", default=None)
@@ -76,6 +77,15 @@ def scratch_folder() -> Path:
     return Path(folder)
 
 
+def read_text(path: Path) -> str:
+    """Any line ending becomes a line feed."""
+    watch(path)
+    try:
+        return path.read_text("utf-8-sig")
+    except UnicodeDecodeError:
+        raise ConversionError(f"{path} is not UTF-8 text. Save it as UTF-8") from None
+
+
 def check_unchanged() -> None:
     """A file that was deleted counts as unchanged: what was read of it stays as it was."""
     if reading := _reading.get():
@@ -109,6 +119,17 @@ def tracking() -> Iterator[_Reading]:
         _reading.reset(token)
 
 
+@contextmanager
+def callers_code() -> Iterator[None]:
+    """What is raised inside reaches the caller as it is."""
+    try:
+        yield
+    except Exception as error:
+        if reading := _reading.get():
+            reading.callers_error = error
+        raise
+
+
 def reads_files(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
     """For each entry point. Not a context manager, as weights can be unmapped only once its locals are gone."""
 
@@ -117,7 +138,7 @@ def reads_files(function: Callable[_Parameters, _Result]) -> Callable[_Parameter
         is_outermost = _reading.get() is None
         with tracking() as reading:
             try:
-                with _refusing():
+                with _refusing(reading):
                     return function(*arguments, **keywords)
             except ConversionError as error:
                 _forget_locals(error)
@@ -130,7 +151,7 @@ def reads_files(function: Callable[_Parameters, _Result]) -> Callable[_Parameter
 
 
 @contextmanager
-def _refusing() -> Iterator[None]:
+def _refusing(reading: _Reading) -> Iterator[None]:
     """Turns what the system refuses into the converter's own refusal."""
     try:
         try:
@@ -140,6 +161,8 @@ def _refusing() -> Iterator[None]:
             raise
         check_unchanged()
     except OSError as error:
+        if error is reading.callers_error:
+            raise
         raise ConversionError(
             f"cannot read {error.filename}: {error.strerror}. Check the path and its permissions"
         ) from None

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from toco_py import ops
+from toco_py.deploy.inspect.app_metadata import report_on_metadata
 from toco_py.deploy.inspect.report import QuantizationReport, RefusalReport, Report, TensorReport
 from toco_py.errors import ConversionError
 from toco_py.importers.files import PathLike
@@ -48,6 +49,8 @@ def _examine_file(source: Source, request: Request, partitions: bool, latency: b
     report["least_runtime_version"] = facts.least_runtime_version or report["least_runtime_version"]
     report["metadata"] = [*model.metadata, *model.stale_metadata]
     report["appended_files"] = list(model.appended_files)
+    if described := report_on_metadata(model):
+        report["app_metadata"] = described
     if partitions or latency:
         from toco_py.deploy.inspect import performance
 

@@ -1,6 +1,7 @@
 """One self-contained HTML page about a model. The model's text reaches it only as JSON data."""
 
 import json
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,15 @@ from toco_py.exporters.text import describe, options_text
 from toco_py.model import Array, Graph, Model, Operator, costs
 from toco_py.schema.dtypes import ABSENT
 
+_SAYS_NOTHING = r"saved_?model(\.pb(txt)?)?|model|export|\d+"
 _SCRIPT_SAFE = str.maketrans({"<": "\\u003c", ">": "\\u003e", "&": "\\u0026"})
+
+
+def title_of(path: Path) -> str:
+    """A SavedModel's own file and folder seldom say which model it is, so the title reaches back to one that does."""
+    parts = path.resolve().parts[1:]
+    telling = [index for index, part in enumerate(parts) if not re.fullmatch(_SAYS_NOTHING, part, re.IGNORECASE)]
+    return "/".join(parts[max(telling, default=0) :])
 
 
 def to_html(model: Model | None, title: str, report: Mapping[str, Any]) -> str:

@@ -53,6 +53,25 @@ class LatencyReport(TypedDict):
     input_shapes: list[list[int]]
 
 
+class DescribedTensorReport(TypedDict, total=False):
+    tensor: str  # its name in the signature
+    name: str  # in the metadata
+    content: str
+    mean: list[float]
+    std: list[float]
+    labels: list[str]
+
+
+class MetadataReport(TypedDict, total=False):
+    name: str
+    description: str
+    version: str
+    author: str
+    license: str
+    inputs: list[DescribedTensorReport]
+    outputs: list[DescribedTensorReport]
+
+
 class Report(TypedDict, total=False):
     """Which keys are there depends on the format, on whether the model converts, and on what was asked for."""
 
@@ -79,6 +98,7 @@ class Report(TypedDict, total=False):
     file_bytes: int
     metadata: list[str]
     appended_files: list[str]
+    app_metadata: MetadataReport
     tensor_errors: dict[str, float]
     xnnpack: PartitionReport
     latency: LatencyReport

@@ -8,6 +8,7 @@ from toco_py.errors import listing, printable
 
 _MOST_OPERATORS_LISTED = 40
 _MOST_ERRORS_LISTED = 5
+_MOST_LABELS_LISTED = 12
 
 
 def byte_size(count: float) -> str:
@@ -54,6 +55,7 @@ def rows(report: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     for key in ("metadata", "appended_files"):
         if report.get(key):
             yield key.replace("_", " "), listing(report[key])
+    yield from _app_metadata(report.get("app_metadata", {}))
     errors = report.get("tensor_errors", {})
     highs = accumulate(errors.values(), max, initial=0.0)  # of the tensors before each
     rises = [
@@ -84,6 +86,19 @@ def _interface(report: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     for interface, keys in keys_by_interface.items():
         yield "signature", listing(filter(None, keys))
         yield from interface
+
+
+def _app_metadata(metadata: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    for field in ("name", "description", "version", "author", "license"):
+        if field in metadata:
+            yield f"  {field}", printable(metadata[field])
+    for side in ("inputs", "outputs"):
+        for tensor in metadata.get(side, []):
+            facts = [printable(tensor[key]) for key in ("name", "content") if key in tensor]
+            facts += [f"{key} {','.join(f'{x:g}' for x in tensor[key])}" for key in ("mean", "std") if key in tensor]
+            yield f"  {side[:-1]}", f"{printable(tensor['tensor'])}: {', '.join(facts) or 'not described'}"
+            if "labels" in tensor:
+                yield "  labels", f"{len(tensor['labels']):,}: {listing(tensor['labels'], _MOST_LABELS_LISTED)}"
 
 
 def _refusals(refusals: list[Mapping[str, Any]]) -> Iterator[str]:

@@ -67,14 +67,22 @@ class TableReader:
     def text(self, field: str) -> str:
         return self.vector(field, "u1").tobytes().decode(errors="replace")
 
+    def texts(self, field: str) -> list[str]:
+        starts = self._targets(field)
+        strings = (self._contents[start + 4 :][: _read_offset(self._contents, start)[0]] for start in starts)
+        return [bytes(each).decode(errors="replace") for each in strings]
+
     def table(self, field: str, name: str) -> TableReader | None:
         position = self[field]
         return TableReader(self._contents, position, name) if position else None
 
     def tables(self, field: str, name: str) -> list[TableReader]:
+        return [TableReader(self._contents, position, name) for position in self._targets(field)]
+
+    def _targets(self, field: str) -> list[int]:
+        """The positions that a vector of offsets points at."""
         first = self[field] + 4
-        offsets = enumerate(self.vector(field, "<u4").tolist())
-        return [TableReader(self._contents, first + 4 * index + offset, name) for index, offset in offsets]
+        return [first + 4 * index + offset for index, offset in enumerate(self.vector(field, "<u4").tolist())]
 
     def options(self) -> dict[str, Any]:
         """The fields of an option table, as `Table.fields` has them."""

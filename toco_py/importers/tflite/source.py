@@ -13,9 +13,9 @@ from toco_py.errors import ConversionError, damaged, suggestion
 from toco_py.importers.files import refuse_tags
 from toco_py.importers.request import Request, bound_value, changed_axes, with_changes_open
 from toco_py.importers.source import Reference, Source, SourceFacts
-from toco_py.importers.tflite import metadata
 from toco_py.importers.tflite.file import TableReader, TfliteFile
 from toco_py.importers.tflite.graph import GraphReader, shape_of
+from toco_py.importers.tflite.metadata import move_tensors
 from toco_py.model import Graph, Model, Operator, Shape, Signature, Type, dims
 from toco_py.model.graph import dependencies
 from toco_py.model.model import with_subgraphs
@@ -193,9 +193,9 @@ class TfliteSource(Source):
         """Fits the metadata to the tensors that the first subgraph will have."""
         before = [[(0, index) for index in self.file.subgraphs[0].ints(side)] for side in ("inputs", "outputs")]
         after = [[(subgraph, index) for index in side] for side in (inputs, outputs)]
-        if metadata.NAME in model.metadata and before != after:
+        if before != after:
             moves = [[old.index(x) if x in old else None for x in new] for old, new in zip(before, after, strict=True)]
-            model.metadata[metadata.NAME] = metadata.for_other_tensors(model.metadata[metadata.NAME], *moves)
+            move_tensors(model, *moves)
 
     def _read_metadata(self, model: Model) -> None:
         file = self.file

@@ -3,7 +3,7 @@ import pytest
 
 from toco_py import ConversionError
 from toco_py.model import Graph, Model, Signature, dims
-from toco_py.transforms.quantize.samples import read_samples
+from toco_py.runtimes.samples.reading import read_samples
 
 X, IDS = np.arange(24, dtype=np.float32).reshape(6, 4), np.arange(12, dtype=np.int32).reshape(6, 2)
 
