@@ -14,7 +14,7 @@ import numpy as np
 from toco_py import ops
 from toco_py.errors import ConversionError
 from toco_py.importers.request import Request
-from toco_py.importers.source import Values
+from toco_py.importers.source import Source, Values
 from toco_py.model import Array, Graph, Model, Quantization, Shape, Signature, dims
 from toco_py.model.quantized import stored_values
 from toco_py.runtimes.samples.reading import Sample, SampleSet, scaled_input
@@ -75,22 +75,27 @@ class Adapters(NamedTuple):
     def record_in(self, model: Model) -> None:
         model.metadata[_ENTRY_NAME] = json.dumps(self).encode()
 
-    def since(self, earlier: Adapters) -> Adapters:
+    @staticmethod
+    def added(source: Source, model: Model) -> Adapters:
         """Those that a file has and its source has not."""
-        outputs = {name: change for name, change in self.outputs.items() if earlier.outputs.get(name) != change}
-        return Adapters(None if earlier.pixels else self.pixels, outputs)
+        own = Adapters.of(model)
+        if not any(own) or not source.holds_builtins:
+            return own
+        earlier = Adapters.of(source.read(Request(), {}))
+        outputs = {name: change for name, change in own.outputs.items() if earlier.outputs.get(name) != change}
+        return Adapters(None if earlier.pixels else own.pixels, outputs)
 
-    def request_for_source(self, request: Request) -> Request:
+    def request_of_source(self, request: Request) -> Request:
         if self.pixels and self.pixels.grey_shape and self.pixels.name in request.inputs:
             return request._replace(inputs={**request.inputs, self.pixels.name: self.pixels.grey_shape})
         return request
 
-    def inputs_for_source(self, signature: Signature, values: Sequence[np.ndarray]) -> list[np.ndarray]:
+    def inputs_of_source(self, signature: Signature, values: Sequence[np.ndarray]) -> list[np.ndarray]:
         inputs = zip(signature.inputs, signature.graph.inputs, values, strict=True)
         pixels = self.pixels
         return [pixels.for_source(value, x) if pixels and name == pixels.name else value for name, x, value in inputs]
 
-    def outputs_for_file(self, values: Values) -> Values:
+    def outputs_of_file(self, values: Values) -> Values:
         return values | {name: change.for_file(values[name]) for name, change in self.outputs.items() if name in values}
 
 
