@@ -25,7 +25,16 @@ from toco_py.transforms.option_checks import (
     optional,
     require,
 )
-from toco_py.transforms.options import InterfaceType, Mode, Observer, PerTensor, SampleSource
+from toco_py.transforms.options import (
+    BoxFormat,
+    InterfaceType,
+    Mode,
+    Observer,
+    PerChannel,
+    PerTensor,
+    SampleSource,
+    Task,
+)
 from toco_py.transforms.targets import find_target
 
 if TYPE_CHECKING:
@@ -61,6 +70,15 @@ def convert(
     max_error: float | None = None,
     input_stats: Mapping[str, tuple[float, float]] = {},
     default_range: tuple[float, float] | None = None,
+    task: Task | None = None,
+    labels: PathLike | Sequence[str] | None = None,
+    mean: PerChannel | None = None,
+    std: PerChannel | None = None,
+    name: str | None = None,
+    author: str | None = None,
+    license: str | None = None,
+    detector_outputs: Sequence[str] = (),
+    box_format: BoxFormat | None = None,
     target: str = "litert",
     activation_limit: int | None = None,
     verify: bool = False,
@@ -91,6 +109,8 @@ def verify(
     converted: PathLike,
     *,
     samples: SampleSource | None = None,
+    mean: PerChannel | None = None,
+    std: PerChannel | None = None,
     runs: int | None = None,
     seed: int = 0,
     tolerance: float | None = None,
@@ -105,7 +125,7 @@ def verify(
     The file's own input and output names say which part of the source it stands for.
     `reference` is "numpy" or the source's framework, which is the default if it is installed and only computes.
     """
-    from toco_py.deploy.verify.verification import verify_file
+    from toco_py.deploy.verify.verification import scaled_samples, verify_file
 
     require("the converted file", converted, PATH)
     require("--seed", seed, at_least(0, COUNT))
@@ -113,7 +133,8 @@ def verify(
     require("--runs", runs, optional(at_least(1, COUNT)))
     require("--tolerance", tolerance, optional(at_least(0, NUMBER)))
     request = make_request(signatures=signatures, shapes=shapes, bind=bind)
-    return verify_file(open_model(source, tags), Path(converted), request, samples, runs, seed, tolerance, reference)
+    scaled = scaled_samples(samples, mean, std)
+    return verify_file(open_model(source, tags), Path(converted), request, scaled, runs, seed, tolerance, reference)
 
 
 @public

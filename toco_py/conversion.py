@@ -57,7 +57,7 @@ def run_conversion(
     def write(file: BinaryIO) -> Conversion:  # a function, so that the graphs are freed before collecting resumes
         observer.progress("opening")
         source = open_model(model, tags)
-        converted = convert_source(source, request, options, observer)
+        converted = _converted(source, request, options, observer)
         if verifies:
             from toco_py.deploy.verify.verification import verify_before_writing
 
@@ -77,8 +77,17 @@ def run_conversion(
                 graph.dismantle()
         return result
 
-    with without_cycle_collection(), _destination(output, model, options.calibration) as file:
+    with without_cycle_collection(), _destination(output, model, options.calibration, options.labels) as file:
         return write(file)
+
+
+def _converted(source: Source, request: Request, options: Options, observer: Observer) -> Model:
+    may_keep_scaling = source.holds_builtins and (options.quantize or options.input_stats)
+    if not (options.task or options.mean is not None or may_keep_scaling):
+        return convert_source(source, request, options, observer)
+    from toco_py.deploy.metadata.conversion import convert_for_app
+
+    return convert_for_app(source, request, options, observer)
 
 
 def _destination(output: PathLike | None, *inputs: object) -> Any:

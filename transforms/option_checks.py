@@ -12,7 +12,7 @@ import numpy as np
 
 from toco_py.errors import ConversionError, suggestion
 from toco_py.transforms.driver import Transformation
-from toco_py.transforms.options import INTEGER_MODES, MODES, InterfaceType, Options, PerTensor
+from toco_py.transforms.options import INTEGER_MODES, MODES, BoxFormat, InterfaceType, Options, PerTensor, Task
 
 
 class Expectation(NamedTuple):
@@ -27,6 +27,14 @@ def _is_number(value: object) -> bool:
 
 def _is_pair(value: Any) -> bool:
     return isinstance(value, Sequence | np.ndarray) and len(value) == 2 and all(map(_is_number, value))
+
+
+def _numbers_above(least: float) -> Callable[[Any], bool]:
+    def holds(value: Any) -> bool:
+        values = list(value) if isinstance(value, Sequence) or np.ndim(value) else [value]
+        return bool(values) and all(_is_number(each) and least < each < math.inf for each in values)
+
+    return holds
 
 
 def _maps_names_to(holds: Callable[[Any], object]) -> Callable[[Any], bool]:
@@ -50,6 +58,7 @@ PATH = Expectation("a path", lambda value: isinstance(value, str | os.PathLike))
 SAMPLES = Expectation(
     "a path, arrays or an iterable of samples", lambda value: isinstance(value, os.PathLike | Iterable)
 )
+_TEXT = Expectation("text", lambda value: isinstance(value, str))
 _EXPECTED = {
     "channels_last": SWITCH,
     "narrow_64_bit": SWITCH,
@@ -70,6 +79,23 @@ _EXPECTED = {
         "a finite minimum below its maximum, such as 0,6",
         lambda value: _is_pair(value) and -math.inf < value[0] < value[1] < math.inf,
     ),
+    "task": _one_of(get_args(Task)),
+    "labels": Expectation(
+        "a path or a list of names",
+        lambda value: PATH.holds(value) or (isinstance(value, Sequence | np.ndarray) and _lists(str)(value)),
+    ),
+    "mean": Expectation("a number, or one for each channel", _numbers_above(-math.inf)),
+    "std": Expectation("a number above 0, or one for each channel", _numbers_above(0)),
+    "name": _TEXT,
+    "author": _TEXT,
+    "license": _TEXT,
+    "detector_outputs": Expectation(
+        "the names of the boxes, classes, scores and count",
+        lambda value: (
+            isinstance(value, list | tuple) and _lists(str)(value) and len(set(value)) == len(value) in (0, 4)
+        ),
+    ),
+    "box_format": _one_of(get_args(BoxFormat)),
     "target": Expectation("a target's name", lambda value: isinstance(value, str)),
     "activation_limit": Expectation(
         "a number of bytes, such as 122880", lambda value: COUNT.holds(value) and value > 0
@@ -93,6 +119,15 @@ def require(flag: str, value: object, expected: Expectation) -> None:
     raise ConversionError(f"{flag} must be {expected.description}, and cannot be {value!r:.80}")
 
 
+def require_scaling(mean: Any, std: Any) -> None:
+    require("--mean", mean, optional(_EXPECTED["mean"]))
+    require("--std", std, optional(_EXPECTED["std"]))
+    if (mean is None) != (std is None):
+        raise ConversionError("--mean and --std go together, as the model takes (pixel - mean) / std. Give both")
+    if len({np.size(mean), np.size(std)} - {1}) > 1:
+        raise ConversionError("--mean and --std differ in their number of values. Give one, or one for each channel")
+
+
 def checked_options(given: Mapping[str, Any]) -> Options:
     """`given` may hold other names too. None stands for an option's default."""
     values = {name: given[name] for name in Options._fields if given.get(name) is not None}
@@ -104,7 +139,8 @@ def checked_options(given: Mapping[str, Any]) -> Options:
     for name, value in values.items():
         require(f"--{name.replace('_', '-')}", value, _EXPECTED[name])
     options = Options(**values)
-    for message, applies in _conflicts(options).items():
+    require_scaling(options.mean, options.std)
+    for message, applies in (_conflicts(options) | _conflicts_for_apps(options)).items():
         if applies:
             raise ConversionError(message)
     return options
@@ -128,11 +164,34 @@ def _conflicts(options: Options) -> dict[str, object]:
         f"--default-range {needs_integers}": options.default_range is not None and not is_integer,
         f"--output-type {output_type} {needs_integers}": output_type != "float32" and not is_integer,
         f"--input-type {input_type} {needs_integers}, or else --input-stats": (
-            input_type != "float32" and not is_integer and not options.input_stats
+            input_type != "float32" and not is_integer and not options.input_stats and options.mean is None
         ),
         "--input-stats describes an integer input. Add --input-type uint8": (
             options.input_stats and not is_integer and input_type == "float32"
         ),
         "--keep-float and --integer-only contradict each other. Drop one": options.keep_float and options.integer_only,
         "--max-error is measured on samples. Add --calibration": options.max_error is not None and not is_calibrated,
+    }
+
+
+def _conflicts_for_apps(options: Options) -> dict[str, object]:
+    task, input_type, output_type = options.task, options.input_type, options.output_type
+    has_credits = (options.name, options.author, options.license) != (None, None, None)
+    has_labels, has_samples = options.labels is not None, options.calibration is not None
+    takes_bytes = input_type in ("int8", "uint8") or options.quantize == "uint8"
+    return {
+        "--labels needs a task, such as --task classify": has_labels and not task,
+        "--name, --author and --license need a task, such as --task classify": has_credits and not task,
+        "an embedding has no classes. Leave out --labels": has_labels and task == "embed",
+        "--detector-outputs and --box-format need --task detect": (
+            (options.detector_outputs or options.box_format) and task != "detect"
+        ),
+        "--mean and --std have no effect without --task, --calibration or an 8-bit --input-type": (
+            options.mean is not None and not (task or has_samples or takes_bytes)
+        ),
+        f"apps feed no {input_type}. Choose --input-type uint8": task and input_type in ("int8", "int16"),
+        "apps read the outputs of this task as float32. Leave out --output-type": (
+            task in ("detect", "segment") and output_type not in (None, "float32")
+        ),
+        f"apps read no {output_type}. Choose --output-type uint8": task and output_type in ("int8", "int16"),
     }

@@ -1,16 +1,24 @@
 """What the user chose about the file to write, and how the user follows the work."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple, TypeAlias, get_args
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, get_args
 
 from toco_py.model import Model
 from toco_py.transforms.driver import Log, Transformation
 
+if TYPE_CHECKING:
+    from toco_py.runtimes.samples.reading import SampleSet
+
 Mode = Literal["float16", "dynamic", "int4", "int8", "int16x8", "uint8"]
 InterfaceType = Literal["float32", "int8", "uint8", "int16"]
 PerTensor = Literal["dense", "all"]
+Task = Literal["classify", "detect", "segment", "embed"]
+BoxFormat = Literal["yxyx", "xyxy", "yxyx_pixels", "xyxy_pixels"]
 SampleSource: TypeAlias = str | os.PathLike[str] | Iterable[Any]
+PerChannel: TypeAlias = float | Sequence[float]
 INTEGER_MODES = ("int8", "int16x8", "uint8")
 MODES: tuple[str, ...] = get_args(Mode)
 
@@ -27,7 +35,7 @@ class Options(NamedTuple):
     rules: Sequence[Transformation] = ()
     # Quantization
     quantize: str | None = None  # one of MODES
-    calibration: SampleSource | None = None
+    calibration: SampleSource | SampleSet | None = None
     input_type: str | None = None  # the dtype of the inputs that were float
     output_type: str | None = None
     integer_only: bool = False
@@ -36,6 +44,17 @@ class Options(NamedTuple):
     max_error: float | None = None
     input_stats: Mapping[str, tuple[float, float]] = {}  # mean and standard deviation: real = (stored - mean) / std
     default_range: tuple[float, float] | None = None  # for activations that have no trained or measured range
+
+    # For an app
+    task: str | None = None
+    labels: str | os.PathLike[str] | Sequence[str] | None = None
+    mean: PerChannel | None = None  # the model takes (pixel - mean) / std
+    std: PerChannel | None = None
+    name: str | None = None
+    author: str | None = None
+    license: str | None = None
+    detector_outputs: Sequence[str] = ()  # boxes, classes, scores, count
+    box_format: str | None = None
 
     # The runtime
     target: str = "litert"  # a key of TARGETS

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from toco_py.errors import ConversionError, InternalError
 from toco_py.importers.request import Request
 from toco_py.importers.source import Source
@@ -17,18 +19,25 @@ from toco_py.transforms.resolve.phase import Resolver
 from toco_py.transforms.target import Target
 from toco_py.transforms.targets import find_target
 
+# Edits the interface of a resolved model, and gives the options for the remaining phases.
+Adapt = Callable[[Model], Options]
 
-def convert_source(source: Source, request: Request, options: Options, observer: Observer) -> Model:
+
+def convert_source(
+    source: Source, request: Request, options: Options, observer: Observer, adapt: Adapt | None = None
+) -> Model:
     """The requested part of a source, ready to be written."""
     target = find_target(options.target)
     try:
-        return _run_phases(source, request, options, target, observer)
+        return _run_phases(source, request, options, target, observer, adapt)
     except InternalError:
         _blame_an_earlier_phase(source, request, options, target)
         raise
 
 
-def _run_phases(source: Source, request: Request, options: Options, target: Target, observer: Observer) -> Model:
+def _run_phases(
+    source: Source, request: Request, options: Options, target: Target, observer: Observer, adapt: Adapt | None
+) -> Model:
     log = observer.log
     model = resolve(source, request, options, target, observer)
     _check_memory_plan(model, target)
@@ -36,6 +45,8 @@ def _run_phases(source: Source, request: Request, options: Options, target: Targ
         from toco_py.transforms.simplify.layout.interface import put_channels_last
 
         put_channels_last(model)
+    if adapt:
+        options = adapt(model)
     observer.after_phase("resolve", model)
     observer.progress("simplifying")
     optimize(model, options, target, log)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from toco_py import api
-from toco_py.cli import parsing, quantization
+from toco_py.cli import app, parsing, quantization
 from toco_py.cli.progress import progress_line
 from toco_py.conversion import Conversion
 from toco_py.transforms.options import Observer, Options
@@ -16,6 +16,7 @@ from toco_py.transforms.targets import TARGETS
 _MOST_OPERATORS_LISTED = 6
 _STANDARD_OUTPUT = ("/dev/stdout", "/dev/fd/1")
 RENAMED = {
+    "--licence": "--license",
     "--output_file": "-o",
     "--input_arrays": "--input",
     "--input_shapes": "--input",
@@ -42,6 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--flex-ops", action="store_true", help="keep ops without builtins for the Flex delegate")
     group.add_argument("--custom-ops", action="store_true", help="keep ops without builtins as custom ops")
     quantization.add_arguments(parser)
+    app.add_arguments(parser)
     group = parser.add_argument_group("microcontrollers")
     group.add_argument("--target", choices=TARGETS, help="the runtime to write for (default: litert)")
     group.add_argument(

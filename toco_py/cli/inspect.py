@@ -5,7 +5,7 @@ import json
 from contextlib import nullcontext
 from pathlib import Path
 
-from toco_py.cli import parsing
+from toco_py.cli import app, parsing
 from toco_py.cli.progress import progress_line
 from toco_py.deploy.inspect import report_text
 from toco_py.deploy.inspect.inspection import Examined, examine
@@ -25,12 +25,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--latency", action="store_true", help="time it in LiteRT, on one thread")
     add("--source", metavar="MODEL", help="the model that it was made from, to measure each layer's error")
     add("--samples", metavar="PATH", help="the inputs for that (default: random ones)")
+    app.add_scaling(parser)
     parsing.add_selection(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     if arguments.samples and not arguments.source:
         raise ConversionError("--samples has no effect without --source. Add that, or remove it")
+    if arguments.mean and not arguments.samples:
+        raise ConversionError("--mean and --std have no effect without --samples. Add that, or remove them")
     if not arguments.html:
         parsing.require_standard_output()
     for path in (arguments.model, arguments.source, arguments.samples):
@@ -40,9 +43,9 @@ def run(arguments: argparse.Namespace) -> int:
         progress("inspecting")
         model, report = _examine(arguments)
         if page:
-            from toco_py.deploy.inspect.page import to_html
+            from toco_py.deploy.inspect.page import title_of, to_html
 
-            page.write(to_html(model, Path(arguments.model).resolve().name, report).encode())
+            page.write(to_html(model, title_of(Path(arguments.model)), report).encode())
         finish_reading()
     if arguments.json:
         print(json.dumps(report, indent=2))
@@ -59,11 +62,10 @@ def _examine(arguments: argparse.Namespace) -> Examined:
     request = make_request(**selection)
     if not arguments.source:
         return examine(arguments.model, request, tags, arguments.partitions, arguments.latency)
-    from toco_py.deploy.verify.verification import tensor_errors
+    from toco_py.deploy.verify.verification import scaled_samples, tensor_errors
 
     # The bindings are the source's: the file no longer has those inputs.
     examined = examine(arguments.model, request._replace(bindings={}), None, arguments.partitions, arguments.latency)
-    examined.report["tensor_errors"] = tensor_errors(
-        arguments.source, arguments.model, request, tags, arguments.samples
-    )
+    samples = scaled_samples(arguments.samples, arguments.mean, arguments.std)
+    examined.report["tensor_errors"] = tensor_errors(arguments.source, arguments.model, request, tags, samples)
     return examined

@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser._negative_number_matcher = re.compile(r"-\.?\d")  # or argparse takes -6,6 for a flag
     add = parser.add_argument_group("quantization").add_argument
     add("--quantize", choices=MODES, help="float16, dynamic and int4 shrink weights; the others compute in integers")
-    add("--calibration", metavar="PATH", help="real inputs: an .npz keyed by input name, an .npy, or a folder of them")
+    add("--calibration", metavar="PATH", help="real inputs: images, WAV, CSV, .npy or .npz, in a file or a folder")
     add("--input-type", choices=_INTERFACE_TYPES, help="the dtype of the inputs that were float")
     add("--output-type", choices=_INTERFACE_TYPES, help="the dtype of the outputs that were float")
     add("--integer-only", action="store_true", help="fail rather than leave any operator in float")

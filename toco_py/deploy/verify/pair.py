@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from toco_py import ops
+from toco_py.deploy.metadata.adapters import Adapters
+from toco_py.deploy.metadata.inputs import samples_for
 from toco_py.deploy.verify import references
 from toco_py.deploy.verify.channels import MovedChannels
 from toco_py.deploy.verify.input_search import InputSearch, Trial
@@ -26,7 +28,6 @@ from toco_py.runtimes.differences import Difference, Tolerance, default_toleranc
 from toco_py.runtimes.runner import computed_arrays, run_watching, watching
 from toco_py.runtimes.shipped import ShippedFile
 from toco_py.schema.dtypes import BFLOAT16, FLOAT16
-from toco_py.transforms.quantize.samples import read_samples
 from toco_py.transforms.target import Target
 from toco_py.transforms.targets import find_target
 
@@ -43,8 +44,9 @@ class Pair:
             raise ConversionError(
                 f"node {op.origin!r} draws random numbers, so no two runs agree. Verify a part without it"
             )
-        self._channels = MovedChannels(source, model)
-        self._request = self._channels.request_of_source(_request_for(self._part.signatures, source, chosen))
+        self._channels, self._adapters = MovedChannels(source, model), Adapters.added(source, model)
+        request = self._adapters.request_of_source(_request_for(self._part.signatures, source, chosen))
+        self._request = self._channels.request_of_source(request)
         as_requested = source.read(self._request, {})
         read, self._is_resized = as_requested.signatures, bool(as_requested.resized)
         self._counterparts = {each.key: _counterpart(each, read) for each in self._part.signatures}
@@ -106,7 +108,8 @@ class Pair:
 
     def _run(self, reference: Reference, call: Call, watched: Collection[str] = ()) -> Values:
         """Runs the source on a call of the file's, and names the outputs as the file does."""
-        signature, inputs = call[0], self._channels.inputs_of_source(*call)
+        signature = call[0]
+        inputs = self._channels.inputs_of_source(signature, self._adapters.inputs_of_source(*call))
         theirs = self._counterparts[signature.key]
         feeds = {
             name: value.astype(x.dtype if not x.quantization else value.dtype, copy=False)
@@ -114,15 +117,16 @@ class Pair:
         }
         values = reference.run(theirs.key, feeds, watched)
         outputs = {ours: values[name] for ours, name in zip(signature.outputs, theirs.outputs, strict=True)}
-        return values | self._channels.outputs_of_file(signature, outputs)
+        return values | self._adapters.outputs_of_file(self._channels.outputs_of_file(signature, outputs))
 
     def _expect(self, choice: str, samples: Any, runs: int | None, seed: int) -> tuple[Reference, Trial]:
         """The calls to make, and the source's answers."""
         reference = self._open(choice)
         if samples is not None:
+            samples = samples_for(self._model, samples.source, samples.normalization)
             calls = [
                 (signature, list(map(real_values, signature.graph.inputs, stored)))
-                for signature, stored in islice(read_samples(samples, self._part), runs)
+                for signature, stored in islice(samples.read(self._part), runs)
             ]
             return reference, Trial(calls, [self._run(reference, call) for call in calls])
         unused = [reference]
@@ -143,7 +147,7 @@ class Pair:
 
     def _lowered(self) -> dict[str, Signature]:
         """The source's signatures in builtins, before a normalization is folded away. Failing that, the file's own."""
-        if self._lowered_source is None:
+        if self._lowered_source is None or self._adapters.pixels:
             return {each.key: each for each in self._part.signatures}
         read = self._lowered_source.signatures
         return {each.key: _counterpart(each, read) for each in self._part.signatures}

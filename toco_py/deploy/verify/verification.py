@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
+from toco_py.deploy.metadata.inputs import given_normalization
 from toco_py.deploy.verify.pair import MOST_SAMPLES_SEARCHED, Pair
 from toco_py.deploy.verify.results import Verification
 from toco_py.errors import ConversionError
@@ -16,16 +17,23 @@ from toco_py.importers.tflite.source import read_tflite
 from toco_py.input_files import reads_files, scratch_folder
 from toco_py.model import Model
 from toco_py.runtimes.differences import default_tolerance
-from toco_py.transforms.options import Options
+from toco_py.runtimes.samples.reading import SampleSet
+from toco_py.transforms.option_checks import require_scaling
+from toco_py.transforms.options import Options, PerChannel
 from toco_py.transforms.target import Target
 from toco_py.transforms.targets import find_target
+
+
+def scaled_samples(source: Any, mean: PerChannel | None, std: PerChannel | None) -> SampleSet | None:
+    require_scaling(mean, std)
+    return None if source is None else SampleSet(source, given_normalization(mean, std))
 
 
 def verify_file(
     source: Source,
     path: Path,
     request: Request,
-    samples: Any = None,
+    samples: SampleSet | None = None,
     runs: int | None = None,
     seed: int = 0,
     tolerance: float | None = None,
@@ -43,7 +51,8 @@ def verify_file(
 
 def verify_before_writing(source: Source, converted: Model, request: Request, options: Options) -> list[str]:
     """Lines for the summary. Raises ConversionError if the converted model does not agree with its source."""
-    samples = None if isinstance(options.calibration, Iterator) else options.calibration  # an iterator is used up
+    calibration = None if isinstance(options.calibration, Iterator) else options.calibration  # an iterator is used up
+    samples = scaled_samples(calibration, options.mean, options.std)
     path = scratch_folder() / "model.tflite"
     with path.open("wb") as file:
         write_model(converted, file)
