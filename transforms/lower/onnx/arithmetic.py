@@ -9,8 +9,9 @@ from functools import reduce
 import numpy as np
 
 from toco_py import ops
+from toco_py.errors import NodeError
 from toco_py.model import Array, Dim, dims
-from toco_py.schema.dtypes import BOOL, FLOAT32, INT32, INT64
+from toco_py.schema.dtypes import BOOL, FLOAT32, INT32, INT64, UINT64
 from toco_py.transforms.builder import Builder
 from toco_py.transforms.compose import bits, special
 from toco_py.transforms.compose.arithmetic import truncate_mod
@@ -145,6 +146,8 @@ def bitwise(g: Lowering, a: Array, b: Array) -> Array:
 def shift(g: Lowering, x: Array, count: Array, *, direction: str) -> Array:
     """A count out of range shifts every bit out."""
     is_left = chosen("direction", direction, {"LEFT": True, "RIGHT": False})
+    if x.dtype == UINT64:
+        raise NodeError("TFLite has no kernel for uint64. Cast its operands to int64")
     is_in_range = g.both(g.at_most(0, count), g.less(count, 8 * x.dtype.itemsize))
     shifted = bits.shift(g, x, count, is_left)
     if is_in_range.scalar():

@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""Matrix products and determinants."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from toco_py.errors import NodeError
 from toco_py.model import Array
 from toco_py.transforms.builder import Builder
 from toco_py.transforms.compose.einsum import einsum
+from toco_py.transforms.compose.elimination import eliminated
 from toco_py.transforms.compose.products import matrix_product
 from toco_py.transforms.lower.onnx.dialect import lowers
 from toco_py.transforms.lower.onnx.operands import as_int32
@@ -69,3 +70,8 @@ def einstein_sum(g: Lowering, *operands: Array, equation: str) -> Array:
     if len(operands) == 1:
         return einsum(g, f"{left}->{result}", x)
     return einsum(g, f"{labels},{','.join(subscripts[len(operands) - 1 :])}->{result}", x, operands[-1])
+
+
+@lowers("Det")
+def determinant(g: Lowering, matrices: Array) -> Array:
+    return g.reduce(ops.ReduceProd, eliminated(g, matrices)[1], [-1])
