@@ -7,9 +7,9 @@ import numpy as np
 from toco_py import ops
 from toco_py.errors import NodeError
 from toco_py.model import Array
-from toco_py.schema.dtypes import INT32
 from toco_py.transforms.builder import Builder
 from toco_py.transforms.compose.arrays import static_size
+from toco_py.transforms.compose.elimination import eliminated, line_of
 from toco_py.transforms.compose.halves import in_float32
 from toco_py.transforms.compose.loops import repeat
 from toco_py.transforms.compose.matrices import band
@@ -21,33 +21,6 @@ def _identity(g: Builder, like: Array) -> Array:
     return g.add(ops.MatrixDiag(), g.fill([g.dim(like, -1)], 1, like.dtype))
 
 
-def _line(g: Builder, matrices: Array, index: Array, axis: int) -> Array:
-    """One row or column, which keeps its axis."""
-    return g.gather(matrices, g.expand(index, 0), axis)
-
-
-def _eliminate(g: Builder, index: Array, system: Array, pivots: Array) -> list[Array]:
-    """One step of Gauss-Jordan elimination with partial pivoting. A pivot is negated for each exchange of rows."""
-    rows = g.range(g.dim(system, -2))
-    is_current, column = g.equal(rows, index), g.gather(system, index, -1)
-    sizes = g.where(g.less(rows, index), -1, g.add(ops.Abs(), column))
-    best = g.expand(g.add(ops.ArgMax(output_type=INT32), sizes, sizes.rank - 1), -1)
-    order = g.where(is_current, best, g.where(g.equal(rows, best), index, rows))
-    system = g.add(ops.Gather(axis=system.rank - 2, batch_dims=system.rank - 2), system, order)
-    row = _line(g, system, index, -2)
-    pivot = _line(g, row, index, -1)
-    row = g.div(row, g.where(g.equal(pivot, 0), 1, pivot))  # a singular matrix still has a determinant
-    system = g.where(g.expand(is_current, 1), row, g.sub(system, g.mul(_line(g, system, index, -1), row)))
-    pivot = g.squeeze(pivot, -1)
-    return [system, g.where(is_current, g.where(g.equal(best, index), pivot, g.add(ops.Neg(), pivot)), pivots)]
-
-
-def _eliminated(g: Lowering, system: Array) -> list[Array]:
-    if system.dtype.kind == "c":
-        raise NodeError("TFLite cannot factor complex matrices. Write each as a real one of twice the size")
-    return repeat(g, g.dim(system, -2), _eliminate, [system, g.zeros(g.sizes(system)[:-1], system.dtype)])
-
-
 def _solve(g: Lowering, matrix: Array, right: Array, adjoint: bool = False) -> Array:
     matrix = g.move_axis(matrix, -1, -2) if adjoint else matrix
     if matrix.is_constant and matrix.dtype.kind == "f" and np.linalg.slogdet(matrix.data).sign.all():
@@ -55,7 +28,7 @@ def _solve(g: Lowering, matrix: Array, right: Array, adjoint: bool = False) -> A
     if matrix.shape[:-2] != right.shape[:-2]:
         batch = g.add(ops.BroadcastArgs(), *(g.vector(g.sizes(x)[:-2]) for x in (matrix, right)))
         matrix, right = (g.broadcast_to(x, g.concat([batch, g.vector(g.sizes(x)[-2:])], 0)) for x in (matrix, right))
-    return g.slice(_eliminated(g, g.concat([matrix, right], -1))[0], -1, g.dim(matrix, -1), None)
+    return g.slice(eliminated(g, g.concat([matrix, right], -1))[0], -1, g.dim(matrix, -1), None)
 
 
 @lowers("MatrixInverse")
@@ -89,7 +62,7 @@ def least_squares(g: Lowering, matrix: Array, right: Array, ridge: Array, *, fas
 @lowers("MatrixDeterminant", "LogMatrixDeterminant")
 @in_float32
 def determinant(g: Lowering, matrix: Array) -> list[Array]:
-    pivots = _eliminated(g, matrix)[1]
+    pivots = eliminated(g, matrix)[1]
     if g.op == "MatrixDeterminant":
         return [g.reduce(ops.ReduceProd, pivots, [-1])]
     sign = g.reduce(ops.ReduceProd, g.add(ops.Sign(), pivots), [-1])
@@ -103,8 +76,8 @@ def cholesky(g: Lowering, matrix: Array) -> Array:
     def step(b: Builder, index: Array, rest: Array) -> list[Array]:
         """Finished columns hold the factor, and the others what is left to factor."""
         places = b.range(b.dim(rest, -1))
-        column = _line(b, rest, index, -1)
-        column = b.div(column, b.add(ops.Sqrt(), _line(b, column, index, -2)))
+        column = line_of(b, rest, index, -1)
+        column = b.div(column, b.add(ops.Sqrt(), line_of(b, column, index, -2)))
         column = b.where(b.expand(b.at_most(index, places), 1), column, 0)
         return [b.where(b.equal(places, index), column, b.sub(rest, b.mul(column, b.move_axis(column, -1, -2))))]
 
