@@ -4,6 +4,7 @@ From 2.7 to 2.21 these are the first wheels that load it. TensorFlow's own table
 """
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 # The releases of versions 1, 2, 3..., then the operators that have this history.
 _HISTORIES = """
@@ -111,12 +112,44 @@ _RELEASES = {
 _OLDEST = "1.5"
 
 
-def least_runtime_version(operators: Iterable[tuple[str, int]], at_least: Iterable[str] = ()) -> str:
-    """The oldest release, such as "2.3.0", that has all these pairs of an operator code and a version.
+class Release(NamedTuple):
+    major: int
+    minor: int
+    patch: int = 0
+
+    @staticmethod
+    def parse(text: str) -> "Release":
+        return Release(*map(int, text.split(".")))
+
+    def __str__(self) -> str:
+        return f"{self.major}.{self.minor}.{self.patch}".removesuffix(".0")
+
+
+# LiteRT numbers its releases afresh. From each of these on, it behaves as that release of TensorFlow Lite.
+LITERT_RELEASES = {
+    Release(1, 0): Release(2, 17),
+    Release(1, 2): Release(2, 19),
+    Release(1, 4): Release(2, 20),
+    Release(2, 1): Release(2, 21),
+}
+
+
+def least_release(operators: Iterable[tuple[str, int]], at_least: Iterable[str] = ()) -> Release:
+    """The oldest release that has all these pairs of an operator code and a version.
 
     It is none older than the releases `at_least`.
     Custom operators do not count. A version beyond the table counts as the newest one in it.
     """
     releases = [_RELEASES[code][:version][-1] for code, version in operators if code in _RELEASES and version > 0]
-    newest = max([*map(int, release.split(".")), 0][:3] for release in [_OLDEST, *at_least, *releases])
-    return ".".join(map(str, newest))
+    return max(map(Release.parse, [_OLDEST, *at_least, *releases]))
+
+
+def least_runtime_version(operators: Iterable[tuple[str, int]], at_least: Iterable[str] = ()) -> str:
+    """The same as a file's metadata spells it, such as "2.3.0"."""
+    return ".".join(map(str, least_release(operators, at_least)))
+
+
+def with_litert(release: Release) -> str:
+    """The release's name for a message, with the first LiteRT that is as new."""
+    litert = [number for number, equivalent in LITERT_RELEASES.items() if equivalent >= release]
+    return f"TensorFlow Lite {release} or LiteRT {litert[0]}" if litert else f"TensorFlow Lite {release}"

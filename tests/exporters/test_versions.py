@@ -1,4 +1,4 @@
-"""Operator versions are never below TensorFlow's own, and no file claims a runtime that would get it wrong."""
+"""Operator versions follow TensorFlow's own, and no file claims a runtime that would get it wrong."""
 
 import copy
 
@@ -33,6 +33,8 @@ HIGHER = {
     ("SELECT_V2", 2): "uint32: its rule looks at the condition's dtype",
     ("SUB", 3): "sizes that are only known at run time may broadcast: its rule compares the declared ones",
 }
+# TensorFlow's rule takes an absent `quantized_bias_type` for a given one. Its older releases wrote these versions.
+LOWER = {("CONV_2D", 4, 8), ("FULLY_CONNECTED", 7, 11), ("FULLY_CONNECTED", 10, 11)}
 
 
 def versions(contents):
@@ -54,7 +56,8 @@ def assert_follows_tensorflow(contents):
     found = versions(contents)
     for name, ours, theirs in found:
         assert theirs >= 1
-        assert ours == theirs or (ours > theirs and (name, ours) in HIGHER), f"{name} is {ours}, not {theirs}"
+        is_explained = (name, ours) in HIGHER if ours > theirs else (name, ours, theirs) in LOWER
+        assert ours == theirs or is_explained, f"{name} is {ours}, not {theirs}"
     return {name: ours for name, ours, _ in found}
 
 
@@ -103,7 +106,7 @@ def dense(x):
         ("int4", {}, 14, "2.21.0"),
         ("int8", {}, 10, "2.13.0"),
         ("int8", {"per_tensor": "dense"}, 4, "1.14.0"),
-        ("int16x8", {}, 11, "2.15.0"),
+        ("int16x8", {}, 10, "2.13.0"),
     ],
 )
 def test_dense_layers_are_refused_by_runtimes_that_misread_them(mode, options, version, runtime):
@@ -113,7 +116,7 @@ def test_dense_layers_are_refused_by_runtimes_that_misread_them(mode, options, v
     assert claimed_runtime(result.contents) == runtime
 
 
-@pytest.mark.parametrize(("shape", "version"), [((2, 3, 64), 11), ((None, 3, 64), 11), ((None, None, 64), 14)])
+@pytest.mark.parametrize(("shape", "version"), [((2, 3, 64), 10), ((None, 3, 64), 10), ((None, None, 64), 14)])
 def test_a_16_bit_dense_layer_gives_a_matrix_or_needs_a_new_runtime(shape, version):
     result = quantized(dense, uniform((2, 3, 64)), "int16x8", shapes=[shape])
     assert result.error < 0.02

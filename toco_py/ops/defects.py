@@ -9,9 +9,10 @@ from functools import cache
 from typing import NamedTuple
 
 from toco_py.model import Array, Operator
-from toco_py.ops.base import exceeds_rank, is_per_channel
+from toco_py.ops.base import Builtin, exceeds_rank, is_per_channel
 from toco_py.ops.custom import Custom
 from toco_py.schema.dtypes import ABSENT, BOOL, FLOAT16, INT4, INT8, INT16, INT64, DType
+from toco_py.schema.runtime_versions import Release, least_release
 
 
 class Defect(NamedTuple):
@@ -81,6 +82,7 @@ DEFECTS = [
     Defect("CUSTOM", "AudioSpectrogram", _is_spectrogram, "2.16"),
     # An error or an abort, once the model has loaded
     Defect("GATHER", "int4", _has_operand(INT4), "2.15", version=7),
+    Defect("GATHER", "float16", _has_operand(FLOAT16), "2.21"),
     Defect("DEQUANTIZE", "int4", _has_operand(INT4), "2.17", version=6),
     Defect("GELU SUM", "int16", _has_operand(INT16), "2.20"),
     Defect("GREATER LESS_EQUAL", "int16", _has_operand(INT16), "2.21"),
@@ -103,3 +105,14 @@ def _defects_by_code(code: str) -> list[Defect]:
 
 def defects_of(op: Operator) -> list[Defect]:
     return [defect for defect in _defects_by_code(op.kind.code) if defect.applies(op)]
+
+
+def declared_version(op: Operator) -> int:
+    """The version that the file gives the operator."""
+    assert isinstance(op.kind, Builtin)
+    return max([op.kind.version(op), *(defect.version for defect in defects_of(op))])
+
+
+def release_needed(op: Operator) -> Release:
+    """The first release from which all load the operator and compute it correctly."""
+    return least_release([(op.kind.code, declared_version(op))], [defect.fixed_in for defect in defects_of(op)])

@@ -35,12 +35,16 @@ class Layer(Activated):
         """For versions, the one scale of a single channel counts too."""
         return is_per_channel(weights) or weights.shape[self.channel_axis] == 1
 
+    def has_narrow_bias(self, op: Operator) -> bool:
+        """Whether 16-bit data name their bias's dtype, which needs a later version than the usual int64 does."""
+        return op.inputs[self.data_input].dtype == INT16 and self.quantized_bias_type != FLOAT32
+
     def finish(self, product: Any, bias: np.ndarray) -> Any:
         return self.activate(product if bias.dtype == ABSENT else product + bias)
 
 
 class FullyConnected(Layer):
-    code, table, versions = "FULLY_CONNECTED", "FullyConnectedOptions", {INT16: 11, INT8: 4}
+    code, table, versions = "FULLY_CONNECTED", "FullyConnectedOptions", {INT16: 7, INT8: 4}
     keep_num_dims: bool = False
     asymmetric_quantize_inputs: bool = False
 
@@ -64,6 +68,8 @@ class FullyConnected(Layer):
     def version(self, op: Operator) -> int:
         if is_hybrid(op) and self.scales_each_channel(op.inputs[1]):
             return 12
+        if self.has_narrow_bias(op):
+            return 11
         hybrid = (9 if self.asymmetric_quantize_inputs else 3) if is_hybrid(op) else 1
         return max(super().version(op), hybrid, 5 * self.keep_num_dims, 6 * (op.inputs[2].dtype == ABSENT))
 
@@ -100,7 +106,7 @@ class Convolution(Layer, Windowed):
 class Conv2D(Convolution):
     """Filters are [out, height, width, in / groups]."""
 
-    code, table, versions = "CONV_2D", "Conv2DOptions", {INT16: 8, INT8: 3}
+    code, table, versions = "CONV_2D", "Conv2DOptions", {INT16: 4, INT8: 3}
 
     def infer(self, x: Array, filters: Array, bias: Array) -> Type:
         batch, *image, depth = require_rank(x, 4)
@@ -119,6 +125,8 @@ class Conv2D(Convolution):
 
     def version(self, op: Operator) -> int:
         x, filters, _ = op.inputs
+        if self.has_narrow_bias(op):
+            return 8
         if require_rank(x, 4)[3] != filters.shape[3]:  # it is grouped, or may turn out to be
             return max(super().version(op), 6)
         return (5 if self.scales_each_channel(filters) else 2) if is_hybrid(op) else super().version(op)
@@ -206,7 +214,7 @@ class TransposeConv(Layer, Windowed):
         return self.finish(_spread(self, shape, filters.transpose(1, 2, 0, 3), x), bias)
 
     def version(self, op: Operator) -> int:
-        if op.inputs[2].dtype == INT16 and self.quantized_bias_type != FLOAT32:
+        if self.has_narrow_bias(op):
             return 5
         if self.fused_activation_function:
             return 4

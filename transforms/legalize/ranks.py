@@ -164,8 +164,9 @@ class Merger(Builder):
         groups = _runs(moving, lambda axis: places[axis] - moving.index(axis))  # in their new order
         before = sorted(groups)
         y, order = self._merged(x, before), [before.index(group) for group in groups]
-        if len(order) > self.max_rank:  # two axes first, which leaves fewer to move
-            first = order[:2] + sorted(order[2:])
+        if len(order) > self.max_rank:  # the leading axes first, which leaves fewer to move
+            count = 2 if self.max_rank > 4 or order[0] == 0 else 1  # two that both move cut the rest in three
+            first = order[:count] + sorted(order[count:])
             y, order = self._transposition(y, first), [first.index(axis) for axis in order]
             y = self._transposition(y, order)
         elif order != sorted(order):

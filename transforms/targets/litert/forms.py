@@ -1,4 +1,7 @@
-"""Chooses forms that XNNPACK takes, for operators that would otherwise cut the graph in two."""
+"""Chooses forms that XNNPACK and the GPU accelerator take, for operators that would otherwise cut the graph in two."""
+
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -20,22 +23,50 @@ def _is_interior(graph: Graph, op: Operator) -> bool:
     return is_read and op.output.dtype == FLOAT32 and any(x.producer and x.dtype == FLOAT32 for x in op.inputs)
 
 
+def _strided_slice(g: Builder, x: Array, spans: Sequence[ops.Span], shrunk: int = 0) -> Array:
+    """With one constant bound for each axis."""
+    starts, stops, steps = zip(*spans, strict=True)
+    begin_mask = sum(1 << axis for axis, start in enumerate(starts) if start is None)
+    end_mask = sum(1 << axis for axis, stop in enumerate(stops) if stop is None)
+    kind = ops.StridedSlice(begin_mask=begin_mask, end_mask=end_mask, shrink_axis_mask=shrunk)
+    return g.add(kind, x, [start or 0 for start in starts], [stop or 0 for stop in stops], steps)
+
+
 def _slice(g: Builder, x: Array, spans: list[tuple[int, int] | None]) -> Array:
-    """A start and a length for each axis, or None for all of it."""
+    """A start and a length for each axis, or None for all of it.
+
+    SLICE makes a tensor with an open size dynamic, and the GPU accelerator loads no model that has one.
+    """
+    if x.static_shape is None:
+        return _strided_slice(g, x, [ops.Span(span[0], sum(span)) if span else ops.Span() for span in spans])
     return g.add(
         ops.Slice(), x, [span[0] if span else 0 for span in spans], [span[1] if span else -1 for span in spans]
     )
+
+
+def _constant_subscripts(op: Operator) -> list[Any] | None:
+    """A Span or an index for each axis of a strided slice's operand."""
+    assert isinstance(op.kind, ops.StridedSlice)
+    x, *bounds = op.inputs
+    if not all(each.is_constant for each in bounds) or not 0 < x.rank <= ops.Slice.max_rank:
+        return None
+    return [item for item in op.kind.subscripts(x.rank, *(each.ints() for each in bounds)) if item is not None]
+
+
+def _lists_each_axis(op: Operator) -> bool:
+    assert isinstance(op.kind, ops.StridedSlice)
+    x, begin, *_ = op.inputs
+    return begin.size == x.rank and not op.kind.ellipsis_mask and not op.kind.new_axis_mask
 
 
 @transformation(ops.StridedSlice)
 def slice_with_unit_strides(graph: Graph, op_index: int) -> bool:
     """Needs constant bounds, with unit strides, on axes of known size."""
     op = graph[op_index]
-    assert isinstance(op.kind, ops.StridedSlice)
-    x, *bounds = op.inputs
-    if not _is_interior(graph, op) or not all(each.is_constant for each in bounds) or x.rank > ops.Slice.max_rank:
+    x = op.inputs[0]
+    items = _constant_subscripts(op) if _is_interior(graph, op) else None
+    if items is None or (x.static_shape is None and _lists_each_axis(op) and x.rank == op.output.rank):
         return False
-    items = [item for item in op.kind.subscripts(x.rank, *(each.ints() for each in bounds)) if item is not None]
     spans: list[tuple[int, int] | None] = []
     for item, dim in zip(items, x.shape, strict=True):
         if isinstance(item, ops.Span) and item.step == 1 and item.length(dim) == dim:
@@ -46,8 +77,41 @@ def slice_with_unit_strides(graph: Graph, op_index: int) -> bool:
             taken = range(dim)[slice(*item)]  # type: ignore[arg-type]
             spans.append((taken.start, len(taken)))
         else:
-            spans.append((range(dim)[item], 1))  # type: ignore[index]
+            spans.append((range(dim)[item], 1))
     return replace_by_reshape(graph, op_index, _slice(Builder(graph), x, spans))
+
+
+@transformation(ops.StridedSlice)
+def bound_each_axis(graph: Graph, op_index: int) -> bool:
+    """No delegate takes an ellipsis, a new axis, or fewer bounds than axes. Needs constant bounds."""
+    op = graph[op_index]
+    items = None if _lists_each_axis(op) else _constant_subscripts(op)
+    if items is None or op.output.dtype != FLOAT32:
+        return False
+    spans = [item if isinstance(item, ops.Span) else ops.Span(item, item + 1) for item in items]
+    shrunk = sum(1 << axis for axis, item in enumerate(items) if not isinstance(item, ops.Span))
+    result = _strided_slice(Builder(graph), op.inputs[0], spans, shrunk)
+    if result.rank == op.output.rank:
+        return op.kind.options()["new_axis_mask"] == 0 and graph.replace(op_index, result)
+    return replace_by_reshape(graph, op_index, result)
+
+
+@transformation(ops.Slice)
+def keep_slice_static(graph: Graph, op_index: int) -> bool:
+    """Needs constant bounds, and an open size only on axes that are taken whole."""
+    op = graph[op_index]
+    x, begin, size = op.inputs
+    if x.static_shape is not None or x.dtype != FLOAT32 or not (begin.is_constant and size.is_constant):
+        return False
+    spans: list[tuple[int, int] | None] = []
+    for start, dim, length in zip(begin.ints(), x.shape, op.output.shape, strict=True):
+        if length == dim:
+            spans.append(None)
+        elif isinstance(dim, int) and isinstance(length, int):
+            spans.append((start, length))
+        else:
+            return False
+    return graph.replace(op_index, _slice(Builder(graph), x, spans))
 
 
 @transformation(ops.SplitV)
@@ -137,6 +201,8 @@ def convolve_then_spread(graph: Graph, op_index: int) -> bool:
 
 RULES = [
     slice_with_unit_strides,
+    bound_each_axis,
+    keep_slice_static,
     slice_instead_of_split,
     concatenate_instead_of_pack,
     double_through_depth,

@@ -6,16 +6,20 @@ It holds each tensor as [batch, height, width, channels], and takes axis 0 for t
 import numpy as np
 
 from toco_py import ops
-from toco_py.model import Array, Graph, Operator, Quantization, Shape
+from toco_py.model import Array, Graph, Operator, Quantization, Shape, dims
+from toco_py.model.quantized import real_values
 from toco_py.schema.dtypes import BOOL, FLOAT32, INT8, INT32, UINT8
 from toco_py.transforms.builder import Builder
 from toco_py.transforms.driver import transformation
+from toco_py.transforms.legalize.quirks import unfuse_activation
 from toco_py.transforms.match import constant_sizes, finite_constant, made_by, reapplied, reshaped
+from toco_py.transforms.targets.litert.dense_forms import as_convolution
 
 FULL_RANK = 4  # what has more axes stays on the CPU
 _DTYPES = (FLOAT32, INT32, BOOL, INT8, UINT8)
 _MOST_SLOPES = 4096
-_CHANNEL_GROUP = 4
+CHANNEL_GROUP = 4
+_LOWEST_HALF = -65504.0
 
 
 @transformation(ops.LeakyRelu)
@@ -50,7 +54,7 @@ def multiply_before_layer(graph: Graph, op_index: int) -> bool:
     op = graph[op_index]
     assert isinstance(op.kind, ops.Div)
     x, divisor = op.inputs[0], finite_constant(op.inputs[1])
-    if divisor is None or divisor.size == 1 or op.output.shape[-1] % _CHANNEL_GROUP == 0:
+    if divisor is None or divisor.size == 1 or op.output.shape[-1] % CHANNEL_GROUP == 0:
         return False
     has_reciprocal = ((np.abs(divisor) > 1e-30) & (np.abs(divisor) < 1e30)).all()
     if not has_reciprocal or not _feeds_layer(op.output):
@@ -144,6 +148,98 @@ def hide_first_integer_constant(graph: Graph, op_index: int) -> bool:
     return True
 
 
+@transformation(ops.Pool, ops.Conv2D, ops.DepthwiseConv2D)
+def keep_border_apart(graph: Graph, op_index: int) -> bool:
+    """A PAD is merged into the window that follows, whatever its value: a pool skips it, and a layer sees zeros."""
+    op = graph[op_index]
+    x, *rest = op.inputs
+    pad = x.producer
+    if not pad or not isinstance(pad.kind, ops.Pad) or not x.has_one_use or x.dtype not in _DTYPES:
+        return False
+    value = pad.inputs[2].scalar() if isinstance(pad.kind, ops.PadV2) else 0
+    if isinstance(op.kind, ops.MaxPool):
+        is_harmless = value is not None and value <= _lower_bound(pad.inputs[0])
+    else:
+        is_harmless = value == 0 and isinstance(op.kind, ops.Layer)
+    if is_harmless or not pad.inputs[1].is_constant or pad.inputs[1].data[[0, 3]].any():
+        return False
+    graph.set_inputs(op, [computed_copy(graph, x), *rest])
+    return True
+
+
+def _lower_bound(x: Array) -> float:
+    """Of the values that a model can be expected to hold."""
+    if x.quantization:
+        return float(real_values(x, np.array(np.iinfo(x.dtype).min)))
+    match x.producer:
+        case Operator(ops.Clamp(bounds=bounds)):
+            return bounds[0]
+        case Operator(ops.Activated(fused_activation_function=activation)) if activation:
+            return ops.ACTIVATION_RANGES[activation][0]
+    return _LOWEST_HALF
+
+
+@transformation(ops.BatchMatMul)
+def copy_repeated_factor(graph: Graph, op_index: int) -> bool:
+    """The product of a tensor with itself aborts the process."""
+    op = graph[op_index]
+    a, b = op.inputs
+    if a is not b or a.is_constant or a.dtype not in _DTYPES or a.rank > FULL_RANK:
+        return False
+    graph.set_inputs(op, [a, computed_copy(graph, a)])
+    return True
+
+
+def computed_copy(graph: Graph, x: Array) -> Array:
+    """The same values from an operator that the accelerator does not see through."""
+    if x.quantization:
+        copy = graph.add(ops.Quantize(to=x.dtype), x)
+        copy.quantization = x.quantization
+        return copy
+    if x.dtype == BOOL:
+        return graph.add(ops.LogicalNot(), graph.add(ops.LogicalNot(), x))
+    return graph.add(ops.Mul(), x, graph.constant(1, x.dtype))
+
+
+@transformation(ops.TransposeConv)
+def unfuse_transposed_activation(graph: Graph, op_index: int) -> bool:
+    """It needs a version that neither GPU delegate takes. XNNPACK fuses a float one again."""
+    op = graph[op_index]
+    return op.output.dtype == FLOAT32 and unfuse_activation(graph, op)
+
+
+@transformation(ops.TransposeConv)
+def crop_transposed_convolution(graph: Graph, op_index: int) -> bool:
+    """SAME is worked out from the input's size, not the result's. Needs sizes at which that shifts the image."""
+    op, g = graph[op_index], Builder(graph)
+    kind, (_, filters, x, bias), y = op.kind, op.inputs, op.output
+    assert isinstance(kind, ops.TransposeConv)
+    before, after, window = x.static_shape, y.static_shape, dims.static(filters.shape[1:3])
+    if kind.padding != ops.Border.SAME or not before or not after or not window or x.dtype not in _DTYPES:
+        return False
+    starts, misread = ([start for start, _ in kind.pads(shape[1:3], window)] for shape in (after, before))
+    if starts == misread:
+        return False
+    axes = zip(before[1:3], kind.strides, window, strict=True)
+    sizes = [(size - 1) * stride + max(extent, stride) for size, stride, extent in axes]
+    shape = g.constant([after[0], *sizes, after[3]], INT32)
+    whole = reapplied(graph, op, [shape, filters, x, bias], kind.but(padding=ops.Border.VALID))
+    result = g.add(ops.Slice(), whole, [0, *starts, 0], after)
+    whole.quantization = result.quantization = y.quantization
+    return graph.replace(op_index, result)
+
+
+@transformation(ops.FullyConnected)
+def convolve_with_widened_weights(graph: Graph, op_index: int) -> bool:
+    """Before LiteRT 2.5, a dense layer whose integer weights come through a DEQUANTIZE does not load."""
+    op = graph[op_index]
+    widening = op.inputs[1].producer
+    if not widening or not isinstance(widening.kind, ops.Dequantize) or widening.inputs[0].dtype != INT8:
+        return False
+    result = as_convolution(graph, op)
+    return result is not None and graph.replace(op_index, result)
+
+
 def _is_misread(shape: Shape, constant: Shape) -> bool:
     if not max(len(shape), 1) <= len(constant) <= FULL_RANK:
         return False
@@ -187,4 +283,12 @@ RULES = [
     match_rank_of_integer_constant,
     match_rank_of_condition,
     hide_first_integer_constant,
+    copy_repeated_factor,
+]
+# These would stand in the quantizer's way, or apply to what it writes.
+LAST_RULES = [
+    keep_border_apart,
+    unfuse_transposed_activation,
+    crop_transposed_convolution,
+    convolve_with_widened_weights,
 ]

@@ -1,0 +1,30 @@
+"""LiteRT's GPU accelerator, which computes in float16 unless it is told otherwise. What it leaves runs on the CPU."""
+
+from __future__ import annotations
+
+from toco_py.model import Graph, Model, Operator
+from toco_py.transforms.driver import Log
+from toco_py.transforms.options import Observer, Options
+from toco_py.transforms.targets.gpu import loops, phase
+from toco_py.transforms.targets.litert import LiteRT
+from toco_py.transforms.targets.litert import workarounds as xnnpack
+
+
+class _Gpu(LiteRT):
+    name = "the GPU accelerator"
+    needs_static_shapes = True
+    modes = ("float16", "dynamic", "int8")
+    preferred_forms = ()
+    workarounds = xnnpack.RULES
+
+    def restructure_loop(self, graph: Graph, op: Operator) -> bool:
+        return loops.unroll(graph, op) or super().restructure_loop(graph, op)
+
+    def use_kernels(self, model: Model, options: Options, log: Log | None) -> None:
+        phase.rewrite_arithmetic(model, options, self, log)
+
+    def finish(self, model: Model, options: Options, observer: Observer) -> None:
+        phase.fit(model, options, observer.log)
+
+
+TARGET = _Gpu()

@@ -1,0 +1,115 @@
+"""The steps that `--target gpu` adds to a conversion."""
+
+from toco_py import ops
+from toco_py.errors import listing
+from toco_py.model import Graph, Model, Operator
+from toco_py.schema.dtypes import STRING
+from toco_py.transforms import driver
+from toco_py.transforms.driver import Log, Transformation
+from toco_py.transforms.duplicates import merge_duplicates
+from toco_py.transforms.legalize.phase import legalize
+from toco_py.transforms.options import Options
+from toco_py.transforms.refusals import NodesRefusedError, Refusal
+from toco_py.transforms.simplify import trivial
+from toco_py.transforms.target import Target
+from toco_py.transforms.targets.gpu import (
+    compositions,
+    half_precision,
+    integers,
+    kernels,
+    layers,
+    movers,
+    operands,
+    partitions,
+)
+from toco_py.transforms.targets.gpu.channels import clear_padded_channels
+from toco_py.transforms.targets.gpu.masks import is_huge, shrink_masks
+from toco_py.transforms.targets.litert import gpu_workarounds
+from toco_py.transforms.targets.litert.last_rewrites import tidy_up
+
+_ARITHMETIC = [*compositions.RULES, *half_precision.RULES, integers.cast_before_moving]
+_FORMS = [
+    *operands.RULES,
+    *movers.RULES,
+    *layers.RULES,
+    gpu_workarounds.keep_border_apart,
+    gpu_workarounds.crop_transposed_convolution,
+]
+_APPLIED_ONCE = [compositions.raise_negative_base, operands.wrap_before_narrowing]  # they leave their own operator
+
+
+def rewrite_arithmetic(model: Model, options: Options, target: Target, log: Log | None) -> None:
+    """Before quantization, the new operators get measured scales like any other."""
+    if options.narrow_64_bit:
+        for graph in model.entry_graphs:
+            integers.narrow_interface(graph)
+    for graph in model.graphs:
+        shrink_masks(graph)
+        driver.run(graph, _ARITHMETIC, log)
+        graph.sort()
+        if integers.narrow_int64(graph, options.narrow_64_bit):
+            driver.run(graph, [trivial.merge_casts, *_ARITHMETIC], log)
+        merge_duplicates(graph)
+    legalize(model, options, target, log)
+
+
+def fit(model: Model, options: Options, log: Log | None) -> None:
+    """Gives each operator a form that the accelerator takes, and says which have none."""
+    # GATHER takes float16 only in the newest releases.
+    tables = movers.gather_before_widening if options.runtime_version is None else movers.widen_table
+    rules = [*_FORMS, tables]
+    for graph in model.graphs:
+        _apply_once(graph, _APPLIED_ONCE)
+        driver.run(graph, rules, log)
+        merge_duplicates(graph)
+        driver.run(graph, rules, log)  # equal operands may have become one
+        graph.sort()
+        clear_padded_channels(graph)
+    tidy_up(model)
+    if options.runtime_version is not None:
+        from toco_py.transforms.targets.litert.releases import fit_release
+
+        fit_release(model, options, rules, log)
+    _refuse_dynamic_tensors(model)
+    for signature in {each.graph: each for each in reversed(model.signatures)}.values():
+        first, *rest = partitions.order_and_describe(signature.graph)
+        key = f"{signature.key!r}: " if len(model.entry_graphs) > 1 else ""
+        model.notes += [f"GPU:       {key}{first}", *(f"           {line}" for line in rest)]
+    if names := [op.origin for graph in model.graphs for op in graph if _reads_huge_constant(op)]:
+        model.notes.append(
+            f"float16:   a constant of {listing(dict.fromkeys(names), 3)} is beyond its range. Run the GPU in float32"
+        )
+
+
+def _apply_once(graph: Graph, rules: list[Transformation]) -> None:
+    for op in graph:
+        graph.anchor = op
+        for rule in rules:
+            if op in graph and isinstance(op.kind, rule.kinds):
+                rule.run(graph, op.index)
+    graph.sort()
+
+
+def _refuse_dynamic_tensors(model: Model) -> None:
+    refusals = []
+    for op in (op for graph in model.graphs for op in graph):
+        if any(x.dtype == STRING for x in (*op.inputs, *op.outputs) if not x.is_constant):
+            cause = "it works on strings"
+        elif all(x.static_shape is not None for x in op.inputs) and kernels.is_sized_at_run_time(op):
+            cause = "the size of its result depends on values"
+        else:
+            continue
+        reason = (
+            f"{cause}, and the GPU accelerator loads no model with such a tensor."
+            " Cut it off with --input or --output, or leave out --target gpu"
+        )
+        refusals.append(Refusal(op.origin, op.kind.name, reason))
+    if refusals:
+        raise NodesRefusedError(refusals)
+
+
+def _reads_huge_constant(op: Operator) -> bool:
+    """A bound does no harm when it becomes infinite."""
+    if not isinstance(op.kind, ops.Arithmetic | ops.SelectV2):
+        return False
+    return any(is_huge(x) for x in op.inputs)
