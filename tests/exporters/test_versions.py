@@ -34,7 +34,7 @@ HIGHER = {
     ("SUB", 3): "sizes that are only known at run time may broadcast: its rule compares the declared ones",
 }
 # TensorFlow's rule takes an absent `quantized_bias_type` for a given one. Its older releases wrote these versions.
-LOWER = {("CONV_2D", 4, 8), ("FULLY_CONNECTED", 7, 11), ("FULLY_CONNECTED", 10, 11)}
+LOWER = {("CONV_2D", 4, 8), ("CONV_2D", 6, 8), ("FULLY_CONNECTED", 7, 11), ("FULLY_CONNECTED", 10, 11)}
 
 
 def versions(contents):

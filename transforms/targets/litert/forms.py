@@ -85,15 +85,16 @@ def slice_with_unit_strides(graph: Graph, op_index: int) -> bool:
 def bound_each_axis(graph: Graph, op_index: int) -> bool:
     """No delegate takes an ellipsis, a new axis, or fewer bounds than axes. Needs constant bounds."""
     op = graph[op_index]
+    assert isinstance(op.kind, ops.StridedSlice)
     items = None if _lists_each_axis(op) else _constant_subscripts(op)
     if items is None or op.output.dtype != FLOAT32:
         return False
     spans = [item if isinstance(item, ops.Span) else ops.Span(item, item + 1) for item in items]
     shrunk = sum(1 << axis for axis, item in enumerate(items) if not isinstance(item, ops.Span))
+    if shrunk and not op.kind.ellipsis_mask and not op.kind.new_axis_mask:  # nor does any take a single index
+        return False
     result = _strided_slice(Builder(graph), op.inputs[0], spans, shrunk)
-    if result.rank == op.output.rank:
-        return op.kind.options()["new_axis_mask"] == 0 and graph.replace(op_index, result)
-    return replace_by_reshape(graph, op_index, result)
+    return replace_by_reshape(graph, op_index, result) if op.kind.new_axis_mask else graph.replace(op_index, result)
 
 
 @transformation(ops.Slice)
