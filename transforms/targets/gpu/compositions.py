@@ -2,11 +2,12 @@
 
 import math
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
 from toco_py import ops
-from toco_py.model import Array, Operator
+from toco_py.model import Array, Kind, Operator
 from toco_py.schema.dtypes import BOOL, FLOAT32, INT32
 from toco_py.transforms.match import is_plain, made_by
 from toco_py.transforms.targets.gpu.building import FULL_RANK, StaticBuilder, rewrite, shape_of, size_of
@@ -102,11 +103,12 @@ def compare_with_segments(g: StaticBuilder, op: Operator) -> Array | None:
     if not 0 < count * size_of(x) <= _MOST_OFFERS:
         return None
     limits = np.finfo(FLOAT32) if dtype == FLOAT32 else np.iinfo(INT32)
-    reduction, neutral = {
+    reductions: dict[type[Kind], tuple[type[ops.Reduction], Any]] = {
         ops.UnsortedSegmentMax: (ops.ReduceMax, limits.min),
         ops.UnsortedSegmentMin: (ops.ReduceMin, limits.max),
         ops.UnsortedSegmentProd: (ops.ReduceProd, 1),
-    }.get(type(op.kind), (ops.Sum, 0))
+    }
+    reduction, neutral = reductions.get(type(op.kind), (ops.Sum, 0))
     is_member = g.equal(g.reshape(ids, [1, 1, rows, 1]), np.arange(count, dtype=ids.dtype).reshape(1, count, 1, 1))
     return g.reduce(reduction, g.where(is_member, g.reshape(x, [1, 1, rows, size_of(x) // rows]), neutral), [2])
 
