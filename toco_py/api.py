@@ -80,6 +80,7 @@ def convert(
     detector_outputs: Sequence[str] = (),
     box_format: BoxFormat | None = None,
     target: str = "litert",
+    runtime_version: str | None = None,
     activation_limit: int | None = None,
     verify: bool = False,
     output_format: Literal["tflite", "dot"] = "tflite",

@@ -24,6 +24,7 @@ from toco_py.model.interface import SignatureInfo, describe_signatures
 from toco_py.process import without_cycle_collection
 from toco_py.transforms.options import Observer, Options
 from toco_py.transforms.pipeline import convert_source
+from toco_py.transforms.targets import find_target
 
 
 class Conversion(NamedTuple):
@@ -36,6 +37,7 @@ class Conversion(NamedTuple):
     custom_operators: list[str]
     notes: list[str]  # what the user should know of the result, in lines of text
     quantization_error: float | None = None  # relative, on the samples; None if there were none
+    least_runtime_version: str | None = None  # of TensorFlow Lite, such as "2.17.0"; None for a microcontroller
 
     def __repr__(self) -> str:
         return f"<Conversion of {self.operators.total()} operators, {self.size} bytes>"
@@ -72,6 +74,8 @@ def run_conversion(
             size = write_model(converted, file)
         finish_reading()
         result = _describe(converted, file.getvalue() if isinstance(file, io.BytesIO) else b"", size)
+        if find_target(options.target).has_releases:
+            result = result._replace(least_runtime_version=converted.least_runtime_version)
         if observer.after_phase is Observer().after_phase:  # or the observer may have kept the model
             for graph in converted.graphs:
                 graph.dismantle()

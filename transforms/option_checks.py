@@ -97,6 +97,7 @@ _EXPECTED = {
     ),
     "box_format": _one_of(get_args(BoxFormat)),
     "target": Expectation("a target's name", lambda value: isinstance(value, str)),
+    "runtime_version": Expectation('a text such as "2.14" or "litert-1.2"', lambda value: isinstance(value, str)),
     "activation_limit": Expectation(
         "a number of bytes, such as 122880", lambda value: COUNT.holds(value) and value > 0
     ),

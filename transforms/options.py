@@ -58,6 +58,7 @@ class Options(NamedTuple):
 
     # The runtime
     target: str = "litert"  # a key of TARGETS
+    runtime_version: str | None = None  # the oldest release that must run the file
     activation_limit: int | None = None  # bytes
 
 

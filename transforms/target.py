@@ -25,6 +25,7 @@ class Target:
     has_fast_floats = True  # leaving a layer in float for accuracy is affordable
     plans_memory = False
     has_flex_delegate = True
+    has_releases = False  # it is TensorFlow Lite or LiteRT, whose releases --runtime-version names
     modes: Collection[str] = MODES  # of quantization
 
     preferred_forms: Sequence[Transformation] = ()  # what it is fast at; they run once all else is simplified
@@ -58,6 +59,8 @@ class Target:
             raise ConversionError(
                 "--activation-limit needs the memory plan that TFLite Micro follows. Use --target micro"
             )
+        if options.runtime_version is not None and not self.has_releases:
+            raise ConversionError(f"--runtime-version is for TensorFlow Lite and LiteRT, not {self.name}. Leave it out")
         if options.quantize and options.quantize not in self.modes:
             raise ConversionError(
                 f"{self.name} has no kernels for --quantize {options.quantize}. Choose {' or '.join(self.modes)}"

@@ -391,6 +391,11 @@ RULES = {
         [Case(interior(lambda x: x[:, -1, ..., None, 1:-1]), IMAGE, ANY_BATCH)],
         [interior(lambda x: x[:, ::2]), Case(interior(lambda x: x[-1]), IMAGE, ANY_BATCH)],
     ),
+    "BoundEachAxis": ([Case(lambda x: x[..., ::2, :], IMAGE)], [Case(lambda x: x[:, ::2, :, :], IMAGE)]),
+    "KeepSliceStatic": (
+        [Case(lambda x: tf.slice(x, [0, 1, 1, 0], [-1, 2, 2, -1]), IMAGE, ANY_BATCH)],
+        [Case(lambda x: tf.slice(x, [1, 0, 0, 0], [-1] * 4), IMAGE, ANY_BATCH)],
+    ),
     "SliceInsteadOfSplit": (
         [Case(interior(lambda x: tf.split(x, [1, -1], 3)), IMAGE, ANY_BATCH)],
         [Case(interior(lambda x: tf.split(x, [1, -1], 0)), IMAGE, ANY_BATCH)],

@@ -10,6 +10,7 @@ from toco_py import api
 from toco_py.cli import app, parsing, quantization
 from toco_py.cli.progress import progress_line
 from toco_py.conversion import Conversion
+from toco_py.schema.runtime_versions import Release, with_litert
 from toco_py.transforms.options import Observer, Options
 from toco_py.transforms.targets import TARGETS
 
@@ -44,8 +45,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--custom-ops", action="store_true", help="keep ops without builtins as custom ops")
     quantization.add_arguments(parser)
     app.add_arguments(parser)
-    group = parser.add_argument_group("microcontrollers")
+    group = parser.add_argument_group("the runtime")
     group.add_argument("--target", choices=TARGETS, help="the runtime to write for (default: litert)")
+    group.add_argument("--runtime-version", metavar="V", help="the oldest release to run on: 2.14, or litert-1.2")
     group.add_argument(
         "--activation-limit", type=_byte_count, metavar="BYTES", help="split layers until activations fit"
     )
@@ -90,4 +92,6 @@ def _summary(result: Conversion) -> Iterator[str]:
     yield f"operators: {result.operators.total()}" + (f" ({', '.join(counts)})" if counts else "")
     if result.custom_operators:
         yield f"custom:    {', '.join(map(repr, result.custom_operators))} (the runtime must have kernels for these)"
+    if result.least_runtime_version:
+        yield f"runtime:   {with_litert(Release.parse(result.least_runtime_version))}, and later"
     yield from result.notes

@@ -110,6 +110,7 @@ class _Writer:
         signatures = out.tables([self._signature(each) for each in self.model.signatures if each.key])
         codes = out.tables([self._operator_code(*key) for key in self.operator_codes])
         oldest = least_runtime_version(((code, version) for code, _, version in self.operator_codes), self.fixed_in)
+        self.model.least_runtime_version = oldest
         metadata = self.model.metadata | {"min_runtime_version": oldest.encode().ljust(16, b"\0")}
         payload = sum(buffer.size + 64 for buffer in self.buffers) + sum(map(len, metadata.values()))
         is_huge = out.builder.Offset() + payload + (1 << 20) > litert.MAX_FLATBUFFER_BYTES

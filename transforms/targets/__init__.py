@@ -7,7 +7,7 @@ import importlib
 from toco_py.errors import ConversionError, suggestion
 from toco_py.transforms.target import Target
 
-TARGETS = {"litert": ".litert", "micro": ".micro", "vela": ".vela"}  # each name's package
+TARGETS = {"litert": ".litert", "gpu": ".gpu", "micro": ".micro", "vela": ".vela"}  # each name's package
 
 
 def find_target(name: str) -> Target:
