@@ -15,9 +15,8 @@ RULES = [
     variables.bypass_fixed_variables,
     variables.merge_twin_variables,
     hoisting.hoist_invariants,
-    hoisting.separate_input_weights,
-    hoisting.hoist_input_projection,
 ]
+PROJECTION_RULES = [hoisting.separate_input_weights, hoisting.hoist_input_projection]
 _MOST_ROUNDS = 16  # the graph is right after each
 
 
@@ -27,6 +26,7 @@ def optimize_with_subgraphs(
     run: Callable[[Graph, Sequence[Transformation]], bool],
     target: Target,
 ) -> None:
+    rules = RULES + PROJECTION_RULES if target.has_ample_memory else RULES
     settled: set[Operator] = set()  # a rule that edits a subgraph replaces its caller
 
     def optimize(graph: Graph) -> None:
@@ -37,7 +37,7 @@ def optimize_with_subgraphs(
                     for subgraph in op.kind.subgraphs:
                         optimize(subgraph)
             simplify(graph)
-            if not any(op.kind.subgraphs for op in graph) or not run(graph, RULES):
+            if not any(op.kind.subgraphs for op in graph) or not run(graph, rules):
                 return
 
     for graph in model.entry_graphs:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from toco_py import ops
 from toco_py.errors import ConversionError
-from toco_py.model import Graph, Model, dims
+from toco_py.model import Graph, Model, Operator, dims
 from toco_py.transforms import driver
 from toco_py.transforms.builder import Builder
 from toco_py.transforms.driver import transformation
@@ -36,7 +36,7 @@ def upsample_in_one_step(graph: Graph, op_index: int) -> bool:
 
 class FirmwareTarget(Target):
     needs_static_shapes = runs_one_signature = True
-    keeps_infinities = has_fast_floats = has_flex_delegate = False
+    keeps_infinities = has_fast_floats = has_ample_memory = has_flex_delegate = False
     modes = ("int8", "int16x8")
     preferred_forms = (upsample_in_one_step,)
 
@@ -45,6 +45,12 @@ class FirmwareTarget(Target):
             raise ConversionError(
                 "Vela has compiled and planned this model. Use it as it is, or start from Vela's input"
             )
+
+    def restructure_loop(self, graph: Graph, op: Operator) -> bool:
+        from toco_py.transforms.targets.rnn.lstm import fuse_lstm
+        from toco_py.transforms.targets.rnn.projections import project_step_by_step
+
+        return fuse_lstm(graph, op) or project_step_by_step(graph, op)
 
     def runtime(self, model: Model) -> Runtime:
         """These files have no workarounds for XNNPACK, so it runs only those that need none."""

@@ -160,6 +160,8 @@ class GraphReader:
         if any(x.dtype in PACKED_BITS for x in inputs) and not issubclass(kind_class, ops.FullyConnected):
             return None
         results = [self.tensors[index] for index in table.ints("outputs")]
+        if any(tensor["is_variable"] for tensor in results):  # it sets a kernel's state, and must run on every call
+            return None
         declared = [self._declared_type(tensor) for tensor in results]
         kind = _as_kind(kind_class, settings, declared)
         if kind is None:
@@ -216,7 +218,7 @@ class GraphReader:
             "result_types": tuple(types),
             "file_fields": file_fields,
             "intermediates": tuple(self.array(index) for index in table.ints("intermediates")),
-            "reads_state": has_state,
+            "reads_state": has_state or any(self.tensors[index]["is_variable"] for index in table.ints("outputs")),
             "writes_state": not types or uses_resource or code == "CUSTOM",  # for all that we know
         }
         if code != "CUSTOM":
