@@ -52,10 +52,10 @@ def cpu_operators(path: Path, scratch: Path) -> str:
 
 def compare(name: str, peer: Path, source: Path, scratch: Path, **options: object) -> list[str]:
     whole, half, for_vela = (scratch / f"{each}.tflite" for each in ("whole", "half", "for_vela"))
-    base = measure(peer, ENOUGH_BYTES)
+    base = measure(peer)
 
     def sizes(path: Path) -> list[str]:
-        ours = measure(path, ENOUGH_BYTES)
+        ours = measure(path)
         return [f"{a:,} ({a / b:.2f}x)" for a, b in ((ours.activations, base.activations), (ours.size, base.size))]
 
     toco_py.convert(source, whole, target="micro", **options)

@@ -97,3 +97,8 @@ def initial_value(state: Array) -> np.ndarray:
     """What `set_state` was given, as it is stored."""
     assert state.producer
     return np.asarray(state.producer.inputs[0].data[0])
+
+
+def keeps_state(op: Operator) -> bool:
+    """Whether it is an LSTM whose state nothing sets, so that one call goes on where the last one ended."""
+    return op.kind.code == CODE and any(x.is_variable and not x.producer for x in op.inputs)

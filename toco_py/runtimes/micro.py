@@ -20,6 +20,7 @@ import numpy as np
 from toco_py.errors import ConversionError
 
 _ALIGNMENT = 16
+_AMPLE_ARENA = 1 << 28  # pages that are never touched cost nothing
 _LONGEST_COMPLAINT = 300
 
 
@@ -87,24 +88,22 @@ def _stop(process: subprocess.Popen[bytes], log: IO[bytes]) -> None:
 class MicroSession:
     """Micro's interpreter for a file's bytes, on values as they are stored. State carries over between runs."""
 
-    name = "TFLite Micro"
-
-    def __init__(self, contents: bytes, output_count: int, arena_size: int) -> None:
-        self._worker, self._output_count = _Worker(), output_count
-        self._worker.call("load", contents, arena_size)
+    def __init__(self, contents: bytes) -> None:
+        self._worker = _Worker()
+        self._worker.call("load", contents, _AMPLE_ARENA)
 
     def run(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         arrays = [np.asarray(value, order="C") for value in inputs]
-        return list(self._worker.call("run", arrays, self._output_count))
+        return list(self._worker.call("run", arrays))
 
     def run_signature(self, key: str, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         raise ConversionError(f"TFLite Micro runs only the first signature, not {key!r}. Choose it with --signature")
 
 
-def measure_arena(contents: bytes, enough: int, guess: int) -> ArenaUse:
+def measure_arena(contents: bytes, guess: int) -> ArenaUse:
     """Tries sizes, as the runtime tells only what it keeps. With a right guess, that takes few tries."""
     worker = _Worker()
-    worker.call("load", contents, enough)
+    worker.call("load", contents, _AMPLE_ARENA)
     worker.call("print_allocations")
     total, head = map(int, re.findall(r"allocation (?:total|head) (\d+)", worker.log()))
 
@@ -120,7 +119,7 @@ def measure_arena(contents: bytes, enough: int, guess: int) -> ArenaUse:
     if loads(total):
         return ArenaUse(total, head)
     too_small, large_enough = total, max(guess, total + _ALIGNMENT)
-    while large_enough < enough and not loads(large_enough):
+    while large_enough < _AMPLE_ARENA and not loads(large_enough):
         too_small, large_enough = large_enough, large_enough + 2 * (large_enough - too_small)
     while large_enough - too_small > _ALIGNMENT:
         middle = too_small + max((large_enough - too_small) // (2 * _ALIGNMENT), 1) * _ALIGNMENT

@@ -59,8 +59,8 @@ class Runner:
         return values | {x: y for x, y in zip(self._seen, self._session.run(inputs), strict=True) if x not in values}
 
 
-def watching(graph: Graph, names: Collection[str]) -> Runner:
-    return Runner(graph, [x for x in computed_arrays(graph) if x.name in names])
+def watching(graph: Graph, names: Collection[str], runtime: Runtime = Session) -> Runner:
+    return Runner(graph, [x for x in computed_arrays(graph) if x.name in names], runtime=runtime)
 
 
 def run_watching(runner: Runner, signature: Signature, inputs: Sequence[np.ndarray]) -> dict[str, np.ndarray]:

@@ -21,12 +21,13 @@ class ShippedFile:
 
     def __init__(self, path: Path, model: Model, runtime: Runtime = Session) -> None:
         kinds = [op.kind for graph in model.graphs for op in graph if isinstance(op.kind, ops.Custom)]
-        if missing := sorted({kind.name for kind in kinds} - _CUSTOM_KERNELS):
+        missing = sorted({kind.name for kind in kinds} - _CUSTOM_KERNELS)
+        self.session = runtime(path.read_bytes(), 1)
+        if missing and isinstance(self.session, Session):
             raise ConversionError(
                 f"the file cannot run here, as LiteRT has no kernels for {listing(missing)}."
                 " Convert a part without them, using --input and --output"
             )
-        self.session = runtime(path.read_bytes(), 1)
         self._first = model.signatures[0].graph
 
     def run(self, signature: Signature, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING
 
 from toco_py import ops
 from toco_py.errors import ConversionError
-from toco_py.model import Graph, Model, Operator, dims
+from toco_py.model import Graph, Model, Operator, costs
+from toco_py.ops import fused_lstm
+from toco_py.ops.opaque import Opaque
 from toco_py.transforms import driver
-from toco_py.transforms.builder import Builder
-from toco_py.transforms.driver import transformation
-from toco_py.transforms.match import made_by
+from toco_py.transforms.options import Options
 from toco_py.transforms.target import Target
+from toco_py.transforms.targets import firmware_forms
 from toco_py.transforms.targets.litert import workarounds as xnnpack
 
 if TYPE_CHECKING:
@@ -21,24 +22,11 @@ if TYPE_CHECKING:
 ETHOS_U = "ethos-u"  # the custom op that Vela compiles a model into
 
 
-@transformation(ops.DepthToSpace)
-def upsample_in_one_step(graph: Graph, op_index: int) -> bool:
-    """Needs copies of one image that are joined and spread out, which is how a file for XNNPACK doubles its size."""
-    op = graph[op_index]
-    assert isinstance(op.kind, ops.DepthToSpace)
-    join, factor = made_by(op.inputs[0], ops.Concatenation), op.kind.block_size
-    if not join or join.inputs != join.inputs[:1] * factor**2 or join.kind.options()["axis"] % 4 != 3:
-        return False
-    size = dims.static(op.output.shape[1:3])
-    resize = ops.ResizeNearestNeighbor(half_pixel_centers=True)
-    return size is not None and graph.replace(op_index, Builder(graph).add(resize, join.inputs[0], size))
-
-
 class FirmwareTarget(Target):
     needs_static_shapes = runs_one_signature = True
     keeps_infinities = has_fast_floats = has_ample_memory = has_flex_delegate = False
     modes = ("int8", "int16x8")
-    preferred_forms = (upsample_in_one_step,)
+    preferred_forms = (firmware_forms.upsample_in_one_step, firmware_forms.drop_last_axis_of_one)
 
     def check_source(self, model: Model) -> None:
         if any(isinstance(op.kind, ops.Custom) and op.kind.custom_code == ETHOS_U for op in model.graphs[0]):
@@ -52,11 +40,41 @@ class FirmwareTarget(Target):
 
         return fuse_lstm(graph, op) or project_step_by_step(graph, op)
 
-    def runtime(self, model: Model) -> Runtime:
+    def use_kernels(self, model: Model, options: Options, log: driver.Log | None) -> None:
+        for graph in model.graphs:
+            trust_declared_shapes(graph)
+            if options.quantize == "int16x8" and driver.run(graph, [firmware_forms.spell_out_for_16_bits], log):
+                graph.sort()
+        if _has_fused_lstm(model):
+            from toco_py.transforms.targets.rnn.imported import clear_states
+
+            clear_states(model, log)
+
+    def calibration_runtime(self, model: Model) -> Runtime:
         """These files have no workarounds for XNNPACK, so it runs only those that need none."""
         from toco_py.runtimes.litert import Session
 
-        return partial(Session, uses_xnnpack=not any(map(_needs_workarounds, model.graphs)))
+        session = partial(Session, uses_xnnpack=not any(map(_needs_workarounds, model.graphs)))
+        if not _has_fused_lstm(model):
+            return session
+        from toco_py.transforms.targets.rnn.stand_in import without_16_bit_lstms
+
+        return lambda contents, threads: session(without_16_bit_lstms(contents), threads)
+
+
+def trust_declared_shapes(graph: Graph) -> None:
+    """An operator that we do not model keeps its file's unknown batch size, which the file declares as 1."""
+    for op in graph:
+        if any(y.known_shape and y.static_shape is None for y in op.outputs):
+            if not isinstance(op.kind, Opaque):
+                graph.refine(op)
+            elif all(x.static_shape is not None for x in op.inputs):
+                for y in op.outputs:
+                    y.known_shape = y.known_shape and (*costs.smallest_shape(y)[:1], *y.shape[1:])
+
+
+def _has_fused_lstm(model: Model) -> bool:
+    return any(op.kind.code == fused_lstm.CODE for graph in model.graphs for op in graph)
 
 
 def _needs_workarounds(graph: Graph) -> bool:

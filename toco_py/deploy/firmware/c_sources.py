@@ -10,22 +10,23 @@ import numpy as np
 
 from toco_py import ops
 from toco_py.deploy.firmware.arena import Arena, arena_of
+from toco_py.deploy.firmware.c_text import BANNER, element_type, string
+from toco_py.deploy.firmware.run_sources import run_header, run_source
 from toco_py.errors import ConversionError
 from toco_py.exporters.atomic import make_folder, replacing
 from toco_py.importers.request import Request
 from toco_py.importers.tflite.source import is_tflite, open_tflite
 from toco_py.input_files import finish_reading
 from toco_py.model import Array, Model, costs, weights
-from toco_py.schema.dtypes import BOOL, FLOAT32
-from toco_py.transforms.targets.firmware import ETHOS_U
+from toco_py.transforms.options import SampleSource
+from toco_py.transforms.targets.firmware import ETHOS_U, trust_declared_shapes
 from toco_py.transforms.targets.micro import kernels
-from toco_py.transforms.targets.micro.shapes import trust_declared_shapes
 
 _BYTES_PER_LINE = 16
 _BYTES_PER_PIECE = 4096 * _BYTES_PER_LINE
 _LONGEST_NAME = 60
 _SPELLINGS = {"Cumsum": "CumSum", "Matmul": "MatMul", "Padv2": "PadV2", "Lstm": "LSTM"}
-_BANNER = "// Written by toco-py export-c.\n"
+_CUSTOM_METHODS = kernels.CUSTOM_KERNELS | {ETHOS_U: "AddEthosU"}
 
 
 class Export(NamedTuple):
@@ -36,8 +37,8 @@ class Export(NamedTuple):
     operators: list[str]  # those that the resolver adds
 
 
-def write_sources(path: Path, folder: Path, name: str | None) -> Export:
-    """Writes NAME_data.h, NAME_data.cc and NAME_ops.h. Without `name`, the model's file gives it."""
+def write_sources(path: Path, folder: Path, name: str | None, test_vector: bool | SampleSource) -> Export:
+    """Without `name`, the model's file gives it."""
     if name is not None and not (isinstance(name, str) and re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII)):
         raise ConversionError(f"{name!r} cannot start the names in C. Use a letter, then letters, digits and _")
     name = name or _identifier(path.stem)
@@ -50,7 +51,15 @@ def write_sources(path: Path, folder: Path, name: str | None) -> Export:
         folder / f"{name}_data.h": [_header(name, read, len(contents), arena).encode()],
         folder / f"{name}_data.cc": _array(name, contents),
         folder / f"{name}_ops.h": [_resolver(name, builtins, customs).encode()],
+        folder / f"{name}_run.h": [run_header(name, read.graphs[0]).encode()],
+        folder / f"{name}_run.cc": [run_source(name, read.graphs[0], _own(customs)).encode()],
     }
+    if test_vector is not False:
+        from toco_py.deploy.firmware import self_test
+
+        vectors = self_test.make_vectors(contents.tobytes(), read, None if test_vector is True else test_vector)
+        texts[folder / f"{name}_test.h"] = [self_test.self_test_header(name).encode()]
+        texts[folder / f"{name}_test.cc"] = [self_test.self_test_source(name, read, vectors).encode()]
     make_folder(folder)
     with ExitStack() as stack:
         for target, text in texts.items():
@@ -86,12 +95,6 @@ def _identifier(text: str) -> str:
     return words if words[:1].isalpha() else f"model_{words}".rstrip("_")
 
 
-def _string(text: str) -> str:
-    """A literal that no quote, trigraph, line break or comment mark can leave."""
-    escaped = re.sub(rb"[^\w .:;,/+-]", lambda match: b"\\%03o" % match[0][0], text.encode(errors="replace"))
-    return f'"{escaped.decode()}"'
-
-
 def _header(name: str, model: Model, size: int, arena: Arena) -> str:
     prefix, first = name.upper(), model.signatures[0]
     variables = {op.kind.key() for graph in model.graphs for op in graph if isinstance(op.kind, ops.VarHandle)}
@@ -100,7 +103,7 @@ def _header(name: str, model: Model, size: int, arena: Arena) -> str:
     tensors += _side(f"{prefix}_OUTPUT", first.outputs, first.graph.outputs)
     return "\n".join(
         [
-            f"{_BANNER}#ifndef {prefix}_DATA_H_\n#define {prefix}_DATA_H_\n\n#include <stdint.h>\n",
+            f"{BANNER}#ifndef {prefix}_DATA_H_\n#define {prefix}_DATA_H_\n\n#include <stdint.h>\n",
             f"#define {prefix}_DATA_SIZE {size}\n",
             f"// {origin} reference kernels on a 64-bit host. Align the arena to 16 bytes.",
             "// Another word size or optimized kernels change it: check arena_used_bytes() on the device.",
@@ -126,8 +129,8 @@ def _side(prefix: str, names: list[str], arrays: list[Array]) -> Iterator[str]:
 def _description(prefix: str, name: str, x: Array) -> Iterator[str]:
     shape = costs.smallest_shape(x)
     facts: dict[str, object] = {
-        "NAME": _string(name),
-        "TYPE": {FLOAT32: "float", BOOL: "bool"}.get(x.dtype, f"{x.dtype}_t" if x.dtype.kind in "iu" else "uint8_t"),
+        "NAME": string(name),
+        "TYPE": element_type(x),
         "RANK": len(shape),
         "SHAPE": f"{{{', '.join(map(str, shape or [1]))}}}",
         "ELEMENTS": costs.element_count(x),
@@ -140,7 +143,7 @@ def _description(prefix: str, name: str, x: Array) -> Iterator[str]:
 
 
 def _array(name: str, contents: np.ndarray) -> Iterator[bytes]:
-    start = f'{_BANNER}#include "{name}_data.h"\n\n'
+    start = f'{BANNER}#include "{name}_data.h"\n\n'
     yield f"{start}alignas(16) const unsigned char {name}_data[{name.upper()}_DATA_SIZE] = {{".encode()
     spelt = np.array([b" 0x%02x," % value for value in range(256)])
     width = spelt.itemsize * _BYTES_PER_LINE
@@ -155,20 +158,25 @@ def resolver_method(code: str) -> str:
     return "Add" + "".join(_SPELLINGS.get(word, word) for word in code.title().split("_"))
 
 
+def _own(customs: list[str]) -> list[str]:
+    """Those whose kernels the user supplies."""
+    return [code for code in customs if code not in _CUSTOM_METHODS]
+
+
 def _resolver(name: str, builtins: list[str], customs: list[str]) -> str:
     """A template, so that it needs none of Micro's headers, whose paths differ between distributions."""
-    prefix, known = name.upper(), kernels.CUSTOM_KERNELS | {ETHOS_U: "AddEthosU"}
-    own = [code for code in customs if code not in known]
-    calls = [f"{resolver_method(code)}()" for code in builtins] + [f"{known[c]}()" for c in customs if c in known]
-    calls += [f"AddCustom({_string(code)}, custom_{index})" for index, code in enumerate(own)]
+    prefix, own = name.upper(), _own(customs)
+    calls = [f"{resolver_method(code)}()" for code in builtins]
+    calls += [f"{_CUSTOM_METHODS[code]}()" for code in customs if code not in own]
+    calls += [f"AddCustom({string(code)}, custom_{index})" for index, code in enumerate(own)]
     parameters = "".join(f", Registration* custom_{index}" for index in range(len(own)))
     return "\n".join(
         [
-            f"{_BANNER}#ifndef {prefix}_OPS_H_\n#define {prefix}_OPS_H_\n",
+            f"{BANNER}#ifndef {prefix}_OPS_H_\n#define {prefix}_OPS_H_\n",
             f"#define {prefix}_OP_COUNT {max(len(calls), 1)}\n",
             f"// Adds the model's ops to a tflite::MicroMutableOpResolver<{prefix}_OP_COUNT>. Returns true on success.",
-            f"template <typename Resolver{', typename Registration' * bool(own)}>",
-            f"bool {name}_add_ops(Resolver&{' resolver' * bool(calls)}{parameters}) {{",
+            f"template <typename Resolver{', typename Registration' if own else ''}>",
+            f"bool {name}_add_ops(Resolver&{' resolver' if calls else ''}{parameters}) {{",
             "  return " + (" &&\n         ".join(f"resolver.{call} == 0" for call in calls) or "true") + ";",
             "}\n\n#endif\n",
         ]

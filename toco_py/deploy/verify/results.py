@@ -26,6 +26,7 @@ class Verification(NamedTuple):
     outputs: list[OutputCheck]
     divergence: str | None  # the first tensor that differs, if an output does
     doubt: str | None = None  # why the agreement shows nothing
+    runtime: str = "LiteRT"  # what ran the converted file
 
     @property
     def passed(self) -> bool:
@@ -37,6 +38,8 @@ class Verification(NamedTuple):
     def __str__(self) -> str:
         has_several = len({output.signature for output in self.outputs}) > 1
         lines = [f"reference: {self.reference}", f"inputs:    {self.inputs}", f"tolerance: {self.tolerance}"]
+        if self.runtime != "LiteRT":
+            lines.insert(1, f"runtime:   {self.runtime}")
         for output in self.outputs:
             where = f" of {output.signature!r}" if has_several else ""
             agreement = "ok" if output.is_shown else "not shown"

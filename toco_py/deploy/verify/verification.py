@@ -72,7 +72,8 @@ def verify_before_writing(source: Source, converted: Model, request: Request, op
             f" (tolerance: {result.tolerance}; inputs: {result.inputs}).\n{result.divergence}\n"
             "To look closer, convert without --verify and run `toco-py verify` with --samples or --tolerance"
         )
-    return [f"verified:  against {result.reference} in {result.inputs}; {worst.detail}"]
+    where = "" if result.runtime == "LiteRT" else f"in {result.runtime}, "
+    return [f"verified:  {where}against {result.reference} in {result.inputs}; {worst.detail}"]
 
 
 @reads_files

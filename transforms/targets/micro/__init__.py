@@ -2,19 +2,38 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from toco_py.model import Model
 from toco_py.transforms.driver import Log
 from toco_py.transforms.options import Observer, Options
 from toco_py.transforms.targets.firmware import FirmwareTarget
 from toco_py.transforms.targets.micro import phase
 
+if TYPE_CHECKING:
+    from toco_py.runtimes.runner import Runtime
+
 
 class _Micro(FirmwareTarget):
     name = "TFLite Micro"
     plans_memory = True
+    per_tensor = "dense"  # older releases ignore a dense layer's scales for each channel
 
     def use_kernels(self, model: Model, options: Options, log: Log | None) -> None:
+        super().use_kernels(model, options, log)
         phase.use_micro_kernels(model, options, self, log)
+
+    def runtime(self, model: Model) -> Runtime:
+        from toco_py.runtimes import micro
+
+        if not micro.is_installed():
+            return self.calibration_runtime(model)
+        return lambda contents, threads: micro.MicroSession(contents)
+
+    def runtime_name(self) -> str:
+        from toco_py.runtimes import micro
+
+        return self.name if micro.is_installed() else "LiteRT, not TFLite Micro, as tflite-micro is not installed"
 
     def finish(self, model: Model, options: Options, observer: Observer) -> None:
         phase.fit(model, options, observer)

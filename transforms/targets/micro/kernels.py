@@ -3,10 +3,12 @@
 from toco_py import ops
 from toco_py.errors import ConversionError
 from toco_py.model import Array, Model, Operator, costs, dims
-from toco_py.schema.dtypes import ABSENT, FLOAT32, INT16, INT32, RESOURCE, STRING, dtype_name
+from toco_py.ops import fused_lstm
+from toco_py.schema.dtypes import FLOAT32, INT16, INT32, RESOURCE, STRING, dtype_name
 from toco_py.transforms.refusals import NodesRefusedError, Refusal
 
 MOST_JOINED = 10  # operands of a CONCATENATION
+MOST_STRIDED_AXES = 4
 # The bits by which these kernels shift their operands to the left.
 _SUM_SHIFT, _SUM_SHIFT_16_BIT, _DIFFERENCE_SHIFT = 20, 15, 7
 
@@ -28,7 +30,7 @@ _BY_TYPES = {
     f"float32 {_SCALED} int32": "ADD MUL SQUARED_DIFFERENCE SUB",
     f"float32 {_SCALED} quantized_uint8 quantized_int32": "QUANTIZE",
     f"{_SCALED} quantized_uint8": "DEQUANTIZE",
-    "float32 int8 int16 int32 uint32 bool": "CAST",
+    "float32 int8 quantized_int8 int16 int32 uint32 bool": "CAST",  # of the stored values
     "float32 int8 int32": "FILL",
     "float32 int8 int32 int64": "ZEROS_LIKE",
     "bool": "LOGICAL_AND LOGICAL_NOT LOGICAL_OR REDUCE_ALL",
@@ -59,7 +61,8 @@ _MOST_AXES = 6
 _OTHER_RANKS = {
     "RESHAPE": 8,
     **dict.fromkeys(("BATCH_MATMUL", "BROADCAST_TO", "DIV", "PAD", "PADV2", "SLICE", "TRANSPOSE"), 5),
-    **dict.fromkeys(("L2_NORMALIZATION", "PRELU", "STRIDED_SLICE"), 4),
+    **dict.fromkeys(("L2_NORMALIZATION", "PRELU"), 4),
+    "STRIDED_SLICE": MOST_STRIDED_AXES,
 }
 _RESULT_TYPES = {
     "ARG_MAX": "int32",
@@ -83,7 +86,6 @@ _INDEX_OPERANDS = {"GATHER": 1, "GATHER_ND": 1, "MIRROR_PAD": 1, "PAD": 1, "PADV
 _LAST_WEIGHTS_OR_STATE = {
     "CONV_2D": 1, "DEPTHWISE_CONV_2D": 1, "FULLY_CONNECTED": 1, "SVDF": 4, "UNIDIRECTIONAL_SEQUENCE_LSTM": 19,
 }  # fmt: skip
-_LSTM_EXTRAS = (9, 10, 11, 16, 17, 20, 21, 22, 23)  # peepholes, projection and layer normalization
 
 
 def type_name(x: Array) -> str:
@@ -156,6 +158,12 @@ def check_model(model: Model, has_own_kernels: bool) -> None:
             )
 
 
+def has_all_kernels(model: Model) -> bool:
+    """Whether the model does without custom ops of the user's own."""
+    kinds = (op.kind for graph in model.graphs for op in graph)
+    return all(kind.custom_code in CUSTOM_KERNELS for kind in kinds if isinstance(kind, ops.Custom))
+
+
 def problem(op: Operator, has_own_kernels: bool) -> str | None:
     """Why Micro cannot run an operator, with the way out."""
     kind, cut = builtin(op), "Cut it off with --input or --output"
@@ -178,10 +186,8 @@ def problem(op: Operator, has_own_kernels: bool) -> str | None:
         return f"TFLite Micro's {kind.code} takes rank {most_axes(op)} at most, not {rank(op)}. Merge some axes"
     if not all(x.is_constant for x in _read_when_prepared(op)):
         return f"TFLite Micro's {kind.code} needs constant sizes and axes. Fix them with --bind NAME=VALUE"
-    if kind.code.endswith("LSTM"):
-        extras = [x for at, x in enumerate(op.inputs) if at in _LSTM_EXTRAS and x.dtype != ABSENT]
-        if extras or op.inputs[1].dtype == ABSENT:
-            return "TFLite Micro has only the plain LSTM with four gates. Convert the model that the file was made from"
+    if kind.code == fused_lstm.CODE and not fused_lstm.is_plain_lstm(op):
+        return "TFLite Micro has only the plain LSTM with four gates. Convert the model that the file was made from"
     return None
 
 

@@ -97,6 +97,13 @@ def pack(blocks: Sequence[Block], goal: int) -> tuple[list[int], int]:
     return best.offsets, best.size
 
 
+def greedy_size(extents: Sequence[Extent]) -> int:
+    """The size that TFLite Micro's own planner reaches: the largest first, and of equal ones the last."""
+    order = sorted(range(len(extents)), key=lambda index: (-extents[index].stop, -index))
+    offsets = _first_fit(order, _conflicts([[extent] for extent in extents]))
+    return max((offset + extent.stop for offset, extent in zip(offsets, extents, strict=True)), default=0)
+
+
 def _first_fit(order: Sequence[int], conflicts: Sequence[Sequence[_Conflict]]) -> list[int]:
     """Gives each block in turn the lowest offset that is free."""
     offsets = [-1] * len(order)

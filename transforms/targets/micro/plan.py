@@ -8,7 +8,7 @@ import numpy as np
 from toco_py import ops
 from toco_py.errors import ConversionError
 from toco_py.exporters.tflite import tensors_of
-from toco_py.model import Array, Graph, Model, Operator, costs
+from toco_py.model import Array, Graph, Model, Operator
 from toco_py.transforms.targets.micro import placement
 from toco_py.transforms.targets.micro.overheads import scratch_bytes
 from toco_py.transforms.targets.micro.placement import Block, Extent
@@ -87,16 +87,6 @@ def _ways_to_share(order: Sequence[Operator], lifetimes: Lifetimes) -> list[list
 def bytes_by_step(graph: Graph, order: Sequence[Operator]) -> list[int]:
     lifetimes = arena_lifetimes(graph, order)
     return placement.bytes_in_use(_blocks(shared_groups(order, lifetimes), order, lifetimes), len(order) or 1)
-
-
-def unplanned_bytes(graph: Graph) -> int:
-    """About what the runtime's own planner needs for a graph and those that it calls."""
-    if is_too_large_to_plan(graph):
-        return costs.peak_bytes(graph)
-    order = list(graph)
-    lifetimes = arena_lifetimes(graph, order)
-    _, size = placement.pack(_blocks([{x: 0} for x in lifetimes], order, lifetimes), goal=1 << 62)
-    return size + max((unplanned_bytes(callee) for op in order for callee in op.kind.subgraphs), default=0)
 
 
 def _blocks(groups: list[Group], order: Sequence[Operator], lifetimes: Lifetimes) -> list[Block]:

@@ -7,23 +7,24 @@ from typing import Any
 import numpy as np
 
 from toco_py import ops
-from toco_py.model import Array, Graph, Kind, Operator, Sym, costs, dims
+from toco_py.model import Array, Graph, Operator, Sym, costs, dims
 from toco_py.model.quantized import real_values
 from toco_py.ops.opaque import Opaque
 from toco_py.schema.dtypes import BOOL, FLOAT32, INT8, INT16, INT32, INT64
-from toco_py.transforms.builder import Builder, Operand, Size
+from toco_py.transforms.builder import Builder, Size
 from toco_py.transforms.driver import transformation
 from toco_py.transforms.legalize import integer_quirks, ranks
 from toco_py.transforms.legalize.dtypes import applied_to
 from toco_py.transforms.match import made_by
 from toco_py.transforms.simplify import internal
-from toco_py.transforms.targets.micro import kernels
+from toco_py.transforms.targets.firmware_forms import GELU_CUBIC, GELU_SLOPE
+from toco_py.transforms.targets.micro import integer_forms, kernels
+from toco_py.transforms.targets.micro.integer_forms import Mover
 from toco_py.transforms.targets.micro.kernels import MOST_JOINED, builtin, takes, takes_data, type_name
 
 _HIGHEST_POWER = 16
 _MOST_STORED_BYTES = 1 << 20
 _EXACT_IN_FLOAT32 = 1 << 24  # as are all smaller whole numbers
-_GELU_CUBIC = 0.044715
 
 
 def _is_static(op: Operator) -> bool:
@@ -32,20 +33,6 @@ def _is_static(op: Operator) -> bool:
 
 def _is_modelled(op: Operator) -> bool:
     return not isinstance(op.kind, Opaque | ops.Custom | ops.Caller) and bool(op.inputs) and _is_static(op)
-
-
-class _Mover(Builder):
-    """For operators that only move elements, so that each result has the scale of the one being replaced."""
-
-    def __init__(self, graph: Graph, op: Operator) -> None:
-        super().__init__(graph)
-        self.like = op.output
-
-    def add_all(self, kind: Kind, *inputs: Operand) -> list[Array]:
-        results = super().add_all(kind, *inputs)
-        for y in results:
-            y.quantization = self.like.quantization if y.dtype == self.like.dtype else None
-        return results
 
 
 def _widened(graph: Graph, x: Array) -> Array | None:
@@ -150,17 +137,17 @@ def join_fewer_at_once(graph: Graph, op_index: int) -> bool:
     op = graph[op_index]
     if len(op.inputs) <= MOST_JOINED:
         return False
-    g = _Mover(graph, op)
+    g = Mover(graph, op.output)
     groups = [op.inputs[start : start + MOST_JOINED] for start in range(0, len(op.inputs), MOST_JOINED)]
     return graph.replace(op_index, g.add(op.kind, *(g.add(op.kind, *xs) if xs[1:] else xs[0] for xs in groups)))
 
 
-@transformation(ops.Tile, ops.Select, ops.StridedSlice, ops.ExpandDims, ops.Pack)
+@transformation(ops.Tile, ops.Select, ops.StridedSlice, ops.ExpandDims, ops.Pack, ops.Reverse)
 def move_another_way(graph: Graph, op_index: int) -> bool:
     op = graph[op_index]
     if not _is_static(op):
         return False
-    g, shape = _Mover(graph, op), costs.smallest_shape(op.output)
+    g, shape = Mover(graph, op.output), costs.smallest_shape(op.output)
     match op:
         case Operator(ops.Tile(), [x, _]) if 0 not in shape:
             for axis, size in enumerate(shape):
@@ -173,6 +160,11 @@ def move_another_way(graph: Graph, op_index: int) -> bool:
         case Operator(ops.Select(), [condition, a, b]):
             sizes = (*costs.smallest_shape(condition), *[1] * (a.rank - condition.rank))
             return graph.replace(op_index, g.where(g.reshape(condition, sizes), a, b))
+        case Operator(ops.Reverse(), [x, axes]) if axes.is_constant and _can_slice(x):  # older releases lack it
+            steps = [-1 if axis in np.mod(axes.ints(), x.rank) else 1 for axis in range(x.rank)]
+            every_axis, zeros = (1 << x.rank) - 1, [0] * x.rank
+            whole = ops.StridedSlice(begin_mask=every_axis, end_mask=every_axis)
+            return graph.replace(op_index, g.add(whole, x, zeros, zeros, steps))
         case Operator(ops.ExpandDims(), [x, _]) | Operator(ops.Pack(), [x]):
             return graph.replace(op_index, g.add(ops.Reshape(), x, shape))
         case Operator(ops.StridedSlice() as kind, [x, *bounds]) if all(each.is_constant for each in bounds):
@@ -191,6 +183,10 @@ def move_another_way(graph: Graph, op_index: int) -> bool:
     return False
 
 
+def _can_slice(x: Array) -> bool:
+    return takes("STRIDED_SLICE", type_name(x)) and 0 < x.rank <= kernels.MOST_STRIDED_AXES
+
+
 @transformation(ops.StridedSlice)
 def slice_at_computed_index(graph: Graph, op_index: int) -> bool:
     """Only SLICE reads its bounds as it runs. Needs a slice in which nothing but single indices is computed."""
@@ -199,7 +195,7 @@ def slice_at_computed_index(graph: Graph, op_index: int) -> bool:
     assert isinstance(kind, ops.StridedSlice)
     if not _is_static(op) or all(each.is_constant for each in bounds):
         return False
-    g, plain = _Mover(graph, op), Builder(graph)
+    g, plain = Mover(graph, op.output), Builder(graph)
     begin, end, strides = (each.values() for each in bounds)
     items = [item for item in kind.subscripts(x.rank, begin, end, strides) if item is not None]
     spans = [item for item in items if isinstance(item, ops.Span)]
@@ -242,6 +238,20 @@ def spell_out(graph: Graph, op_index: int) -> bool:
     return result is not None and graph.replace(op_index, result)
 
 
+@transformation(ops.Gelu)
+def spell_out_gelu(graph: Graph, op_index: int) -> bool:
+    op, g = graph[op_index], Builder(graph)
+    (x,) = op.inputs
+    if x.dtype != FLOAT32:
+        return False
+    if op.kind.options()["approximate"]:
+        inner = g.mul(g.plus(g.mul(g.mul(x, x), GELU_CUBIC * GELU_SLOPE), GELU_SLOPE), x)
+        twice_gate = g.plus(g.add(ops.Tanh(), inner), 1)
+    else:
+        twice_gate = g.add(ops.Erfc(), g.mul(x, -math.sqrt(0.5)))
+    return graph.replace(op_index, g.mul(g.mul(twice_gate, 0.5), x))
+
+
 def _spelt_out(g: Builder, op: Operator) -> Array | None:
     dtype = op.output.dtype
     match op:
@@ -253,12 +263,6 @@ def _spelt_out(g: Builder, op: Operator) -> Array | None:
             return None
         case Operator(ops.Clamp(bounds=(low, high)), [x]):
             return g.minimum(g.maximum(x, low), high)
-        case Operator(ops.Gelu(approximate=True), [x]):
-            slope = math.sqrt(2 / math.pi)
-            inner = g.mul(g.plus(g.mul(g.mul(x, x), _GELU_CUBIC * slope), slope), x)
-            return g.mul(g.mul(g.plus(g.add(ops.Tanh(), inner), 1), 0.5), x)
-        case Operator(ops.Gelu(), [x]):
-            return g.mul(g.mul(g.add(ops.Erfc(), g.mul(x, -math.sqrt(0.5))), 0.5), x)
         case Operator(ops.Sign(), [x]):
             return g.sub(*(g.cast(g.add(kind(), x, 0), dtype) for kind in (ops.Greater, ops.Less)))
         case Operator(ops.Neg(), [x]):
@@ -314,6 +318,8 @@ def narrow_integers(graph: Graph) -> None:
 
 RULES = [
     *integer_quirks.RULES,
+    integer_forms.pool_for_maximum,
+    integer_forms.gather_16_bits,
     store_repeated_constant,
     narrow_constant_indices,
     cast_from_narrow_index,

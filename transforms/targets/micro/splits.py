@@ -7,21 +7,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from toco_py.errors import ConversionError
-from toco_py.model import Array, Graph, Operator, costs
+from toco_py.model import Array, Model, Operator, costs
+from toco_py.transforms.targets.micro.arena import arena_size
 from toco_py.transforms.targets.micro.kernels import can_cut
 from toco_py.transforms.targets.micro.overheads import bookkeeping_bytes, scratch_bytes
-from toco_py.transforms.targets.micro.plan import Plan, bytes_by_step, plan_memory
+from toco_py.transforms.targets.micro.plan import bytes_by_step, plan_memory
 from toco_py.transforms.targets.micro.rows import height, row_bytes, row_map
 from toco_py.transforms.targets.micro.sharing import aligned, arena_bytes, arena_lifetimes, reusable
 from toco_py.transforms.targets.micro.stripes import Region, StripeWriter, has_aligned_rows
 
 _LONGEST_REGION = 48
 _MOST_WIDENINGS = 3  # narrower places that are tried on each side of the steps that do not fit
-_MOST_TRIALS = 24
+_MOST_TRIALS, FEW_TRIALS = 24, 6
 _BISECTIONS = 3
-_TRIALS_PER_BISECTION = 6
-_PERCENTS_OF_LIMIT = 100, 90  # a smaller budget can lead to regions that pack better
 _LARGEST_CUT = 8  # a region's budget falls by at most the limit over this, from one trial to the next
 _MULTIPLY_ADD = 1 << 22  # costs count bytes of bookkeeping, and this many for a multiply-add, so that those come first
 _CUTTING_BYTES = 450  # of bookkeeping, for the slices, pad and concatenation around a window in one stripe
@@ -37,6 +35,18 @@ class Split(NamedTuple):
     marks: tuple[int, ...]
     cost: int
     peak: int
+
+    def __str__(self) -> str:
+        count = self.stop - self.start
+        return f"{count} operator{'s' if count > 1 else ''} into {len(self.marks) - 1} stripes"
+
+
+class Outcome(NamedTuple):
+    """The bytes that the graph needs with some splits."""
+
+    activations: int
+    arena: int
+    tops: list[int]  # how high each split's arrays reach
 
 
 class _Estimate:
@@ -128,9 +138,10 @@ class _Estimate:
         return tuple(marks[::-1]), int(cost[-1]), int(peak[-1])
 
 
-class _Search:
-    def __init__(self, graph: Graph, order: list[Operator]) -> None:
-        self.graph, self.order = graph, order
+class SplitSearch:
+    def __init__(self, model: Model, order: list[Operator]) -> None:
+        self.model, self.order = model, order
+        self.graph = graph = model.graphs[0]
         self.in_use = bytes_by_step(graph, order)
         self.lifetimes = arena_lifetimes(graph, order)
         self.maps = {
@@ -143,21 +154,21 @@ class _Search:
             changes[last + 2 if graph.sink in x.users else last + 1] -= aligned(arena_bytes(x))
         self.live_before = list(accumulate(changes))  # bytes, for each step
         self._estimates: dict[tuple[int, int], list[_Estimate]] = {}
-        self.tried: dict[tuple[Split, ...], tuple[int, list[int]]] = {}
+        self.tried: dict[tuple[Split, ...], Outcome] = {}
 
-    def within(self, limit: int, trials: int = _MOST_TRIALS) -> bool:
+    def within(self, limit: int, trials: int = _MOST_TRIALS) -> Outcome | None:
         """Packing loses bytes that the estimates do not foresee, so a region that sticks out gets a smaller budget."""
         budgets: dict[Region, int] = {}
         for _ in range(trials):
             splits = self._cheapest(limit, budgets)
             if splits is None:
-                return False
-            size, tops = self._try(splits)
+                return None
+            size, _, tops = outcome = self.outcome(splits)
             if size <= limit or not splits:
-                return size <= limit
+                return outcome if size <= limit else None
             too_high = [split for split, top in zip(splits, tops, strict=True) if top > limit] or splits
             budgets.update((split.region, split.peak - min(size - limit, limit // _LARGEST_CUT)) for split in too_high)
-        return False
+        return None
 
     def minimize(self) -> None:
         """Bisects on the estimates for a bound, then on real plans. What it tries does not depend on the limit."""
@@ -165,10 +176,10 @@ class _Search:
         while high - low > max(high // 100, 1):
             middle = (low + high) // 2
             low, high = (middle, high) if self._cheapest(middle, {}) is None else (low, middle)
-        low, high = high, min(self._try(splits)[0] for splits in ((), self._cheapest(high, {}) or ()))
+        low, high = high, min(self.outcome(splits).activations for splits in ((), self._cheapest(high, {}) or ()))
         for _ in range(_BISECTIONS if high > low else 0):
             middle = (low + high) // 2
-            low, high = (low, middle) if self.within(middle, _TRIALS_PER_BISECTION) else (middle, high)
+            low, high = (low, middle) if self.within(middle, FEW_TRIALS) else (middle, high)
 
     def _cheapest(self, limit: int, budgets: dict[Region, int]) -> tuple[Split, ...] | None:
         """The shortest path through the schedule, on which a step that does not fit must lie in a region."""
@@ -219,13 +230,14 @@ class _Search:
                     estimates.append(_Estimate(region, other_bytes, needed_later))
         return self._estimates[start, stop]
 
-    def _try(self, splits: tuple[Split, ...]) -> tuple[int, list[int]]:
-        """Plans the graph with these splits and takes them out again. Gives the size, and how high each one reaches."""
+    def outcome(self, splits: tuple[Split, ...]) -> Outcome:
+        """Plans the graph with these splits, and takes them out again."""
         if splits not in self.tried:
             order, writers = self.write(splits)
             _, offsets, size = plan_memory(self.graph, order)
             touched = ([x for op in each.order for x in (*op.inputs, op.output) if x in offsets] for each in writers)
-            self.tried[splits] = size, [max(offsets[x] + arena_bytes(x) for x in arrays) for arrays in touched]
+            tops = [max(offsets[x] + arena_bytes(x) for x in arrays) for arrays in touched]
+            self.tried[splits] = Outcome(size, arena_size(self.model, size, order).total, tops)
             for writer in writers:
                 for old, new in writer.results.items():
                     self.graph.redirect(new, old)
@@ -242,28 +254,3 @@ class _Search:
             for old, new in writer.results.items():
                 self.graph.redirect(old, new)
         return order, writers
-
-
-def split_to_fit(graph: Graph, order: list[Operator], limit: int) -> tuple[Plan, tuple[Split, ...]]:
-    """Adds stripes to the graph. The operators that they replace go with the next sort."""
-    search = _Search(graph, order)
-    if not any(search.within(limit * percent // 100) for percent in _PERCENTS_OF_LIMIT):
-        earlier, search.tried = search.tried, {}
-        search.minimize()
-        least = min(size for size, _ in search.tried.values())
-        search.tried |= earlier
-        if all(size > limit for size, _ in search.tried.values()):
-            raise ConversionError(
-                f"the activations do not fit into {limit:,} bytes. The least that splitting reaches is {least:,}:"
-                f" pass --activation-limit {least}{_advice(graph)}"
-            )
-    fitting = [splits for splits, (size, _) in search.tried.items() if size <= limit]
-    splits = min(fitting, key=lambda splits: sum(split.cost for split in splits))
-    return plan_memory(graph, search.write(splits)[0]), splits
-
-
-def _advice(graph: Graph) -> str:
-    if not any(x.quantization for op in graph for x in op.outputs):
-        return ", or quantize with --quantize int8"
-    has_float_input = any(x.dtype.kind == "f" for x in graph.inputs)
-    return ", or add --input-type int8" if has_float_input else ", or use a smaller input"

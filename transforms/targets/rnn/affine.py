@@ -136,10 +136,12 @@ def _through_copy(term: Term, op: Operator) -> Affine | None:
         numbers = as_list(op.kind.evaluate(*operands))[op.outputs.index(term.source)].reshape(row_count, -1)
         is_copied = numbers[0] >= 0
         rows, columns = np.divmod(numbers[:, is_copied], width)
-        is_regular = ((numbers >= 0) == is_copied).all() and (rows == rows[:, :1]).all() and (columns == columns[0]).all()
+        is_regular = (
+            ((numbers >= 0) == is_copied).all() and (rows == rows[:, :1]).all() and (columns == columns[0]).all()
+        )
         if not is_regular or not is_copied.any():
             return None
         weights = np.zeros((len(term.weights), width), FLOAT32)
-        np.add.at(weights, (slice(None), columns[0]), term.weights[:, is_copied])
+        np.add.at(weights.T, columns[0], term.weights.T[is_copied])
         terms.append(term._replace(source=x, rows=rows[term.rows, 0], weights=weights))
     return Affine(terms)

@@ -2,18 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from toco_py import ops
-from toco_py.model import Array, Graph, Operator, costs
+from toco_py.errors import listing
+from toco_py.model import Array, Graph, Model, Operator, costs
 from toco_py.model.quantized import real_values
 from toco_py.ops import fused_lstm
 from toco_py.ops.fused_lstm import FusedLstm, LstmOperands
 from toco_py.ops.opaque import Opaque
 from toco_py.schema.dtypes import FLOAT32
+from toco_py.transforms import driver
 from toco_py.transforms.driver import transformation
+
+
+def clear_states(model: Model, log: driver.Log | None) -> None:
+    """Says in the summary what became of each state that lasted."""
+    lasting = _with_lasting_state(model)
+    for graph in model.graphs:
+        if driver.run(graph, [clear_lstm_state], log):
+            graph.sort()
+    kept = _with_lasting_state(model)
+    if cleared := [name for name in lasting if name not in kept]:
+        model.notes.append(f"state:     the LSTM {listing(cleared, 3)} now starts from zeros on every call")
+    note = f"state:     the LSTM {listing(kept, 3)} keeps its state between calls, until the interpreter is reset"
+    if kept and note not in model.notes:
+        model.notes.append(note)
+
+
+def _with_lasting_state(model: Model) -> list[str]:
+    return [op.origin for graph in model.graphs for op in graph if fused_lstm.keeps_state(op)]
 
 
 @transformation(Opaque)
@@ -22,35 +40,42 @@ def clear_lstm_state(graph: Graph, op_index: int) -> bool:
     op = graph[op_index]
     if isinstance(op.kind, FusedLstm) or not fused_lstm.is_plain_lstm(op) or op.output.dtype != FLOAT32:
         return False
+    x = op.inputs[0]
+    if x.rank != 3 or (x.shape[0 if op.kind.options()["time_major"] else 1] == 1 and fused_lstm.keeps_state(op)):
+        return False
+    result = float_lstm(graph, op, x)
+    return result is not None and graph.replace(op_index, result)
+
+
+def float_lstm(graph: Graph, op: Operator, x: Array) -> Array | None:
+    """A plain LSTM's result for a float input. Needs constant weights, and states that nothing else reads."""
     old, options = LstmOperands.of(op), op.kind.options()
-    if old.x.static_shape is None or old.x.rank != 3 or options["fused_activation_function"] != ops.Activation.TANH:
-        return False
-    is_time_major, (first, second, _) = bool(options["time_major"]), old.x.static_shape
-    steps, batch = (first, second) if is_time_major else (second, first)
-    weights = [_in_float(graph, each) for each in (old.input_weights, old.recurrent_weights, old.biases)]
-    if steps == 1 or sum(map(len, weights)) < 3 * len(old.biases) or not all(map(_is_own_state, (old.hidden, old.cell))):
-        return False
-    zeros = np.zeros((batch, costs.element_count(old.biases[0])), FLOAT32)
-    hidden, cell = (
-        fused_lstm.set_state(graph, graph.constant(fused_lstm.initial_value(x) if x.producer else zeros), op.origin)
-        for x in (old.hidden, old.cell)
-    )
-    new = LstmOperands(old.x, weights[0], weights[1], weights[2], hidden, cell)
-    kind = fused_lstm.lstm_kind(graph, new, is_time_major, options["cell_clip"])
-    return graph.replace(op_index, graph.add(kind, *new.in_order(graph)))
+    weights = [list(map(_stored, each)) for each in (old.input_weights, old.recurrent_weights, old.biases)]
+    is_dense = all(w.is_constant and "sparsity" not in (w.file_fields or ()) for each in weights for w in each)
+    if not is_dense or x.static_shape is None or options["fused_activation_function"] != ops.Activation.TANH:
+        return None
+    if not all(map(_is_own_state, (old.hidden, old.cell))):
+        return None
+    zeros = np.zeros((x.static_shape[1 if options["time_major"] else 0], costs.element_count(old.biases[0])), FLOAT32)
+
+    def state(variable: Array) -> Array:
+        value = real_values(variable, fused_lstm.initial_value(variable)) if variable.producer else zeros
+        return fused_lstm.set_state(graph, graph.constant(value), op.origin)
+
+    of_input, of_state, biases = ([graph.constant(real_values(w, w.data), FLOAT32) for w in each] for each in weights)
+    new = LstmOperands(x, of_input, of_state, biases, state(old.hidden), state(old.cell))
+    kind = fused_lstm.lstm_kind(graph, new, bool(options["time_major"]), options["cell_clip"])
+    return graph.add(kind, *new.in_order(graph))
 
 
-def keeps_state(op: Operator) -> bool:
-    return op.kind.code == fused_lstm.CODE and any(x.is_variable and not x.producer for x in op.inputs)
+def _stored(weights: Array) -> Array:
+    op = weights.producer
+    return op.inputs[0] if op and isinstance(op.kind, ops.Dequantize) else weights
 
 
 def _is_own_state(x: Array) -> bool:
     setter = x.producer
-    return x.has_one_use and (setter is None or (setter.kind.code == "SQUEEZE" and setter.inputs[0].is_constant))
-
-
-def _in_float(graph: Graph, weights: Sequence[Array]) -> list[Array]:
-    """Leaves out those that are not dense constants."""
-    stored = [x.producer.inputs[0] if x.producer and isinstance(x.producer.kind, ops.Dequantize) else x for x in weights]
-    dense = [x for x in stored if x.is_constant and "sparsity" not in (x.file_fields or ())]
-    return [graph.constant(real_values(x, x.data), FLOAT32) for x in dense]
+    if setter is None:
+        return x.has_one_use
+    is_read_once = sum(user.index >= 0 for user in x.users) == 1  # calibration also makes it an output
+    return is_read_once and setter.kind.code == "SQUEEZE" and setter.inputs[0].is_constant

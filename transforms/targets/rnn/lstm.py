@@ -123,7 +123,7 @@ def _cell_updates(total: Array) -> Iterator[tuple[Array, tuple[Array, Array, Arr
 
 
 def _unclipped(x: Array) -> tuple[Array, float]:
-    """What was clipped to plus and minus a whole number, which is all that Vela takes, and that number; or `x` and 0."""
+    """What was clipped to plus and minus a whole number, as Vela needs, and that number; or else `x` and 0."""
     bounds, source = {}, x
     while (op := made_by(source, ops.Extremum)) and type(op.kind) not in bounds and (found := with_scalar(op)):
         source, bounds[type(op.kind)] = found

@@ -27,9 +27,9 @@ def project_step_by_step(graph: Graph, loop: Operator) -> bool:
     by_source: dict[tuple[Array, Layout], list[_Projection]] = {}
     for variable, operand in fixed_variables(loop).items():
         is_read_by_rows = all(user is body.sink or _reads_a_row(user, loop) for user in variable.users)
-        if is_read_by_rows and not cond.inputs[body.inputs.index(variable)].uses:
-            if projection := _projection(variable, operand):
-                by_source.setdefault((projection.form.terms[0].source, projection.layout), []).append(projection)
+        is_tested = cond.inputs[body.inputs.index(variable)].uses
+        if is_read_by_rows and not is_tested and (projection := _projection(variable, operand)):
+            by_source.setdefault((projection.form.terms[0].source, projection.layout), []).append(projection)
     graph.anchor, g = loop, Builder(graph)
     added = []
     for (source, layout), projections in by_source.items():

@@ -1,0 +1,44 @@
+"""LiteRT has no 16-bit LSTM. The float kernel stands in for it, with the same rounded weights."""
+
+from __future__ import annotations
+
+import io
+
+from toco_py import ops
+from toco_py.exporters.tflite import write_model
+from toco_py.importers.tflite.source import read_tflite
+from toco_py.input_files import scratch_folder
+from toco_py.model import Graph
+from toco_py.ops.fused_lstm import is_plain_lstm
+from toco_py.ops.opaque import Opaque
+from toco_py.schema.dtypes import INT16
+from toco_py.transforms import driver
+from toco_py.transforms.driver import transformation
+from toco_py.transforms.targets.rnn.imported import float_lstm
+
+
+def without_16_bit_lstms(contents: bytes) -> bytes:
+    path = scratch_folder() / "model.tflite"
+    path.write_bytes(contents)
+    model = read_tflite(path)
+    changed = [graph for graph in model.graphs if driver.run(graph, [compute_lstm_in_float])]
+    if not changed:
+        return contents
+    for graph in changed:
+        graph.sort()
+    file = io.BytesIO()
+    write_model(model, file)
+    return file.getvalue()
+
+
+@transformation(Opaque)
+def compute_lstm_in_float(graph: Graph, op_index: int) -> bool:
+    op = graph[op_index]
+    if not is_plain_lstm(op) or op.output.dtype != INT16:
+        return False
+    result = float_lstm(graph, op, graph.add(ops.Dequantize(), op.inputs[0]))
+    if result is None:
+        return False
+    result = graph.add(ops.Quantize(to=INT16), result)
+    result.quantization = op.output.quantization
+    return graph.replace(op_index, result)
