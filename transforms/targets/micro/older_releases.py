@@ -68,7 +68,7 @@ def pool_batch_as_one_image(graph: Graph, op_index: int) -> bool:
 
 @transformation(ops.Sum)
 def scale_mean_for_sum(graph: Graph, op_index: int) -> bool:
-    """The int8 kernel mishandles its operand's zero point, which that of MEAN does not."""
+    """The int8 kernel wraps around where it should saturate. Those of MEAN and MUL do not."""
     op = graph[op_index]
     x, grid = op.inputs[0], op.output.quantization
     if type_name(x) != "quantized_int8" or grid is None or x.static_shape is None or not x.size:
