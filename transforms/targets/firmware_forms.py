@@ -5,14 +5,28 @@ from __future__ import annotations
 import math
 
 from toco_py import ops
-from toco_py.model import Array, Graph, Operator, costs, dims
+from toco_py.model import Array, Graph, Kind, Operator, costs, dims
 from toco_py.schema.dtypes import FLOAT32
-from toco_py.transforms.builder import Builder
+from toco_py.transforms.builder import Builder, Operand
 from toco_py.transforms.driver import transformation
 from toco_py.transforms.match import made_by, reapplied
 
 GELU_SLOPE, GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715  # of its usual approximation by tanh
 _LARGEST_REGION = 32  # operators
+
+
+class Mover(Builder):
+    """For operators that only move elements, so that each result has the scale of `like`."""
+
+    def __init__(self, graph: Graph, like: Array) -> None:
+        super().__init__(graph)
+        self.like = like
+
+    def add_all(self, kind: Kind, *inputs: Operand) -> list[Array]:
+        results = super().add_all(kind, *inputs)
+        for y in results:
+            y.quantization = self.like.quantization if y.dtype == self.like.dtype else None
+        return results
 
 
 @transformation(ops.DepthToSpace)

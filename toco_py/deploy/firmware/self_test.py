@@ -14,8 +14,8 @@ from toco_py.deploy.verify.random_inputs import attempts
 from toco_py.errors import ConversionError
 from toco_py.model import Array, Model
 from toco_py.model.quantized import stored_values
+from toco_py.runtimes.samples.reading import read_samples
 from toco_py.transforms.options import SampleSource
-from toco_py.transforms.quantize.samples import read_samples
 from toco_py.transforms.targets import find_target
 from toco_py.transforms.targets.firmware import ETHOS_U
 

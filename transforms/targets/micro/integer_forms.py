@@ -7,28 +7,15 @@ import math
 import numpy as np
 
 from toco_py import ops
-from toco_py.model import Array, Graph, Kind, Quantization, costs
+from toco_py.model import Array, Graph, Quantization, costs
 from toco_py.model.quantized import real_values, stored_values
 from toco_py.schema.dtypes import INT8, INT16, INT32
-from toco_py.transforms.builder import Builder, Operand
+from toco_py.transforms.builder import Builder
 from toco_py.transforms.driver import transformation
+from toco_py.transforms.targets.firmware_forms import Mover
 from toco_py.transforms.targets.micro.kernels import takes_data, type_name
 
 _INT8 = np.iinfo(INT8)
-
-
-class Mover(Builder):
-    """For operators that only move elements, so that each result has the scale of `like`."""
-
-    def __init__(self, graph: Graph, like: Array) -> None:
-        super().__init__(graph)
-        self.like = like
-
-    def add_all(self, kind: Kind, *inputs: Operand) -> list[Array]:
-        results = super().add_all(kind, *inputs)
-        for y in results:
-            y.quantization = self.like.quantization if y.dtype == self.like.dtype else None
-        return results
 
 
 def _look_up(graph: Graph, op_index: int) -> bool:

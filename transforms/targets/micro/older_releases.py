@@ -8,7 +8,7 @@ from toco_py import ops
 from toco_py.model import Graph, Model, Operator, Quantization, costs
 from toco_py.schema.dtypes import ABSENT, FLOAT32, INT8, INT16, INT32, INT64, dtype_name
 from toco_py.transforms.driver import transformation
-from toco_py.transforms.targets.micro.integer_forms import Mover
+from toco_py.transforms.targets.firmware_forms import Mover
 from toco_py.transforms.targets.micro.kernels import CUSTOM_KERNELS, builtin, type_name
 
 _LACKING = {"BATCH_MATMUL", "DYNAMIC_UPDATE_SLICE", "EMBEDDING_LOOKUP", "REDUCE_ALL", "REDUCE_MIN", "REVERSE_V2"}

@@ -17,9 +17,8 @@ from toco_py.transforms.legalize import integer_quirks, ranks
 from toco_py.transforms.legalize.dtypes import applied_to
 from toco_py.transforms.match import made_by
 from toco_py.transforms.simplify import internal
-from toco_py.transforms.targets.firmware_forms import GELU_CUBIC, GELU_SLOPE
+from toco_py.transforms.targets.firmware_forms import GELU_CUBIC, GELU_SLOPE, Mover
 from toco_py.transforms.targets.micro import integer_forms, kernels
-from toco_py.transforms.targets.micro.integer_forms import Mover
 from toco_py.transforms.targets.micro.kernels import MOST_JOINED, builtin, takes, takes_data, type_name
 
 _HIGHEST_POWER = 16

@@ -46,7 +46,7 @@ class Sample:
         values = self.rng.uniform(low, high, x.shape)
         if is_quantized:
             x.quantization = self.scale
-            values = values / self.scale.scale + self.scale.zero_point
+            values = values / self.scale.scale[0] + self.scale.zero_point[0]
         self.feeds.append(np.asarray(values > 0 if dtype == BOOL else values).astype(dtype))
         return x
 

@@ -11,12 +11,15 @@ from tests.transforms.targets.micro.running import (
     load,
     measured_activations,
     reported_activations,
+    reported_arena,
 )
 from tests.transforms.targets.micro.samples import TYPES, Sample, sample, scaled
 from toco_py import ops
+from toco_py.errors import NodeError
 from toco_py.importers.tflite.graph import _modelled_kinds
-from toco_py.model.quantized import real_values
-from toco_py.schema.dtypes import BOOL, FLOAT16, FLOAT32, INT32, INT64
+from toco_py.model.quantized import real_values, stored_values
+from toco_py.schema.dtypes import BOOL, FLOAT16, FLOAT32, INT8, INT16, INT32, INT64
+from toco_py.transforms.refusals import NodesRefusedError
 from toco_py.transforms.targets.micro import kernels
 
 KINDS = _modelled_kinds()
@@ -47,10 +50,61 @@ def agrees_with_numpy(s, folder, **options):
 def test_each_listed_kernel_computes_its_operator_within_the_planned_bytes(code, tmp_path, capfd):
     samples = [sample(KINDS[code], name) for name in TYPES if code != "FILL" or name in ("f32", "i32")]
     listed = [s for s in samples if kernels.takes_data(s.graph[0]) and is_legal_in_litert(s.graph[0])]
+    listed = [s for s in listed if code != "CAST" or not s.is_quantized]  # that gives the stored values
     assert listed
     for s in listed:
         result, interpreter = agrees_with_numpy(s, tmp_path)
         assert measured_activations(interpreter, capfd) == reported_activations(result)
+        assert measured_activations(interpreter, capfd, "total") <= reported_arena(result)
+
+
+def rescaled(s):
+    """Gives each operand and the result a scale and a zero point of its own, where the operator allows that."""
+    (op,) = s.graph
+    if op.kind.scaling is ops.Scaling.SAME:
+        return s
+    has_zero_point = s.dtype != INT16
+    if len(s.graph.inputs) > 1 and s.graph.inputs[1].quantization:
+        second = s.graph.inputs[1]
+        values = real_values(second, s.feeds[1])
+        second.quantization = scaled(0.7 * s.scale.scale[0], -9 if has_zero_point else 0)
+        s.feeds[1] = stored_values(second, values)
+    if op.output.quantization and op.kind.scaling is ops.Scaling.FREE:
+        op.output.quantization = scaled(1.3 * s.scale.scale[0], -20 if has_zero_point else 0)
+    return s
+
+
+def admitted(kind, type_name, folder):
+    """The operator's sample with unequal scales, if the target takes it, by its own kernel or another's."""
+    try:
+        s = sample(kind, type_name)
+    except (NodeError, TypeError, ValueError, IndexError):  # the operator needs other operands, or has no such form
+        return None
+    op = s.graph[0]
+    if op.kind.is_stateful or not is_legal_in_litert(op):
+        return None
+    if s.is_quantized and (op.kind.scaling is ops.Scaling.NONE or not has_quantized_kernel(op, s.dtype)):
+        return None
+    try:
+        for_micro(rescaled(s).graph if s.is_quantized else s.graph, folder)
+    except NodesRefusedError:
+        return None
+    return s
+
+
+def has_quantized_kernel(op, dtype):
+    return dtype in (INT8, INT16) and op.output.dtype != FLOAT32
+
+
+@pytest.mark.parametrize("type_name", ["q8", "q16", "f32", "i32", "i64", "i8", "i16", "u8", "b"])
+def test_every_operator_that_the_target_admits_is_right_with_unequal_scales(type_name, tmp_path):
+    is_quantized, count = TYPES[type_name][1], 0
+    for code in sorted(KINDS.keys() - WITHOUT_SAMPLE):
+        is_tested_above = code in CODES and not is_quantized and kernels.takes(code, TYPES[type_name][0].name)
+        if not is_tested_above and (s := admitted(KINDS[code], type_name, tmp_path)):
+            agrees_with_numpy(s, tmp_path)
+            count += 1
+    assert count
 
 
 def is_legal_in_litert(op):

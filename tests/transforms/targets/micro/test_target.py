@@ -96,13 +96,17 @@ def test_refusals(function, shape, options, message):
     assert re.search(message, refusal(function, floats(2, 2), shapes=[shape], **{"target": "micro", **options}))
 
 
-def test_a_quantized_operator_without_an_integer_kernel_runs_in_float_unless_that_is_forbidden():
+def test_a_quantized_operator_without_an_integer_kernel_runs_in_float_or_is_looked_up():
     x, options = floats(1, 32), {"target": "micro", "quantize": "int8", "calibration": [[floats(1, 32)]]}
     graph, _, _ = trace(tf.exp, [x])
     result = convert(graph, outputs="out0", **options).result
     assert_close(invoke(load(result.contents), [x])[0], np.exp(x), tolerance=0.02)
     assert any(note.startswith("float:     Exp") for note in result.notes)
-    assert "EXP does not take quantized int8" in refusal(tf.exp, x, integer_only=True, **options)
+    result = convert(graph, outputs="out0", integer_only=True, **options).result
+    assert_close(invoke(load(result.contents), [x])[0], np.exp(x), tolerance=0.02)
+    assert "GATHER" in result.operators
+    options["quantize"] = "int16x8"
+    assert "EXP does not take quantized int16" in refusal(tf.exp, x, integer_only=True, **options)
 
 
 def test_a_plain_conversion_loads_nothing_of_this_target():
