@@ -81,6 +81,7 @@ def convert(
     box_format: BoxFormat | None = None,
     target: str = "litert",
     runtime_version: str | None = None,
+    arena_limit: int | None = None,
     activation_limit: int | None = None,
     verify: bool = False,
     output_format: Literal["tflite", "dot"] = "tflite",
@@ -159,10 +160,17 @@ def inspect(
 
 
 @public
-def export_c(model: PathLike, folder: PathLike, name: str | None = None) -> Export:
-    """Writes a file for TFLite Micro as NAME_data.h, NAME_data.cc and NAME_ops.h. By default, the file gives NAME."""
+def export_c(
+    model: PathLike, folder: PathLike, name: str | None = None, *, test_vector: bool | SampleSource = False
+) -> Export:
+    """Writes a file for TFLite Micro as C sources whose names start with `name`. By default, the file gives that.
+
+    `test_vector` adds a self-test for the board: with the first of these samples, or if True with random inputs.
+    """
     from toco_py.deploy.firmware.c_sources import write_sources
 
     require("the model", model, PATH)
     require("the folder", folder, PATH)
-    return write_sources(Path(model), Path(folder), name)
+    if not isinstance(test_vector, bool):
+        require("--test-vector", test_vector, SAMPLES)
+    return write_sources(Path(model), Path(folder), name, test_vector)

@@ -54,6 +54,7 @@ def _one_of(choices: Sequence[str]) -> Expectation:
 SWITCH = Expectation("True or False", lambda value: isinstance(value, bool | np.bool_))
 COUNT = Expectation("a whole number", lambda value: isinstance(value, numbers.Integral) and _is_number(value))
 NUMBER = Expectation("a number", _is_number)
+BYTES = Expectation("a number of bytes, such as 122880", lambda value: COUNT.holds(value) and value > 0)
 PATH = Expectation("a path", lambda value: isinstance(value, str | os.PathLike))
 SAMPLES = Expectation(
     "a path, arrays or an iterable of samples", lambda value: isinstance(value, os.PathLike | Iterable)
@@ -98,9 +99,8 @@ _EXPECTED = {
     "box_format": _one_of(get_args(BoxFormat)),
     "target": Expectation("a target's name", lambda value: isinstance(value, str)),
     "runtime_version": Expectation('a text such as "2.14" or "litert-1.2"', lambda value: isinstance(value, str)),
-    "activation_limit": Expectation(
-        "a number of bytes, such as 122880", lambda value: COUNT.holds(value) and value > 0
-    ),
+    "arena_limit": BYTES,
+    "activation_limit": BYTES,
 }
 
 
@@ -160,7 +160,11 @@ def _conflicts(options: Options) -> dict[str, object]:
         f"--output-type cannot be {output_type} {choose}": output_type not in allowed,
         f"--calibration {needs_mode}": is_calibrated and not mode,
         f"--keep-float {needs_mode}": options.keep_float and not mode,
-        "--per-tensor needs integer weights, as with --quantize int8": options.per_tensor and mode in (None, "float16"),
+        "--per-tensor needs integer weights, as with --quantize int8": (
+            options.per_tensor in ("dense", "all") and mode in (None, "float16")
+        ),
+        "--arena-limit includes the activations. Drop --activation-limit": options.arena_limit
+        and options.activation_limit,
         f"--integer-only {needs_integers}": options.integer_only and not is_integer,
         f"--default-range {needs_integers}": options.default_range is not None and not is_integer,
         f"--output-type {output_type} {needs_integers}": output_type != "float32" and not is_integer,

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 Mode = Literal["float16", "dynamic", "int4", "int8", "int16x8", "uint8"]
 InterfaceType = Literal["float32", "int8", "uint8", "int16"]
-PerTensor = Literal["dense", "all"]
+PerTensor = Literal["none", "dense", "all"]
 Task = Literal["classify", "detect", "segment", "embed"]
 BoxFormat = Literal["yxyx", "xyxy", "yxyx_pixels", "xyxy_pixels"]
 SampleSource: TypeAlias = str | os.PathLike[str] | Iterable[Any]
@@ -40,7 +40,7 @@ class Options(NamedTuple):
     output_type: str | None = None
     integer_only: bool = False
     keep_float: Sequence[str] = ()  # patterns of layer names
-    per_tensor: str | None = None  # "dense" or "all": the layers whose weights get one scale, not one per channel
+    per_tensor: str | None = None  # the layers whose weights get one scale, not one per channel
     max_error: float | None = None
     input_stats: Mapping[str, tuple[float, float]] = {}  # mean and standard deviation: real = (stored - mean) / std
     default_range: tuple[float, float] | None = None  # for activations that have no trained or measured range
@@ -59,6 +59,7 @@ class Options(NamedTuple):
     # The runtime
     target: str = "litert"  # a key of TARGETS
     runtime_version: str | None = None  # the oldest release that must run the file
+    arena_limit: int | None = None  # bytes
     activation_limit: int | None = None  # bytes
 
 

@@ -57,7 +57,7 @@ def _run_phases(
     if quantize(model, options, target, observer):  # it runs the model, so it needs a legal one
         observer.after_phase("quantize", model)
         legalize(model, options, target, log)
-        target.use_kernels(model, options, log)
+        target.use_kernels(model, options._replace(quantize=None), log)
     target.finish(model, options, observer)
     check_invariants(model, "the phase quantize" if options.quantize else f"the last phase for {target.name}")
     observer.after_phase("legalize", model)

@@ -23,10 +23,12 @@ class Target:
     runs_one_signature = False
     keeps_infinities = True  # it has the operators that give an empty reduction or Rsqrt(0) the source's value
     has_fast_floats = True  # leaving a layer in float for accuracy is affordable
+    has_ample_memory = True  # an RNN may project all its inputs at once, before its loop
     plans_memory = False
     has_flex_delegate = True
     has_releases = False  # it is TensorFlow Lite or LiteRT, whose releases --runtime-version names
     modes: Collection[str] = MODES  # of quantization
+    per_tensor = "none"  # the default of that option
 
     preferred_forms: Sequence[Transformation] = ()  # what it is fast at; they run once all else is simplified
     workarounds: Sequence[Transformation] = ()  # for what it rejects or misreads; they run while legalizing
@@ -39,26 +41,36 @@ class Target:
         return False
 
     def use_kernels(self, model: Model, options: Options, log: Log | None) -> None:
-        """Rewrites a legal model for the kernels that the target has. It runs before and after quantizing."""
+        """Rewrites a legal model for the kernels that the target has. It runs before quantizing, and after it.
+
+        The second time, `options.quantize` is None.
+        """
 
     def has_integer_kernel(self, op: Operator, dtype: DType) -> bool:
         """Whether a float operator that LiteRT could compute in this dtype may be quantized."""
         return True
 
-    def runtime(self, model: Model) -> Runtime:
-        """Where the model is calibrated, measured and verified."""
+    def calibration_runtime(self, model: Model) -> Runtime:
+        """Where the float model is calibrated, and ways to quantize it are compared."""
         from toco_py.runtimes.litert import Session
 
         return Session
+
+    def runtime(self, model: Model) -> Runtime:
+        """Where the finished model is measured and verified."""
+        return self.calibration_runtime(model)
+
+    def runtime_name(self) -> str:
+        """What reports call that runtime."""
+        return "LiteRT"
 
     def finish(self, model: Model, options: Options, observer: Observer) -> None:
         """The last step before writing: refuses what cannot run, and adds what the runtime wants besides."""
 
     def check_options(self, options: Options) -> None:
-        if options.activation_limit is not None and not self.plans_memory:
-            raise ConversionError(
-                "--activation-limit needs the memory plan that TFLite Micro follows. Use --target micro"
-            )
+        if (options.arena_limit or options.activation_limit) and not self.plans_memory:
+            flag = "--arena-limit" if options.arena_limit else "--activation-limit"
+            raise ConversionError(f"{flag} needs the memory plan that TFLite Micro follows. Use --target micro")
         if options.runtime_version is not None and not self.has_releases:
             raise ConversionError(f"--runtime-version is for TensorFlow Lite and LiteRT, not {self.name}. Leave it out")
         if options.quantize and options.quantize not in self.modes:

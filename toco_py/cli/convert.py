@@ -48,6 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("the runtime")
     group.add_argument("--target", choices=TARGETS, help="the runtime to write for (default: litert)")
     group.add_argument("--runtime-version", metavar="V", help="the oldest release to run on: 2.14, or litert-1.2")
+    group.add_argument("--arena-limit", type=_byte_count, metavar="BYTES", help="split layers until the arena fits")
     group.add_argument(
         "--activation-limit", type=_byte_count, metavar="BYTES", help="split layers until activations fit"
     )

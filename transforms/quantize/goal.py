@@ -18,7 +18,7 @@ from toco_py.transforms.quantize.grids import Grid
 from toco_py.transforms.target import Target
 
 _ACTIVATION_DTYPES = {"int8": INT8, "int16x8": INT16, "uint8": UINT8}
-_PER_TENSOR: dict[str | None, Any] = {None: (), "dense": ops.FullyConnected, "all": ops.Layer | ops.BatchMatMul}
+_PER_TENSOR: dict[str, Any] = {"none": (), "dense": ops.FullyConnected, "all": ops.Layer | ops.BatchMatMul}
 
 
 class Goal(NamedTuple):
@@ -50,6 +50,7 @@ def goal_of(model: Model, options: Options, target: Target) -> Goal:
     output_dtype = _interface_dtype(options.output_type, dtype)
     is_integer_outside = FLOAT32 not in (input_dtype, output_dtype)
     prefers_integers = is_integer_outside or not target.has_fast_floats
+    per_tensor = _PER_TENSOR[options.per_tensor or target.per_tensor]
     kept = _matching(model, options.keep_float)
     if mode not in (None, "float16"):
         kept |= deciding_operators(model, options.integer_only)
@@ -63,12 +64,12 @@ def goal_of(model: Model, options: Options, target: Target) -> Goal:
         options.integer_only,
         not options.integer_only and (options.max_error is not None or not prefers_integers),
         kept,
-        frozenset(op for graph in model.graphs for op in graph if isinstance(op.kind, _PER_TENSOR[options.per_tensor])),
+        frozenset(op for graph in model.graphs for op in graph if isinstance(op.kind, per_tensor)),
         _input_grids(model, options, dtype if input_dtype == FLOAT32 else input_dtype),
         options.default_range,
         options.max_error,
         target,
-        target.runtime(model),
+        target.calibration_runtime(model),
     )
 
 

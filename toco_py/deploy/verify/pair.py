@@ -24,6 +24,7 @@ from toco_py.importers.source import Reference, Source, Values
 from toco_py.model import Model, Signature, dims
 from toco_py.model.array import ANONYMOUS
 from toco_py.model.quantized import real_values
+from toco_py.ops.fused_lstm import keeps_state
 from toco_py.runtimes.differences import Difference, Tolerance, default_tolerance
 from toco_py.runtimes.runner import computed_arrays, run_watching, watching
 from toco_py.runtimes.shipped import ShippedFile
@@ -37,7 +38,8 @@ _HALF_TOLERANCES = {FLOAT16: 0.01, BFLOAT16: 0.05}
 
 class Pair:
     def __init__(self, source: Source, path: Path, model: Model, chosen: Request, target: Target | None = None) -> None:
-        self._runtime = (target or find_target("micro" if model.stale_metadata else "litert")).runtime(model)
+        target = target or find_target("micro" if _is_for_micro(model) else "litert")
+        self._runtime, self._runtime_name = target.runtime(model), target.runtime_name()
         self._source, self._path, self._model, self._shapes = source, path, model, chosen.shapes
         self._part = Model(_callable_signatures(model, chosen))
         for op in (op for graph in self._part.graphs for op in graph if isinstance(op.kind, ops.Random)):
@@ -49,6 +51,7 @@ class Pair:
         self._request = self._channels.request_of_source(request)
         as_requested = source.read(self._request, {})
         read, self._is_resized = as_requested.signatures, bool(as_requested.resized)
+        self._has_lost_state = _keeps_lstm_state(as_requested) and not _keeps_lstm_state(model)
         self._counterparts = {each.key: _counterpart(each, read) for each in self._part.signatures}
 
     def default_reference(self) -> str:
@@ -86,6 +89,7 @@ class Pair:
             outputs.append(OutputCheck(*output, each.error, each.largest, each.passed, str(each), shown))
         origin = f"on random inputs (seed {seed})" if samples is None else "on the given samples"
         result = Verification(reference.name, f"{len(calls)} calls {origin}", tolerance, outputs, None)
+        result = result._replace(runtime=self._runtime_name)
         if failed is None or all(output.passed for output in outputs):
             dependent = [each for each in outputs if (each.signature, each.name) in variations]
             return result._replace(doubt=_doubt(dependent))
@@ -115,6 +119,8 @@ class Pair:
             name: value.astype(x.dtype if not x.quantization else value.dtype, copy=False)
             for name, x, value in zip(theirs.inputs, theirs.graph.inputs, inputs, strict=True)
         }
+        if self._has_lost_state:  # the file clears its LSTM on every call, so the source starts afresh too
+            reference = self._source.reference(self._request)
         values = reference.run(theirs.key, feeds, watched)
         outputs = {ours: values[name] for ours, name in zip(signature.outputs, theirs.outputs, strict=True)}
         return values | self._adapters.outputs_of_file(self._channels.outputs_of_file(signature, outputs))
@@ -159,7 +165,7 @@ class Pair:
         labels = dict(zip(graph.outputs, signature.outputs, strict=True))
         names = [labels.get(x, x.name) for x in computed_arrays(graph) if ANONYMOUS not in labels.get(x, x.name)]
         reference, watched = self._open(choice), set(names)
-        runner = watching(graph, watched)
+        runner = watching(graph, watched, self._runtime)
         differences: dict[str, Difference] = {}
         for call in history:
             wanted, got = self._run(reference, call, watched), run_watching(runner, *call)
@@ -186,6 +192,17 @@ class Pair:
                 return f"the first tensor that diverges is {name!r}, in call {call}: {difference}{before}"
             agreeing = name
         return "no tensor diverges from the source as toco_py reads it, so that reading may be wrong. Please report it"
+
+
+def _is_for_micro(model: Model) -> bool:
+    """Whether it has a memory plan, or sets the state of a fused LSTM."""
+    return bool(model.stale_metadata) or any(
+        y.is_variable for graph in model.graphs for op in graph for y in op.outputs
+    )
+
+
+def _keeps_lstm_state(model: Model) -> bool:
+    return any(keeps_state(op) for graph in model.graphs for op in graph)
 
 
 def _doubt(dependent: list[OutputCheck]) -> str | None:

@@ -7,10 +7,12 @@ import numpy as np
 
 from toco_py import ops
 from toco_py.model import Array, Graph, Model, Operator, Quantization, weights
+from toco_py.ops.fused_lstm import FusedLstm
 from toco_py.schema.dtypes import FLOAT32, INT8, INT16, INT32, INT64, UINT8
 from toco_py.transforms.builder import Builder
 from toco_py.transforms.match import reshaped
 from toco_py.transforms.quantize import storage
+from toco_py.transforms.quantize.apply.lstm import integer_lstm
 from toco_py.transforms.quantize.apply.weight_store import WeightStore
 from toco_py.transforms.quantize.grids import Grid, covering
 from toco_py.transforms.quantize.kernels import has_bias
@@ -113,6 +115,8 @@ class _Rewriter:
             return None
         elif isinstance(kind, ops.Layer):
             inputs = self._layer_operands(op, kind)
+        elif isinstance(kind, FusedLstm):
+            kind, inputs = integer_lstm(self.graph, op, self._integer_operand(op, 0), plan, self.store.profiles)
         else:
             inputs = [self._integer_operand(op, position) for position in range(len(op.inputs))]
             if isinstance(kind, ops.Cast) and grids[0]:
