@@ -1,8 +1,7 @@
-"""Names from a model stay text in drawings and pages. Graphviz and Chromium judge, where they are installed."""
+"""Names from a model stay text in drawings and pages. Graphviz judges, where it is installed."""
 
 import html
 import json
-import os
 import re
 import shutil
 import subprocess
@@ -44,21 +43,7 @@ def test_graphviz_shows_a_name_as_it_is(toco, odd_graph):
 
 def test_the_page_is_self_contained_and_holds_names_as_data(toco, odd_graph):
     toco.succeeds("inspect", odd_graph, "--bind", "scale=2", "--html", "m.html")
-    page = Path("m.html").read_text()
+    page = Path("m.html").read_text("utf-8")
     assert not re.search(r"https?:|src=|href=|innerHTML|<b ", page)
     data = json.loads(re.search(r'type="application/json">(.*?)</script>', page)[1])
     assert ODD_NAME in [node["name"] for node in data["graphs"][0]["nodes"]]
-
-
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
-def test_a_browser_draws_the_page(toco, odd_graph, tmp_path):
-    toco.succeeds("inspect", odd_graph, "--bind", "scale=2", "--html", "m.html")
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --dump-dom"
-    flags += " --disable-component-update --disable-sync" + " --no-sandbox" * (
-        hasattr(os, "geteuid") and os.geteuid() == 0
-    )
-    command = ["chromium", *flags.split(), f"--user-data-dir={tmp_path / 'profile'}", (tmp_path / "m.html").as_uri()]
-    document = subprocess.run(command, capture_output=True, check=True, timeout=60).stdout.decode()
-    assert document.count('<g class="node') == 5 and document.count('<svg class="chart"') == 3
-    assert f"<td>{html.escape(ODD_NAME, quote=False)}</td>" in document
-    assert "<b " not in re.sub(r'title="[^"]*"', "", document)

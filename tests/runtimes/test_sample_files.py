@@ -75,7 +75,7 @@ def test_images_that_cannot_be_used(tmp_path, monkeypatch):
 
 def test_arrays_of_pixels_are_scaled_once():
     pixels = np.random.default_rng(0).integers(0, 256, (3, 4, 4, 3), np.uint8)
-    for given in (pixels, np.float32(pixels), pixels / 127.5 - 1):
+    for given in (pixels, np.float32(pixels), pixels / 127.5 - 1, np.moveaxis(pixels, -1, 1)):
         np.testing.assert_allclose(read(given, 1, 4, 4, 3, scaling=CENTRED)[:, 0], pixels / 127.5 - 1, atol=1e-6)
     for given, scaling, message in [
         (pixels, None, "For pixels, add --mean"),
@@ -142,6 +142,7 @@ def table(tmp_path, text):
         ",0,1,2\n0,5.1,-3.5,1400\n1,4.9,3,0.25\n",
         "0,1,2\n5.1,-3.5,1400\n4.9,3,0.25\n",
         "a,b,c,Label\n5.1,-3.5,1400,0\n4.9,3,0.25,1\n",
+        "Flowers,,,\na,b,c,label\ncm,cm,g,\n5.1,\N{MINUS SIGN}3.5,1400,0\n4.9,3,0.25,1\n",
         "5.1,-3.5,1400,setosa\n4.9,3,0.25,virginica\n",
     ],
 )
@@ -166,6 +167,7 @@ def test_tables_for_other_inputs(tmp_path):
         ("1,2,3,0\n4,5,6,1", "has 4 columns of values"),
         ("a,b,c\n1,2,3\n4,,6", "line 3 .* has '' under 'b'"),
         ("1,2,3\n4,N/A,6", "line 2 .* has 'N/A' under 'column 2'"),
+        ("1,2,3\n#DIV/0!,5,6", "line 2 .* has '#DIV/0!'"),
         ("1,2,3\n4,5", "line 2 .* has 2 cells"),
         ("1;2;1,400\n4;5;6", "has '1,400'"),
     ],

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from toco_py import ConversionError
+from toco_py.input_files import reads_files
 from toco_py.model import Graph, Model, Signature, dims
 from toco_py.runtimes.samples.reading import read_samples
 
@@ -15,6 +16,7 @@ def model(batch=None, names=("x", "ids")):
     return Model([Signature("main", graph, list(names), [])])
 
 
+@reads_files
 def assert_read(source, count, **settings):
     samples = [sample for _, sample in read_samples(source, model(**settings))]
     assert len(samples) == count
@@ -67,4 +69,4 @@ def test_bad_samples_are_refused_by_name(source, message):
 def test_damaged_files(tmp_path, contents):
     (tmp_path / "bad.npz").write_bytes(contents)
     with pytest.raises(ConversionError, match=r"bad\.npz is damaged"):
-        list(read_samples(tmp_path, model()))
+        assert_read(tmp_path, 0)

@@ -8,12 +8,12 @@ import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 
 from toco_py.errors import ConversionError, listing
+from toco_py.input_files import scratch_folder
 from toco_py.model import Array, Signature, dims
 from toco_py.runtimes.samples import images, sounds, tables
 from toco_py.runtimes.samples.fitting import Item
@@ -41,9 +41,9 @@ def items_in(path: Path, signature: Signature, normalization: Normalization | No
             values = tables.read_table(each, signature, note)
             yield Item(str(each), dict(zip(signature.inputs, values, strict=True)), is_stack=True)
     else:
-        for each in files:
-            with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-                yield Item(str(each), _mapped(each, folder), is_stack=True)
+        scratch = scratch_folder()
+        for number, each in enumerate(files):
+            yield Item(str(each), _mapped(each, scratch / str(number)), is_stack=True)
 
 
 def _files_of_one_kind(folder: Path) -> list[Path]:
@@ -119,7 +119,7 @@ def _batches(examples: Iterable[tuple[Path, np.ndarray]], x: Array) -> Iterator[
         yield Item(str(path), example, is_stack=False, is_raw=True)
 
 
-def _mapped(path: Path, folder: str) -> Any:
+def _mapped(path: Path, folder: Path) -> Any:
     """An archive is unpacked into `folder`, so that no array needs to fit into memory."""
     try:
         with path.open("rb") as file:

@@ -10,7 +10,7 @@ import numpy as np
 from toco_py.errors import ConversionError, listing, suggestion
 from toco_py.model import Array, Model, Signature, dims
 from toco_py.model.quantized import stored_values
-from toco_py.runtimes.samples.scaling import COMMON_SCALINGS
+from toco_py.runtimes.samples.scaling import COMMON_SCALINGS, channel_axis
 from toco_py.schema.dtypes import STRING, UINT8, dtype_name
 
 
@@ -107,6 +107,10 @@ def stacked(x: Array, given: Any, label: str, is_stack: bool) -> np.ndarray:
     for axis in (len(sizes) - 1, 1) if len(sizes) > 1 else ():  # a single channel may have no axis
         if sizes[axis] == 1 and (stack := _in_shape(sizes[:axis] + sizes[axis + 1 :], value, is_stack)) is not None:
             return np.expand_dims(stack, axis + 1)
+    if channel_axis(x) == -1 and value.ndim >= 3:  # as for the source of a model whose channels were moved
+        stack = _in_shape(sizes, np.moveaxis(value, -3, -1), is_stack)
+        if stack is not None:
+            return stack
     raise ConversionError(
         f"{label} has shape {dims.show(value.shape)}, but the model takes {dims.show(x.shape)}."
         " Give that shape, with any number of samples along the first axis"

@@ -21,6 +21,7 @@ from toco_py.schema.dtypes import STRING
 _DELIMITERS = "\t;|, "  # a comma or a space may also be part of a cell, so those come last
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_COMMENT = re.compile(r"#(?![A-Z/0]+[!?]|N/A)")  # and not a spreadsheet's error, such as #DIV/0!
 _NOT_FEATURES = ("", "unnamed: 0", "index", "id", "label", "labels", "target", "class", "y")
 _ROWS_SNIFFED = 20
 
@@ -61,22 +62,22 @@ def read_table(path: Path, signature: Signature, note: Callable[[str], None]) ->
 
 def _parse(path: Path) -> _Table:
     text = re.sub(r"\Asep=.\n", "\n", read_text(path))  # Excel's hint
+    text = text.replace("\N{MINUS SIGN}", "-")
     lines = [line.strip(" ") for line in text.split("\n")]
-    sniffed = [line for line in lines if line and not line.startswith("#")][-_ROWS_SNIFFED:]
+    sniffed = [line for line in lines if line and not _COMMENT.match(line)][-_ROWS_SNIFFED:]
     delimiter = next((each for each in _DELIMITERS if 2 * sum(each in line for line in sniffed) > len(sniffed)), ",")
     reader = csv.reader(io.StringIO("\n".join(lines)), delimiter=delimiter, skipinitialspace=True)
     try:
         rows = [_Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
     except csv.Error as error:
         raise ConversionError(f"line {reader.line_num} of {path} is not CSV: {error}. Mend it") from None
-    rows = [row for row in rows if any(row.cells) and not row.cells[0].startswith("#")]
+    rows = [row for row in rows if any(row.cells) and not _COMMENT.match(row.cells[0])]
     first = next((index for index, row in enumerate(rows) if any(map(_NUMBER.fullmatch, row.cells))), None)
     if first is None:
         first = min(len(rows), 1)  # a table of words is taken to have a header
     elif _is_numbered_header(rows[first].cells):
         first += 1
-    header = rows[first - 1].cells if first else []  # any lines above it are titles
-    rows = rows[first:]
+    above, rows = rows[:first], rows[first:]
     if not rows:
         raise ConversionError(f"{path} has no rows of samples. Give one sample in each row")
     width = len(rows[0].cells)
@@ -86,7 +87,8 @@ def _parse(path: Path) -> _Table:
                 f"line {row.line} of {path} has {len(row.cells)} cells, where line {rows[0].line} has {width}."
                 " Mend or remove it"
             )
-    return _Table(path, header if len(header) == width else [], rows)
+    headers = [row.cells for row in above if len(row.cells) == width]  # titles and units fill fewer cells
+    return _Table(path, min(headers, key=lambda cells: cells.count(""), default=[]), rows)
 
 
 def _is_numbered_header(cells: list[str]) -> bool:
