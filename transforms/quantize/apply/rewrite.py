@@ -54,7 +54,7 @@ class _Rewriter:
         for x in source.inputs:
             self._adopt(x, graph.add_input(x.dtype, x.known_shape, x.name), plan.inputs.get(x))
         for op in source:
-            graph.anchor = None
+            graph.anchor = op  # what is added for it takes its origin
             self._copy(op)
         graph.outputs = [self._form(x, plan.wanted.get((source.sink, at))) for at, x in enumerate(source.outputs)]
         graph.sort()
