@@ -1,5 +1,6 @@
 """Reports, all together, the nodes that cannot be converted."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from toco_py.errors import ConversionError, listing
@@ -13,17 +14,20 @@ class Refusal(NamedTuple):
     op: str
     reason: str
     way_out: str = ""  # only for an op without a lowering; such ops are listed together
+    may_be_kept: bool = False  # whether a flag might keep the node as it is
 
 
 class NodesRefusedError(ConversionError):
-    def __init__(self, refusals: list[Refusal]) -> None:
+    def __init__(self, refusals: list[Refusal], flags: Sequence[str] = ()) -> None:
+        """Each of `flags` makes the model convert."""
         self.refusals = list(dict.fromkeys(refusals))
-        super().__init__(_message(self.refusals))
+        offer = f", or keep those nodes with {' or '.join(flags)}" if flags else ""
+        super().__init__(_message(self.refusals) + offer)
 
 
 def _message(refusals: list[Refusal]) -> str:
     nodes_by_cause: dict[tuple[str, str, str], list[str]] = {}
-    for node, op, reason, way_out in refusals:
+    for node, op, reason, way_out, _ in refusals:
         nodes_by_cause.setdefault((op, reason, way_out), []).append(node)
     lines: list[str] = []
     missing: dict[str, list[str]] = {}  # by the way out

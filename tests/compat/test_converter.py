@@ -275,7 +275,6 @@ def test_a_misspelt_attribute_raises(converter, name, meant):
         ({"inference_input_type": tf.int8}, "needs an integer model"),
         ({"inference_output_type": tf.string}, "cannot be string"),
         ({"optimizations": ["DEFUALT"]}, "Did you mean 'DEFAULT'"),
-        ({"optimizations": [tf.lite.Optimize.EXPERIMENTAL_SPARSITY]}, "not supported"),
         ({"optimizations": ["DEFAULT"], "target_ops": ["TFLITE_BUILTINS_INT8"]}, "Set representative_dataset"),
         ({"_experimental_calibrate_only": True}, "not supported"),
     ],

@@ -35,7 +35,7 @@ def test_a_signature_that_writes_a_file(op, is_in_a_branch, tmp_path):
         tf.cond(path == "", lambda: 0, lambda: (WRITERS[op](path, x), 1)[1])
 
     folder = saved(tmp_path, in_a_branch if is_in_a_branch else WRITERS[op])
-    with pytest.raises(toco_py.ConversionError, match=rf"\({op}\): it acts outside.*flex_ops=True.*`signatures`"):
+    with pytest.raises(toco_py.ConversionError, match=rf"\({op}\): it acts outside.*`signatures`.*flex_ops=True"):
         convert(folder)
     assert convert(folder, flex_ops=True).result.custom_operators == [f"Flex{op}"]
     assert convert(folder, signatures="infer").operators == {"MUL": 1, "RESHAPE": 2}

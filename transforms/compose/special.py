@@ -12,7 +12,7 @@ from toco_py.model import Array
 from toco_py.schema.dtypes import FLOAT32
 from toco_py.transforms.builder import Builder
 
-_SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
+SELU_SCALE, SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 _LARGEST_FLOAT32 = 3.4028234663852886e38
 _SMALL = 1 / 32
 _BESSEL_NODES = 20
@@ -53,7 +53,7 @@ def softsign(g: Builder, x: Array) -> Array:
 
 
 def selu(g: Builder, x: Array) -> Array:
-    return g.mul(g.add(ops.LeakyRelu(alpha=_SELU_ALPHA), g.add(ops.Elu(), x)), _SELU_SCALE)
+    return g.mul(g.add(ops.LeakyRelu(alpha=SELU_ALPHA), g.add(ops.Elu(), x)), SELU_SCALE)
 
 
 def tangent(g: Builder, x: Array) -> Array:

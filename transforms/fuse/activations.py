@@ -9,7 +9,16 @@ from toco_py.model import Array, Graph, Operator
 from toco_py.schema.dtypes import FLOAT32
 from toco_py.transforms.builder import Builder
 from toco_py.transforms.driver import transformation
-from toco_py.transforms.match import either_way, finite_constant, is_near, is_plain, made_by, reapplied, with_scalar
+from toco_py.transforms.match import (
+    either_way,
+    finite_constant,
+    is_near,
+    is_plain,
+    made_by,
+    reapplied,
+    solely_made_by,
+    with_scalar,
+)
 
 _ACTIVATIONS = {bounds: activation for activation, bounds in ops.ACTIVATION_RANGES.items()}
 _MOST_DEPTH = 8  # of the expressions that are looked into
@@ -148,6 +157,20 @@ def recognize_gated_activation(graph: Graph, op_index: int) -> bool:
                     y = g.add(found[0], x)
                     return graph.replace(op_index, y if is_near(multiple, 1) else g.mul(y, multiple))
     return False
+
+
+@transformation(ops.Div)
+def recognize_logistic(graph: Graph, op_index: int) -> bool:
+    """`a / (1 + exp(-x))`. Needs an exponential that nothing else reads."""
+    op, g = graph[op_index], Builder(graph)
+    numerator, denominator = op.inputs
+    total = solely_made_by(denominator, ops.Add) if op.output.dtype == FLOAT32 and is_plain(op) else None
+    found = total and with_scalar(total)
+    exponential = solely_made_by(found[0], ops.Exp) if found and found[1] == 1 else None
+    negation = exponential and made_by(exponential.inputs[0], ops.Neg)
+    if not negation:
+        return False
+    return graph.replace(op_index, g.mul(g.add(ops.Logistic(), negation.inputs[0]), numerator))
 
 
 def _scaled_forms(y: Array) -> list[tuple[Array, np.ndarray]]:

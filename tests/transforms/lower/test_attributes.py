@@ -21,7 +21,11 @@ def test_few_attributes_are_refused():
         for attribute in op_definitions()[op].attr
         if attribute.name not in accounted_for(op, entry.attributes + entry.also_reads)
     }
-    assert unread == {"ApproxTopK.aggregate_to_topk"}
+    assert unread == {
+        "ApproxTopK.aggregate_to_topk",
+        "XlaCallModule.dim_args_spec",
+        "XlaCallModule.has_token_input_output",
+    }
 
 
 def test_an_unread_attribute_must_have_its_default():

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.support import RUNTIMES, invoke, refusal
+from tests.support import RUNTIMES, check_saved_model, invoke, refusal
 from tests.transforms.lower.cases import case, converted_from, differential, f32, i32, i64, op, raw
 
 SEED = i64(-3, 2**40)
@@ -22,6 +22,12 @@ CASES = [
     case("uniform", lambda shape, seed: tf.random.stateless_uniform(shape, seed), i32(3, 3), SEED),
     case("normal", lambda seed: tf.random.stateless_normal([7], seed), i32(1, 2)),
     case("integers", lambda seed: tf.random.stateless_uniform([9], seed, -5, 20, tf.int32), SEED),
+    op("StatelessTruncatedNormal", [7, 9], SEED),
+    case("truncated", lambda seed: tf.random.stateless_truncated_normal([50], seed), SEED),
+    op("StatelessRandomUniformFullInt", [5], SEED, dtype=tf.int64),
+    case("bits", lambda seed: tf.random.stateless_uniform([5], seed, None, None, tf.int32), SEED),
+    case("long", lambda seed: tf.random.stateless_uniform([40], seed, -5, 2**62 + 9, tf.int64), SEED),
+    op("StatelessMultinomial", f32([0, 1, -np.inf, 2], [3, 3, 1, -1e9], [0, 0, 0, 0]), 21, SEED),
     case("algorithm", with_algorithm, SEED),
     *(op(name, i32(3, 5), dtype=tf.float32, seed=1, seed2=2) for name in ("RandomUniform", "RandomStandardNormal")),
 ]
@@ -54,3 +60,26 @@ def test_distribution_is_tensorflows(name):
 
 def test_other_generators_are_refused():
     assert "philox" in refusal(lambda seed: tf.random.stateless_uniform([2], seed, alg="threefry"), SEED)
+
+
+# These change a variable, and so are tested on a SavedModel.
+EDITED = ("RngReadAndSkip", "RngSkip")
+
+
+@pytest.mark.parametrize("state", [[7, 0, 0], [-3000, 5, 9], [-1, 0, 1]], ids=["plain", "carry later", "carry at once"])
+def test_a_generator_goes_on_from_call_to_call(state, tmp_path):
+    module = tf.Module()
+    generator = module.generator = tf.random.Generator.from_state(state, "philox")
+
+    @tf.function(input_signature=[tf.TensorSpec([None])])
+    def draw(x):
+        raw.RngSkip(resource=generator.state.handle, algorithm=1, delta=2)
+        noise = {
+            "normal": generator.normal(tf.shape(x)),
+            "uniform": generator.uniform([9]),
+            "seeds": generator.make_seeds(),
+        }
+        return noise | {"whole": generator.uniform([3], 0, 10, tf.int32), "cut": generator.truncated_normal([5])}
+
+    tf.saved_model.save(module, str(tmp_path), draw)
+    check_saved_model(tmp_path, [{"x": np.zeros(size, np.float32)} for size in (3, 3, 6)])

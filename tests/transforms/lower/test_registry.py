@@ -8,7 +8,16 @@ from tests.support import trace
 from toco_py.transforms.lower.tensorflow.dialect import DIALECT
 
 # These have their tests beside those of the loops, state and quantization that they belong to.
-TESTED_ELSEWHERE = ("functional", "lists", "tables", "variables", "recurrent", "state_updates", "fake_quant")
+TESTED_ELSEWHERE = (
+    "functional",
+    "lists",
+    "tables",
+    "variables",
+    "recurrent",
+    "state_updates",
+    "optimizers",
+    "fake_quant",
+)
 
 
 def ops_of(function, inputs):

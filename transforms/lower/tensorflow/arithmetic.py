@@ -1,12 +1,12 @@
 """Elementwise arithmetic, activations and reductions."""
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 
 from toco_py import ops
 from toco_py.errors import NodeError
 from toco_py.model import Array, Kind
-from toco_py.schema.dtypes import BOOL, INT16, INT32, DType
+from toco_py.schema.dtypes import BOOL, INT16, INT32, VARIANT, DType
 from toco_py.transforms.compose.arithmetic import floor_div, reciprocal_root
 from toco_py.transforms.compose.reductions import arg_extremum, reduce_along
 from toco_py.transforms.lower.tensorflow.dialect import lowers
@@ -71,6 +71,10 @@ def select(g: Lowering, condition: Array, a: Array, b: Array) -> Array:
 
 @lowers("AddN", "AccumulateNV2")
 def add_n(g: Lowering, *terms: Array) -> Array:
+    if terms[0].dtype is VARIANT:  # the gradients of a list
+        from toco_py.transforms.compose.list_arithmetic import add_lists
+
+        return reduce(partial(add_lists, g), terms)
     return reduce(g.plus, terms)
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from toco_py import ops
 from toco_py.importers.tensorflow.kinds import TensorFlowOp
 from toco_py.model import Array, Kind, dims
-from toco_py.schema.dtypes import DType
+from toco_py.schema.dtypes import VARIANT, DType
 from toco_py.transforms.compose.arrays import (
     are_inside,
     arithmetic_sequence,
@@ -56,6 +56,10 @@ def size(g: Lowering, x: Array, *, out_type: DType) -> Array:
 
 @lowers("ZerosLike")
 def zeros_like(g: Lowering, x: Array) -> Array:
+    if x.dtype is VARIANT:  # the gradient of a list
+        from toco_py.transforms.compose.list_arithmetic import zeros_like_list
+
+        return zeros_like_list(g, x)
     return g.zeros(g.shape(x), x.dtype)
 
 

@@ -18,15 +18,15 @@ from toco_py.transforms.resolve.lowering import Lowering
 
 # The commonest first.
 _MODULES = (
-    "basics", "arithmetic", "arrays", "matmul", "convolution", "normalization", "variables", "functional", "lists",
-    "tables", "recurrent", "state_updates", "fake_quant", "special", "matrices", "rearranging",  "scatter",
-    "segments", "searching", "statistics", "integers", "random", "packed", "fourier", "patches", "sampling",
-    "colours", "detection", "linear_algebra", "sparse", "stateless_random", "custom",
+    "basics", "arithmetic", "arrays", "matmul", "convolution", "normalization", "variables", "functional", "xla",
+    "lists", "tables", "recurrent", "state_updates", "fake_quant", "special", "matrices", "rearranging",
+    "scatter", "segments", "searching", "statistics", "integers", "random", "packed", "fourier", "patches",
+    "sampling", "colours", "detection", "linear_algebra", "sparse", "stateless_random", "custom", "strings",
+    "gradients", "optimizers",
 )  # fmt: skip
-_KEEP_THEM = "Cut them off with --input and --output, or keep them with --flex-ops or --custom-ops"
+_CUT_THEM_OFF = "Cut them off with --input and --output"
 _ACTS_OUTSIDE = (
-    "it acts outside the model, as by writing a file, and no builtin does."
-    " Keep it with --flex-ops, or choose the other signatures with --signature"
+    "it acts outside the model, as by writing a file, and no builtin does. Choose the other signatures with --signature"
 )
 
 
@@ -51,10 +51,9 @@ class _TensorFlow(Dialect):
     def unsupported(self, op: Operator) -> Refusal:
         name = op.kind.name
         if acts_outside(name):
-            return Refusal(op.origin, name, _ACTS_OUTSIDE)
-        return Refusal(
-            op.origin, name, UNSUPPORTED if name in op_definitions() else "is not a TensorFlow op", _KEEP_THEM
-        )
+            return Refusal(op.origin, name, _ACTS_OUTSIDE, may_be_kept=True)
+        reason = UNSUPPORTED if name in op_definitions() else "is not a TensorFlow op"
+        return Refusal(op.origin, name, reason, _CUT_THEM_OFF, may_be_kept=True)
 
     def prepare(self, graph: Graph) -> None:
         _recover_loops(graph)

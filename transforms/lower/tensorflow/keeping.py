@@ -21,6 +21,8 @@ from toco_py.transforms.legalize.phase import can_be_legalized
 from toco_py.transforms.refusals import NodesRefusedError
 from toco_py.transforms.resolve.lowering import Lowering
 
+_NEVER_KEPT = ("Placeholder", "Xla")  # XLA's ops have no kernels outside its compiler
+
 
 def custom_call(
     g: Lowering, name: str, options: bytes, inputs: Sequence[Array], types: Sequence[Type], is_pure: bool
@@ -85,7 +87,7 @@ class _RawString(bytes):
 def lower_or_keep(g: Lowering, inputs: Sequence[Array], lower: Callable[[], list[Array]]) -> list[Array]:
     """Builtins where they can compute the node. Else a Flex op, if that is allowed and TensorFlow knows it."""
     options, first = g.resolver.options, len(g.graph.operators)
-    if not (options.custom_ops or g.op in op_definitions()) or g.op.startswith("Placeholder"):
+    if not (options.custom_ops or g.op in op_definitions()) or g.op.startswith(_NEVER_KEPT):
         return lower()
     try:
         results = lower()

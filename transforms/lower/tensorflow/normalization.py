@@ -25,17 +25,18 @@ def fused_batch_norm(
     channel_axis = data_format.index("C")
     others = [axis for axis in range(x.rank) if axis != channel_axis]
     wide = g.cast(x, scale.dtype)
+    unused = g.zeros([], scale.dtype)  # the last result is scratch space that only a GPU's gradient op reads
 
     def along_channels(vector: Array) -> Array:
         return g.expand(vector, *[-1] * (x.rank - 1 - channel_axis))
 
     if not is_training:
         y = normalize(g, wide, *map(along_channels, (mean, variance, scale, shift)), epsilon=epsilon)
-        return [g.cast(y, x.dtype), mean, variance, mean, variance]
+        return [g.cast(y, x.dtype), mean, variance, mean, variance, unused]
     batch_mean = g.reduce(ops.Mean, wide, others, keep_dims=True)
     batch_variance = g.reduce(ops.Mean, g.add(ops.SquaredDifference(), wide, batch_mean), others, keep_dims=True)
     y = normalize(g, wide, batch_mean, batch_variance, along_channels(scale), along_channels(shift), epsilon=epsilon)
-    if not any(map(g.is_used, range(1, 5))):
+    if not any(map(g.is_used, range(1, len(g.node.outputs)))):
         return [g.cast(y, x.dtype)]
     saved = [g.squeeze(statistic, *others) for statistic in (batch_mean, batch_variance)]
     count = g.cast(g.array(g.product(g.dim(x, axis) for axis in others)), scale.dtype)
@@ -44,7 +45,7 @@ def fused_batch_norm(
         running = [
             g.plus(g.mul(old, 1 - rate), g.mul(new, rate)) for old, new in zip((mean, variance), running, strict=True)
         ]
-    return [g.cast(y, x.dtype), *running, *saved]
+    return [g.cast(y, x.dtype), *running, *saved, unused]
 
 
 @lowers("BatchNormWithGlobalNormalization")

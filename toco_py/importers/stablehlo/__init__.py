@@ -1,0 +1,1 @@
+"""Reads StableHLO, the language of the programs that JAX exports."""
