@@ -37,6 +37,8 @@ MODELS = (
     Model("vit_base", "transformer", "pretrained.image_classifier", ("google/vit-base-patch16-224",)),
     Model("gpt2", "transformer", "pretrained.language_model", ("openai-community/gpt2",)),
     Model("whisper_tiny_encoder", "transformer", "pretrained.speech_encoder", ("openai/whisper-tiny",)),
+    Model("resnet50_flax", "jax", "flax_networks.resnet50"),
+    Model("gpt2_flax", "jax", "flax_networks.decoder"),
     *(
         Model(f"{cell.lower()}_{size}", "rnn", "recurrent.keras3_stack", (cell, size))
         for cell in ("LSTM", "GRU")

@@ -11,10 +11,27 @@ from typing import Any
 
 from google.protobuf import descriptor_pb2
 
+# Those of XLA's ops that JAX exports have. None of them is on the public list.
+_XLA_OPS = """
+    XlaCallModule XlaConv XlaConvV2 XlaDot XlaDotV2 XlaDynamicSlice XlaDynamicUpdateSlice XlaEinsum XlaGather
+    XlaOptimizationBarrier XlaPad XlaReduce XlaReduceWindow XlaScatter XlaVariadicReduce XlaVariadicReduceV2
+    XlaVariadicSort
+"""
+
 
 def tensorflow_messages() -> bytes:
     from tensorflow.core.protobuf import saved_model_pb2, tensor_bundle_pb2
 
+    return _descriptors(saved_model_pb2, tensor_bundle_pb2)
+
+
+def xla_messages() -> bytes:
+    from tensorflow.compiler.xla import xla_data_pb2
+
+    return _descriptors(xla_data_pb2)
+
+
+def _descriptors(*modules: Any) -> bytes:
     files: dict[str, descriptor_pb2.FileDescriptorProto] = {}
 
     def collect(file: Any) -> None:
@@ -22,8 +39,8 @@ def tensorflow_messages() -> bytes:
             collect(dependency)
         files.setdefault(file.name, descriptor_pb2.FileDescriptorProto.FromString(file.serialized_pb))
 
-    collect(saved_model_pb2.DESCRIPTOR)
-    collect(tensor_bundle_pb2.DESCRIPTOR)
+    for module in modules:
+        collect(module.DESCRIPTOR)
     return descriptor_pb2.FileDescriptorSet(file=files.values()).SerializeToString(deterministic=True)
 
 
@@ -44,7 +61,7 @@ def tensorflow_ops() -> bytes:
     # Libraries that load later register more ops, so the public list decides, with the retired ops of old files.
     names = {op.name for op in registered.op if hasattr(tf.raw_ops, op.name) or op.HasField("deprecation")}
     ops = op_def_pb2.OpList()
-    for name in sorted(names):
+    for name in sorted(names.union(_XLA_OPS.split())):
         source = op_def_registry.get(name)
         op = ops.op.add(name=name, is_stateful=source.is_stateful)
         op.input_arg.extend(source.input_arg)
@@ -53,6 +70,24 @@ def tensorflow_ops() -> bytes:
             default = attr.default_value if attr.HasField("default_value") else None
             op.attr.add(name=attr.name, type=attr.type, default_value=default)
     return bytes(ops.SerializeToString(deterministic=True))
+
+
+def flex_ops() -> bytes:
+    """The Flex allowlist is only in TensorFlow's native library, behind a function that takes a std::string."""
+    import ctypes
+
+    import tensorflow as tf
+    from tensorflow.core.framework import op_def_pb2
+
+    class String(ctypes.Structure):
+        _fields_ = [("data", ctypes.c_char_p), ("size", ctypes.c_size_t), ("buffer", ctypes.c_char * 16)]
+
+    library = ctypes.CDLL(str(Path(tf.__file__).with_name("libtensorflow_cc.so.2")))
+    is_allowed = library["_ZN6tflite4flex19IsAllowlistedFlexOpERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"]
+    is_allowed.restype = ctypes.c_bool
+    names = [op.name for op in op_def_pb2.OpList.FromString(tensorflow_ops()).op]
+    allowed = [name for name in names if is_allowed(ctypes.byref(String(name.encode(), len(name))))]
+    return (json.dumps(allowed, indent=0) + "\n").encode()
 
 
 class _SlotRecorder:
@@ -126,6 +161,8 @@ GENERATORS = {
     "onnx_messages.binpb": onnx_messages,
     "tensorflow_messages.binpb": tensorflow_messages,
     "tensorflow_ops.binpb": tensorflow_ops,
+    "xla_messages.binpb": xla_messages,
+    "flex_ops.json": flex_ops,
     "tflite_tables.json": tflite_tables,
 }
 

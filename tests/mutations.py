@@ -1,8 +1,9 @@
 """Fuzzes the readers with mutations of our own files. A conversion may only succeed or raise ConversionError.
 
-For a long run: `python -m tests.mutations graph|checkpoint|tflite SECONDS`. It prints each kind of failure once.
+For a long run: `python -m tests.mutations READER SECONDS`. It prints each kind of failure once.
 """
 
+import functools
 import itertools
 import random
 import shutil
@@ -118,7 +119,29 @@ def tflite_mutants(folder):
     return mutant
 
 
-READERS = {"graph": graph_mutants, "checkpoint": checkpoint_mutants, "tflite": tflite_mutants}
+def stablehlo_mutants(folder):
+    from tests.transforms.lower.stablehlo.jax_cases import exported
+    from tests.transforms.lower.stablehlo.test_ops import CASES
+
+    seed = functools.cache(lambda index: exported(*CASES[index])[0].as_graph_def().SerializeToString())
+
+    def mutant(rng):
+        graph_def = tf.compat.v1.GraphDef.FromString(seed(rng.randrange(len(CASES))))
+        for node in (node for each in graph_def.library.function for node in each.node_def):
+            if node.op == "XlaCallModule":
+                node.attr["module"].s = flip_bytes(rng, node.attr["module"].s)
+        (folder / "graph.pb").write_bytes(graph_def.SerializeToString())
+        return folder / "graph.pb", {"outputs": [node.name for node in graph_def.node if node.name.startswith("out")]}
+
+    return mutant
+
+
+READERS = {
+    "stablehlo": stablehlo_mutants,
+    "graph": graph_mutants,
+    "checkpoint": checkpoint_mutants,
+    "tflite": tflite_mutants,
+}
 
 
 def try_mutant(mutant, seed):

@@ -56,6 +56,7 @@ def convert(
     tags: Collection[str] | None = None,
     channels_last: bool = False,
     narrow_64_bit: bool = False,
+    sparse_weights: bool = False,
     flex_ops: bool = False,
     custom_ops: bool = False,
     lowerings: Mapping[str, Callable[..., Any]] = {},

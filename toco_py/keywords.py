@@ -22,6 +22,7 @@ _SWITCHES = {
     "narrow_64_bit",
     "flex_ops",
     "custom_ops",
+    "sparse_weights",
     "integer_only",
     "verify",
     "partitions",

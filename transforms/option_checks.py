@@ -64,6 +64,7 @@ _EXPECTED = {
     "channels_last": SWITCH,
     "narrow_64_bit": SWITCH,
     "flex_ops": SWITCH,
+    "sparse_weights": SWITCH,
     "custom_ops": SWITCH,
     "lowerings": Expectation("a dict from op name to function", _maps_names_to(lambda f: hasattr(f, "__code__"))),
     "rules": Expectation("a list of functions under @toco_py.transformation", _lists(Transformation)),

@@ -45,6 +45,8 @@ class Options(NamedTuple):
     input_stats: Mapping[str, tuple[float, float]] = {}  # mean and standard deviation: real = (stored - mean) / std
     default_range: tuple[float, float] | None = None  # for activations that have no trained or measured range
 
+    sparse_weights: bool = False  # store pruned weights without their zeros
+
     # For an app
     task: str | None = None
     labels: str | os.PathLike[str] | Sequence[str] | None = None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 from toco_py.errors import ConversionError, InternalError
 from toco_py.importers.request import Request
@@ -13,6 +14,7 @@ from toco_py.transforms.legalize.phase import legalize
 from toco_py.transforms.optimize import optimize
 from toco_py.transforms.options import INTEGER_MODES, Observer, Options
 from toco_py.transforms.quantize.phase import quantize
+from toco_py.transforms.refusals import NodesRefusedError
 from toco_py.transforms.resolve import precision, state
 from toco_py.transforms.resolve.dialect import Dialect, find_dialect
 from toco_py.transforms.resolve.phase import Resolver
@@ -33,6 +35,13 @@ def convert_source(
     except InternalError:
         _blame_an_earlier_phase(source, request, options, target)
         raise
+    except NodesRefusedError as error:
+        if not any(refusal.may_be_kept for refusal in error.refusals):
+            raise
+        from toco_py.transforms.advice import with_working_flags
+
+        again = partial(_run_phases, source, request, target=target, observer=Observer(), adapt=None)
+        raise with_working_flags(error, options, target, again) from None
 
 
 def _run_phases(
@@ -58,6 +67,10 @@ def _run_phases(
         observer.after_phase("quantize", model)
         legalize(model, options, target, log)
         target.use_kernels(model, options._replace(quantize=None), log)
+    if options.sparse_weights:
+        from toco_py.transforms.sparsity import store_sparsely
+
+        store_sparsely(model, target)
     target.finish(model, options, observer)
     check_invariants(model, "the phase quantize" if options.quantize else f"the last phase for {target.name}")
     observer.after_phase("legalize", model)

@@ -26,6 +26,7 @@ class Target:
     has_ample_memory = True  # an RNN may project all its inputs at once, before its loop
     plans_memory = False
     has_flex_delegate = True
+    runs_sparse_weights = True
     has_releases = False  # it is TensorFlow Lite or LiteRT, whose releases --runtime-version names
     modes: Collection[str] = MODES  # of quantization
     per_tensor = "none"  # the default of that option

@@ -48,6 +48,11 @@ def softmax(x, axis, is_stable=True):
     return powers / tf.reduce_sum(powers, axis, keepdims=True)
 
 
+def log_softmax(x, axis=-1):
+    shifted = x - tf.reduce_max(x, axis, keepdims=True)
+    return shifted - tf.math.log(tf.reduce_sum(tf.exp(shifted), axis, keepdims=True))
+
+
 def attention(x):
     heads = lambda y: tf.transpose(tf.reshape(y, [3, 2, 2]), [1, 0, 2])
     return heads(x @ MATRIX) @ tf.transpose(heads(x @ MATRIX.T), [0, 2, 1])
@@ -238,6 +243,34 @@ RULES = {
         [lambda x: tf.maximum(x, 0.2 * x), lambda x: tf.where(x > 0, x, x * 3)],
         [lambda x: tf.maximum(x, 2 * x), lambda x: tf.maximum(x, -0.5 * x), lambda x: tf.where(x > 1, x, x * 3)],
     ),
+    "RecognizeLogistic": (
+        [lambda x: 1 / (1 + tf.exp(-x)), lambda x: x / (tf.exp(-x) + 1)],
+        [lambda x: 1 / (2 + tf.exp(-x)), lambda x: 1 / (1 + tf.exp(x))],
+    ),
+    "RecognizePiecewiseFunction": (
+        [lambda x: tf.where(x > 0, x, tf.exp(x) - 1), lambda x: tf.where(x < 0, 2 * tf.math.expm1(x), x)],
+        [
+            lambda x: tf.where(x > 0.001, x, tf.exp(x) - 1),
+            lambda x: tf.where(x > 0, tf.minimum(x, 1e6), tf.exp(x) - 1),
+            lambda x: tf.where(x > 0, tf.where(tf.equal(x, 1.2345), 0.0, x), tf.exp(x) - 1),
+        ],
+    ),
+    "RecognizeMean": (
+        [lambda x: tf.reduce_sum(x, 0) / 3, lambda x: 0.25 * tf.reduce_sum(x, 1, keepdims=True)],
+        [lambda x: tf.reduce_sum(x, 0) / 4, lambda x: tf.floor(tf.reduce_sum(x, 0) / 3)],
+    ),
+    "RecognizeVariance": (
+        [lambda x: tf.maximum(tf.reduce_mean(x * x, 1) - tf.square(tf.reduce_mean(x, 1)), 0)],
+        [Case(lambda x: tf.reduce_mean(x * x, 0) - tf.square(tf.reduce_mean(x, 1)), CUBE)],
+    ),
+    "RecognizeLogSoftmax": ([log_softmax], [lambda x: tf.sin(log_softmax(x)), lambda x: log_softmax(x, 0)]),
+    "AddAttentionMask": (
+        [Case(lambda x: tf.nn.softmax(tf.where(x > 1, x @ x, tf.float32.min)), CUBE)],
+        [
+            Case(lambda x: tf.nn.softmax(tf.where(x > 1, x @ x, -10.0)), CUBE),
+            lambda x: tf.nn.softmax(tf.where(x > 0, tf.math.log(x), tf.float32.min)),
+        ],
+    ),
     "RecognizeSoftmax": (
         [lambda x: softmax(x, -1)],
         [lambda x: softmax(x, 0), lambda x: softmax(x, -1, is_stable=False)],
@@ -403,6 +436,10 @@ RULES = {
     "ConcatenateInsteadOfPack": (
         [interior(lambda x: tf.stack([x, -x], 1))],
         [interior(lambda x: tf.stack([x, -x], 2))],
+    ),
+    "MultiplyInsteadOfBroadcast": (
+        [interior(lambda x: tf.broadcast_to(x[:, None], [3, 2, 4]))],
+        [lambda x: tf.broadcast_to(tf.sin(x), [2, 3, 4])],
     ),
     "DoubleThroughDepth": (
         [Case(interior(lambda x: tf.image.resize(x, [8, 8], "nearest")), IMAGE, ANY_BATCH)],

@@ -41,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parsing.add_selection(parser)
     group = parser.add_argument_group("operators")
     group.add_argument("--narrow-64-bit", action="store_true", help="compute in 32 bits where no 64-bit kernel exists")
+    group.add_argument("--sparse-weights", action="store_true", help="store pruned weights without their zeros")
     group.add_argument("--flex-ops", action="store_true", help="keep ops without builtins for the Flex delegate")
     group.add_argument("--custom-ops", action="store_true", help="keep ops without builtins as custom ops")
     quantization.add_arguments(parser)

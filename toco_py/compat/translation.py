@@ -29,6 +29,8 @@ def options_for(converter: TFLiteConverter, source: Source) -> dict[str, Any]:
     if OpsSet.EXPERIMENTAL_STABLEHLO_OPS in sets:
         raise ConversionError("StableHLO output is not supported. Use OpsSet.TFLITE_BUILTINS")
     options = {"flex_ops": OpsSet.SELECT_TF_OPS in sets, "custom_ops": bool(converter.allow_custom_ops)}
+    if Optimize.EXPERIMENTAL_SPARSITY in members(Optimize, converter.optimizations, "optimizations"):
+        options["sparse_weights"] = True
     return options | _quantization(converter, sets, source) | converter.options
 
 
@@ -65,9 +67,7 @@ def _dtype(value: Any, setting: str, choices: tuple[str, ...] = ("float32", "int
 
 
 def _quantization(converter: TFLiteConverter, sets: set[OpsSet], source: Source) -> dict[str, Any]:
-    optimizations = members(Optimize, converter.optimizations, "optimizations")
-    if Optimize.EXPERIMENTAL_SPARSITY in optimizations:
-        raise ConversionError("Optimize.EXPERIMENTAL_SPARSITY is not supported. Remove it: weights are written dense")
+    optimizations = members(Optimize, converter.optimizations, "optimizations") - {Optimize.EXPERIMENTAL_SPARSITY}
     types = {
         _dtype(each, "target_spec.supported_types", ("float32", "float16", "int8", "uint8", "int16"))
         for each in _as_list(converter.target_spec.supported_types)

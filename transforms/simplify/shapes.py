@@ -55,7 +55,7 @@ def measure_at_input(graph: Graph, op_index: int) -> bool:
     return False
 
 
-@transformation(ops.Reshape)
+@transformation(ops.Reshaping)
 def keep_dims_in_reduction(graph: Graph, op_index: int) -> bool:
     """Needs a reshape that only puts the reduced axes back."""
     op = graph[op_index]

@@ -12,6 +12,7 @@ from toco_py.importers.tensorflow.scope import TABLE_OPS, VARIABLE_OPS, Port, Sc
 from toco_py.model import Graph, Shape, Signature, Type
 
 PLACEHOLDER_OPS = ("Placeholder", "PlaceholderV2", "PlaceholderWithDefault")
+_STORED = {"Const", *VARIABLE_OPS}
 _NEVER_OUTPUTS = {"Const", "NoOp", "Assert", "Save", "SaveV2", "Switch", "Exit", "IsVariableInitialized"}
 _LAST_PRODUCER_WITHOUT_UNKNOWN_RANK = 21  # older graphs write an unknown shape as a scalar's
 
@@ -44,7 +45,7 @@ class Interface:
         return known or Tensor(name if index else node, (node, index))
 
     def likely_outputs(self) -> list[str]:
-        """The nodes that compute something which no other node reads."""
+        """The nodes that compute something which no other node reads. Those that only weights decide come last."""
         nodes, library = self.scope.nodes, self.scope.library
         read = {port(tensor)[0] for node in nodes.values() for tensor in node.input}
         sources = {*_NEVER_OUTPUTS, *PLACEHOLDER_OPS, *VARIABLE_OPS, *TABLE_OPS}
@@ -55,14 +56,31 @@ class Interface:
             if not node.op.endswith("Summary") and (node.op.endswith("PyFunc") or not library.has_effects(node))
         ]
         housekeeping = re.compile(r"(^|/)save(_\d+)?/|/(read|Read/ReadVariableOp|VarIsInitializedOp)$|/switch_[tf]$")
-        return [node.name for node in computed if not housekeeping.search(node.name) and self.scope.result_count(node)]
+        names = [node.name for node in computed if not housekeeping.search(node.name) and self.scope.result_count(node)]
+        fed = self._fed_nodes() if len(names) > 1 else set()
+        return sorted(names, key=lambda name: name not in fed)
+
+    def _fed_nodes(self) -> set[str]:
+        """The nodes that data reaches, from a placeholder, a queue or a data set. It reaches no regulariser."""
+        readers: dict[str, list[str]] = {}
+        for name, node in self.scope.nodes.items():
+            for source, index in map(port, node.input):
+                if index >= 0:
+                    readers.setdefault(source, []).append(name)
+        pending = [name for name, node in self.scope.nodes.items() if not node.input and node.op not in _STORED]
+        fed = set(pending)
+        while pending:
+            reached = set(readers.get(pending.pop(), ())) - fed
+            fed |= reached
+            pending += reached
+        return fed
 
     def infer_outputs(self) -> list[Tensor]:
-        names = sorted(self.likely_outputs(), key=natural_order)
+        names = self.likely_outputs()
         # A traced function marks its results with nodes of these names.
         if len(names) != 1 and not (names and all(re.fullmatch(r"Identity(_\d+)?", name) for name in names)):
             raise ConversionError(f"name the outputs with --output NAME. The candidates are {listing(names, 20)}")
-        return [Tensor(name, (name, 0)) for name in names]
+        return [Tensor(name, (name, 0)) for name in sorted(names, key=natural_order)]
 
     def placeholders_for(self, outputs: list[Tensor], given: list[Tensor]) -> list[Tensor]:
         """The placeholders that the outputs depend on, short of the given tensors, in the graph's order."""

@@ -12,7 +12,7 @@ _HARMLESS = re.compile(
     r"Restore(Slice|V2)?|CudnnRNN(V3)?|StatefulPartitionedCall|If|Case|While|Assert|Print(V2)?|Empty|DeepCopy"
     r"|CheckNumerics(V2)?|DebugIdentityV\d|Copy\w*|DeviceIndex|GuaranteeConst|DisableCopyOnRead|ReadVariableOp"
     r"|ResourceGather(Nd)?|VarIsInitializedOp|VariableShape|LookupTable\w+|TensorArray\w+|Multinomial|TruncatedNormal"
-    r"|Random(Uniform(Int)?|StandardNormal|Shuffle)|StatelessRandomGetAlg"
+    r"|Random(Uniform(Int)?|StandardNormal|Shuffle)|StatelessRandomGetAlg|XlaCallModule"
 )
 
 

@@ -1,5 +1,6 @@
 """Chooses forms that XNNPACK and the GPU accelerator take, for operators that would otherwise cut the graph in two."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from toco_py.transforms.match import replace_by_reshape
 
 _MOST_JOINED = 5  # inputs of a CONCATENATION
 _MOST_SLICES = 4
+_MOST_REPEATS = 1024
 _MOST_ADDED_WEIGHT_BYTES = 1 << 14
 
 
@@ -145,6 +147,18 @@ def concatenate_instead_of_pack(graph: Graph, op_index: int) -> bool:
     return replace_by_reshape(graph, op_index, Builder(graph).concat(op.inputs, axis))
 
 
+@transformation(ops.BroadcastTo)
+def multiply_instead_of_broadcast(graph: Graph, op_index: int) -> bool:
+    """Needs few repeats, along axes of known size."""
+    op = graph[op_index]
+    x, shape = op.inputs[0], op.output.shape
+    sizes = (1,) * (len(shape) - x.rank) + x.shape
+    repeats = dims.static([1 if size == wanted else wanted for size, wanted in zip(sizes, shape, strict=True)])
+    if not _is_interior(graph, op) or repeats is None or not 0 < math.prod(repeats) <= _MOST_REPEATS:
+        return False
+    return graph.replace(op_index, Builder(graph).mul(x, np.ones(repeats, FLOAT32)))
+
+
 @transformation(ops.ResizeNearestNeighbor)
 def double_through_depth(graph: Graph, op_index: int) -> bool:
     """Needs twice the height and width, without aligned corners."""
@@ -206,6 +220,7 @@ RULES = [
     keep_slice_static,
     slice_instead_of_split,
     concatenate_instead_of_pack,
+    multiply_instead_of_broadcast,
     double_through_depth,
     convolve_then_spread,
 ]
