@@ -4,6 +4,7 @@ import runpy
 import shutil
 import subprocess
 
+import numpy as np
 import pytest
 
 import toco_py
@@ -19,6 +20,7 @@ from toco_py.exporters.tflite import write_model
 from toco_py.model import Model, Signature
 
 needs_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
+FLAGS = ["-std=c++11", "-Wall", "-Wextra", "-Werror", "-pedantic"]
 ODD = 'a "b"\n*/ ??/ \\ %s \u00e9\\'
 
 PROGRAM = r"""
@@ -50,8 +52,7 @@ def compile_and_run(folder, name, methods, extra=""):
     text = PROGRAM.replace("_NAME,", "_name,").replace("NAME", name).replace("_name,", "_NAME,")
     text = text.replace("UPPER", name.upper()).replace("METHODS", members).replace("EXTRA", extra)
     (folder / "main.cc").write_text(text)
-    flags = ["-std=c++11", "-Wall", "-Wextra", "-Werror", "-pedantic"]
-    subprocess.run(["g++", *flags, "main.cc", f"{name}_data.cc", "-o", "main"], cwd=folder, check=True)
+    subprocess.run(["g++", *FLAGS, "main.cc", f"{name}_data.cc", "-o", "main"], cwd=folder, check=True)
     return subprocess.check_output([folder / "main"])
 
 
@@ -137,3 +138,48 @@ def test_the_worked_example(tmp_path, capsys):
         tmp_path, "digits", [each for each in methods if each in (tmp_path / "digits_ops.h").read_text()]
     )
     assert printed.startswith(b"image|8|1|0.003922|-128|")
+
+
+# Just enough of Micro's interface. Its model copies the input to the output, and adds DRIFT to the first element.
+STAND_IN = r"""
+#pragma once
+#include <cstddef>
+#include <cstdint>
+enum TfLiteStatus { kTfLiteOk };
+struct TfLiteTensor { struct { char* raw; } data; };
+namespace tflite {
+inline const void* GetModel(const void* data) { return data; }
+template <int> struct MicroMutableOpResolver { int AddReshape() { return 0; } };
+struct MicroAllocator { static MicroAllocator* Create(uint8_t*, size_t) { return nullptr; } };
+struct MicroResourceVariables { static MicroResourceVariables* Create(MicroAllocator*, int) { return nullptr; } };
+struct MicroInterpreter {
+  template <class... T> MicroInterpreter(const T&...) {}
+  alignas(16) char bytes[1024];
+  TfLiteTensor tensor{{bytes}};
+  TfLiteStatus AllocateTensors() { return kTfLiteOk; }
+  TfLiteStatus Invoke() { *reinterpret_cast<NET_INPUT_0_TYPE*>(bytes) += DRIFT; return kTfLiteOk; }
+  TfLiteTensor* input(size_t) { return &tensor; }
+  TfLiteTensor* output(size_t) { return &tensor; }
+  size_t arena_used_bytes() { return 0; }
+};
+}
+"""
+
+
+@needs_compiler
+@pytest.mark.parametrize(("type_name", "has_samples"), [("q8", False), ("f32", True)])
+def test_the_self_test_counts_what_a_board_gets_wrong(type_name, has_samples, tmp_path):
+    s = sample(ops.Reshape, type_name)
+    np.save(tmp_path / "inputs.npy", s.feeds)
+    command = ["export-c", str(write(s.graph, tmp_path / "net.tflite")), "-o", str(tmp_path), "--test-vector"]
+    assert main([*command, str(tmp_path / "inputs.npy")] if has_samples else command) == 0
+    (headers := tmp_path / "tensorflow" / "lite" / "micro").mkdir(parents=True)
+    (tmp_path / "stand_in.h").write_text(STAND_IN, "utf-8")
+    for name in ("allocator", "interpreter", "mutable_op_resolver", "resource_variable"):
+        (headers / f"micro_{name}.h").write_text('#include "stand_in.h"', "utf-8")
+    program = '#include "net_test.h"\nint main() { return static_cast<int>(net_self_test()); }'
+    (tmp_path / "main.cc").write_text(program, "utf-8")
+    sources = ["main.cc", "net_data.cc", "net_run.cc", "net_test.cc"]
+    for drift, wrong in ((0, 0), (9, 1)):
+        subprocess.run(["g++", *FLAGS, "-I.", f"-DDRIFT={drift}", *sources, "-o", "main"], cwd=tmp_path, check=True)
+        assert subprocess.run([tmp_path / "main"], check=False).returncode == wrong

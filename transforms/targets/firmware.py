@@ -26,7 +26,7 @@ class FirmwareTarget(Target):
     needs_static_shapes = runs_one_signature = True
     keeps_infinities = has_fast_floats = has_ample_memory = has_flex_delegate = runs_sparse_weights = False
     modes = ("int8", "int16x8")
-    preferred_forms = (firmware_forms.upsample_in_one_step, firmware_forms.drop_last_axis_of_one)
+    preferred_forms = firmware_forms.PREFERRED
 
     def check_source(self, model: Model) -> None:
         if any(isinstance(op.kind, ops.Custom) and op.kind.custom_code == ETHOS_U for op in model.graphs[0]):

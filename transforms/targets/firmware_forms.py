@@ -9,7 +9,7 @@ from toco_py.model import Array, Graph, Kind, Operator, costs, dims
 from toco_py.schema.dtypes import FLOAT32
 from toco_py.transforms.builder import Builder, Operand
 from toco_py.transforms.driver import transformation
-from toco_py.transforms.match import made_by, reapplied
+from toco_py.transforms.match import is_plain, made_by, reapplied
 
 GELU_SLOPE, GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715  # of its usual approximation by tanh
 _LARGEST_REGION = 32  # operators
@@ -40,6 +40,16 @@ def upsample_in_one_step(graph: Graph, op_index: int) -> bool:
     size = dims.static(op.output.shape[1:3])
     resize = ops.ResizeNearestNeighbor(half_pixel_centers=True)
     return size is not None and graph.replace(op_index, Builder(graph).add(resize, join.inputs[0], size))
+
+
+@transformation(ops.SquaredDifference)
+def square_known_difference(graph: Graph, op_index: int) -> bool:
+    """Needs the difference itself to be computed too, as in a layer norm. Ethos-U squares it in a tenth of the time."""
+    operands = graph[op_index].inputs
+    for user in operands[0].users:
+        if isinstance(user.kind, ops.Sub) and is_plain(user) and user.inputs in (operands, operands[::-1]):
+            return graph.replace(op_index, Builder(graph).mul(user.output, user.output))
+    return False
 
 
 @transformation(ops.Reshape)
@@ -116,3 +126,6 @@ def spell_out_for_16_bits(graph: Graph, op_index: int) -> bool:
         case _:
             return False
     return graph.replace(op_index, g.reshape(result, costs.smallest_shape(op.output)))
+
+
+PREFERRED = [upsample_in_one_step, square_known_difference, drop_last_axis_of_one]

@@ -26,8 +26,8 @@ def use_micro_kernels(model: Model, options: Options, target: Target, log: drive
     floated: list[str] = []
     rules = [_noting(rewrites.widen_weights, widened), *rewrites.RULES]
     rules += [older_releases.pool_batch_as_one_image, older_releases.scale_mean_for_sum]
-    if not options.quantize:  # or GELU is yet to get its integer form
-        rules += [integer_forms.look_up_gelu, rewrites.spell_out_gelu]
+    if not options.quantize:  # or these operators are yet to get their integer forms
+        rules += [integer_forms.look_up_gelu, rewrites.spell_out_gelu, rewrites.spell_out_fake_quant]
     if options.per_tensor != "none":
         rules.append(older_releases.convolve_for_channel_scales)
     if options.integer_only:

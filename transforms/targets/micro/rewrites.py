@@ -251,6 +251,18 @@ def spell_out_gelu(graph: Graph, op_index: int) -> bool:
     return graph.replace(op_index, g.mul(g.mul(twice_gate, 0.5), x))
 
 
+@transformation(ops.FakeQuant)
+def spell_out_fake_quant(graph: Graph, op_index: int) -> bool:
+    op, g = graph[op_index], Builder(graph)
+    kind, (x,) = op.kind, op.inputs
+    assert isinstance(kind, ops.FakeQuant)
+    if x.dtype != FLOAT32:
+        return False
+    low, high, step = ops.nudged_range(kind.min, kind.max, kind.num_bits, kind.narrow_range)
+    steps = g.mul(g.sub(g.minimum(g.maximum(x, low), high), low), 1 / step)
+    return graph.replace(op_index, g.plus(g.mul(g.add(ops.Floor(), g.plus(steps, 0.5)), step), low))
+
+
 def _spelt_out(g: Builder, op: Operator) -> Array | None:
     dtype = op.output.dtype
     match op:
@@ -283,10 +295,6 @@ def _spelt_out(g: Builder, op: Operator) -> Array | None:
             classes = np.arange(costs.smallest_shape(op.output)[axis], dtype=indices.dtype)
             matches = g.equal(g.expand(indices, axis), classes.reshape(-1, *[1] * (indices.rank - axis)))
             return g.where(matches, on, off)
-        case Operator(ops.FakeQuant() as kind, [x]):
-            low, high, step = ops.nudged_range(kind.min, kind.max, kind.num_bits, kind.narrow_range)
-            steps = g.mul(g.sub(g.minimum(g.maximum(x, low), high), low), 1 / step)
-            return g.plus(g.mul(g.add(ops.Floor(), g.plus(steps, 0.5)), step), low)
         case Operator(ops.Pow(), [x, exponent]) if x.shape == op.output.shape and (power := exponent.scalar()):
             return _power(g, x, power)
         case Operator(ops.Pow(), [base, x]) if base.is_constant and dtype == FLOAT32 and (base.data > 0).all():

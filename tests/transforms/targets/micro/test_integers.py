@@ -55,6 +55,12 @@ def test_integer_only(name, mode, most_error, tmp_path):
     assert np.linalg.norm(real_answers(path, inputs) - wanted) < most_error * np.linalg.norm(wanted)
 
 
+def test_trained_ranges_need_no_samples():
+    graph, _, _ = trace(lambda x: tf.quantization.fake_quant_with_min_max_args(x, -4.0, 4.0), [floats(1, 8)])
+    result = convert(graph, outputs="out0", target="micro", quantize="int8").result
+    assert result.operators == {"QUANTIZE": 1, "DEQUANTIZE": 1}
+
+
 def test_a_layer_norm_loses_its_last_axis_of_one(tmp_path):
     graph, _, _ = trace(layer_norm, [floats(1, 16, 8)])
     assert "RESHAPE" not in convert(graph, outputs="out0", target="vela").result.operators
