@@ -14,6 +14,7 @@ import toco_py
 import toco_py as lite
 from tests.cli.support import toco_in_new_process
 from tests.support import assert_close, floats, invoke
+from toco_py.importers.keras.through_tensorflow import load_keras
 from toco_py.importers.tensorflow.tracing import import_extra
 
 pytestmark = pytest.mark.filterwarnings("ignore:You are saving your model as an HDF5")
@@ -113,11 +114,13 @@ def test_code_in_a_file_never_runs(k, suffix, tmp_path):
     ],
 )
 def test_a_file_cannot_name_other_code_or_files(tmp_path, layer, expected):
+    h5py.File(tmp_path / "weights.h5", "w").close()
     with zipfile.ZipFile(tmp_path / "model.keras", "w") as archive:
+        archive.write(tmp_path / "weights.h5", "model.weights.h5")
         archive.writestr("metadata.json", json.dumps({"keras_version": "2.15.0"}))
         archive.writestr("config.json", json.dumps({"class_name": "Sequential", "config": {"layers": [layer]}}))
     with pytest.raises(lite.ConversionError, match=expected):
-        lite.convert(tmp_path / "model.keras")
+        load_keras(tmp_path / "model.keras")
 
 
 def test_custom_objects(tmp_path):
@@ -145,8 +148,8 @@ def test_files_that_hold_no_whole_model(tmp_path):
     for name, cause in causes.items():
         with pytest.raises(lite.ConversionError, match=cause):
             lite.convert(tmp_path / name)
-    finished = toco_in_new_process("inspect", tmp_path / "model.keras", hidden=["tensorflow", "keras", "h5py"])
-    assert finished.stderr.count("\n") == 1 and "pip install tensorflow" in finished.stderr
+    finished = toco_in_new_process("inspect", tmp_path / "model.keras", hidden=["tensorflow", "keras"])
+    assert not finished.stderr and "Dense" in finished.stdout
 
 
 def test_an_extra_that_fails_to_import_is_named(tmp_path, monkeypatch):

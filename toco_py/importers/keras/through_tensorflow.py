@@ -1,9 +1,8 @@
-"""Keras 2 and 3 models, live or in .keras and .h5 files, traced in inference mode."""
+"""Keras models as TensorFlow traces them in inference mode: live ones, and files that the reader does not know."""
 
 import builtins
 import importlib.util
 import json
-import os
 import re
 import shutil
 import sys
@@ -12,15 +11,17 @@ import zipfile
 from collections.abc import Collection, Iterator, Mapping
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from toco_py.errors import ConversionError
-from toco_py.importers.files import refuse_tags
-from toco_py.importers.source import DEFAULT_SIGNATURE, Source
+from toco_py.importers.keras.saved import opened
+from toco_py.importers.source import DEFAULT_SIGNATURE
 from toco_py.importers.tensorflow.tracing import Endpoint, TracedSource, explaining, import_extra
 
-_PURPOSE = "converting a Keras model"
+_PURPOSE = "running a Keras model"
 _LOAD_IT_YOURSELF = "If you trust the file, load it in Python and pass it to TFLiteConverter.from_keras_model"
+_CHECKED_PARTS = re.compile(r"config\.json|metadata\.json|model\.weights\.h5|assets/.+")
+_CHANGED_IN_KERAS_3 = r'"hard_sigmoid"|"mask_zero": true|"Masking"'
 
 # What a file may ask Keras to build and call. Keras's own safe mode differs by release, and skips Keras 2's .h5 files.
 _CODE_CLASSES = {"__lambda__", "TorchModuleWrapper", "TFSMLayer", "KerasLayer", "ClassMethod", "InstanceMethod"}
@@ -35,30 +36,40 @@ _TENSOR_FUNCTIONS = re.compile(
 )
 
 
-def open_source(path: Path, tags: Collection[str] | None) -> Source:
-    refuse_tags(path, tags)
-    return open_keras(path)
-
-
 def open_keras(path: Path, custom_objects: Mapping[str, Any] | None = None) -> TracedSource:
-    """Loads a .keras or .h5 file, unless that would run code from it or read another file."""
-    with path.open("rb") as file:
-        is_archive = file.read(2) == b"PK"
-    with explaining(f"{path} is not a whole Keras model", "Save it again with model.save()"):
-        config, version = _read_archive(path) if is_archive else _read_hdf5(path)
-        trusted = {*(custom_objects or ()), *_registered_names()}
-        for danger in _dangers(config, trusted):
-            raise ConversionError(f"{path} is not loaded, because {danger}.\n{_LOAD_IT_YOURSELF}")
+    return trace_keras(load_keras(path, custom_objects))
+
+
+def load_keras(path: Path, custom_objects: Mapping[str, Any] | None = None) -> Any:
+    """Has Keras load a file, unless that would run code from it or read another file."""
+    with opened(path) as saved:
+        saved.weights.refuse_outside_data()
+        is_archive, is_old, config = saved.read_part is not None, saved.version < (3, 0), saved.config
+    trusted = {*(custom_objects or ()), *_registered_names()}
+    for danger in _dangers(config, trusted):
+        raise ConversionError(f"{path} is not loaded, because {danger}.\n{_LOAD_IT_YOURSELF}")
     import_extra("tensorflow", _PURPOSE)
-    os.environ.setdefault("KERAS_BACKEND", "tensorflow")
-    is_old = not version.startswith("3")
-    package = "tf_keras" if is_old and importlib.util.find_spec("tf_keras") else "keras"
-    way_out = "It is a Keras 2 file. Run: pip install tf-keras" if is_old and package == "keras" else _LOAD_IT_YOURSELF
+    keras = import_extra("tf_keras" if is_old and importlib.util.find_spec("tf_keras") else "keras", _PURPOSE)
+    is_too_new = is_old and keras.__version__.startswith("3")
+    way_out = "It is a Keras 2 file. Run: pip install tf-keras" if is_too_new else _LOAD_IT_YOURSELF
+    if is_too_new and re.search(_CHANGED_IN_KERAS_3, json.dumps(config)):
+        raise ConversionError(f"Keras 3 would compute something else for {path}.\n{way_out}")
     with tempfile.TemporaryDirectory() as folder, explaining(f"Keras cannot load {path}", way_out):
-        suffix = ".keras" if is_archive else ".h5"  # Keras goes by the name
-        named = path if path.suffix == suffix else shutil.copyfile(path, Path(folder, "model" + suffix))
-        model = import_extra(package, _PURPOSE).models.load_model(str(named), custom_objects, compile=False)
-    return trace_keras(model)
+        copy = Path(folder, "model.keras" if is_archive else "model.h5")  # Keras goes by the name
+        if is_archive:
+            _copy_checked_parts(path, copy)
+        elif path.suffix != copy.suffix:
+            shutil.copyfile(path, copy)
+        return keras.models.load_model(str(copy if copy.exists() else path), custom_objects, compile=False)
+
+
+def _copy_checked_parts(path: Path, copy: Path) -> None:
+    """Keras would prefer other weights, such as an .npz file, which may hold a pickle."""
+    with opened(path) as saved, zipfile.ZipFile(copy, "w") as archive:
+        for name in saved.part_names:
+            part = saved.read_part(name) if saved.read_part and _CHECKED_PARTS.fullmatch(name) else None
+            if part is not None:
+                archive.writestr(name, part.data)
 
 
 def trace_keras(model: Any) -> TracedSource:
@@ -95,42 +106,6 @@ def _first_call(tf: Any, model: Any) -> Any:
 
     recorded = getattr(model, "_build_shapes_dict", None)
     return recorded and (tuple(map(specs, recorded.values())), {})
-
-
-def _read_archive(path: Path) -> tuple[Any, str]:
-    with zipfile.ZipFile(path) as archive:
-        for name in archive.namelist():
-            if name.endswith(".npz"):
-                raise ConversionError(f"{path} is not loaded, because {name!r} may hold a pickle.\n{_LOAD_IT_YOURSELF}")
-            if name.endswith(".h5"):
-                with archive.open(name) as file:
-                    _hdf5_attributes(path, file)
-        return json.loads(archive.read("config.json")), json.loads(archive.read("metadata.json"))["keras_version"]
-
-
-def _read_hdf5(path: Path) -> tuple[Any, str]:
-    with path.open("rb") as file:
-        attributes = _hdf5_attributes(path, file)
-    if "model_config" not in attributes:
-        raise ConversionError(f"{path} holds weights but no model. Save it with model.save(), not save_weights()")
-    version = attributes.get("keras_version", "2")
-    return json.loads(attributes["model_config"]), version.decode() if isinstance(version, bytes) else version
-
-
-def _hdf5_attributes(path: Path, file: IO[bytes]) -> dict[str, Any]:
-    """Also refuses data that lives in other files, which would end up in the output."""
-    h5py = import_extra("h5py", _PURPOSE)
-    with h5py.File(file) as root:
-
-        def outside(name: str, link: Any) -> str | None:
-            if isinstance(link, h5py.HardLink):
-                item = root[name]
-                return name if isinstance(item, h5py.Dataset) and (item.external or item.is_virtual) else None
-            return name if isinstance(link, h5py.ExternalLink) else None
-
-        if name := root.visititems_links(outside):
-            raise ConversionError(f"{path} is not loaded, because {name!r} lies in another file.\n{_LOAD_IT_YOURSELF}")
-        return dict(root.attrs)
 
 
 def _registered_names() -> list[str]:

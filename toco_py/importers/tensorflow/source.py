@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from toco_py.errors import ConversionError, suggestion
-from toco_py.importers.request import Request, changed_axes, natural_order, with_changes_open
+from toco_py.importers.request import Request, natural_order
+from toco_py.importers.resizing import record_resizing
 from toco_py.importers.source import DEFAULT_SIGNATURE, Reference, Source, SourceFacts
 from toco_py.importers.tensorflow.attributes import Attributes, decode_shape
 from toco_py.importers.tensorflow.functions import CALL_OPS
@@ -198,11 +199,8 @@ class TensorFlowSource(Source):
         bindings = {tensor.port: (tensor, request.bindings[name]) for name, tensor in bound.items()}
         signature = interface.build(key, inputs, outputs, shapes, bindings, inferred)
         for tensor, x in zip(inputs, signature.graph.inputs, strict=True):
-            declared = interface.declared_type(tensor)[1] if tensor.port in shapes else None
-            if declared and changed_axes(declared, x.shape):
-                resized[x] = declared
-                if request.opens_changed_sizes:
-                    x.known_shape = with_changes_open(declared, x.shape)
+            if tensor.port in shapes:
+                record_resizing(x, interface.declared_type(tensor)[1], request, resized)
         return signature
 
 

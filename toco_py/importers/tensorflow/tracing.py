@@ -23,6 +23,7 @@ from toco_py.importers.tensorflow.scope import VARIABLE_OPS, port
 from toco_py.importers.tensorflow.source import TensorFlowSource
 from toco_py.model import Array, Model, Type
 from toco_py.ops.source import Variable
+from toco_py.process import process_wide
 from toco_py.schema.protos import message
 from toco_py.silence import without_native_logs
 
@@ -35,7 +36,7 @@ def import_extra(module: str, purpose: str) -> Any:
         return importlib.import_module(module)  # it waits for another thread that is still importing
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     try:
-        with without_native_logs():
+        with without_native_logs(), _keras_on_tensorflow():
             imported = importlib.import_module(module)
         logging.getLogger("tensorflow").setLevel(logging.ERROR)
         return imported
@@ -46,6 +47,17 @@ def import_extra(module: str, purpose: str) -> Any:
             f"{purpose} needs {module}, which fails as it is imported ({error!r:.150})."
             " Install versions that go together with `pip install '.[tensorflow]'` in toco_py's folder"
         ) from error
+
+
+@process_wide
+@contextmanager
+def _keras_on_tensorflow() -> Iterator[None]:
+    """Keras chooses its backend as it is imported, which TensorFlow may do too."""
+    chosen, os.environ["KERAS_BACKEND"] = os.environ.get("KERAS_BACKEND"), "tensorflow"
+    try:
+        yield
+    finally:
+        os.environ["KERAS_BACKEND"] = chosen or "tensorflow"
 
 
 @contextmanager
