@@ -93,6 +93,23 @@ def _blame_an_earlier_phase(source: Source, request: Request, options: Options, 
 
 def resolve(source: Source, request: Request, options: Options, target: Target, observer: Observer) -> Model:
     """Reads the model and lowers it to builtins."""
+    try:
+        return _resolve(source, request, options, target, observer)
+    except NodesRefusedError as refusal:
+        try:
+            if fallback := source.fallback():
+                return _resolve(fallback, request, options, target, observer)
+        except ConversionError as error:
+            refusal.advise(f"Through its framework: {error}")
+        if cuts := source.cut_after({each.node for each in refusal.refusals}, request):
+            import shlex
+
+            flags = " ".join(f"--input {shlex.quote(cut)}" for cut in cuts)
+            refusal.advise(f"To compute the start of the model yourself, and convert the rest, add {flags}")
+        raise
+
+
+def _resolve(source: Source, request: Request, options: Options, target: Target, observer: Observer) -> Model:
     dialect = find_dialect(source.dialect) if source.dialect else Dialect("TFLite", __name__)
     resolver = Resolver(dialect, options, target, observer.log)
     if initializer := source.initializer():

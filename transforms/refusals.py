@@ -24,6 +24,10 @@ class NodesRefusedError(ConversionError):
         offer = f", or keep those nodes with {' or '.join(flags)}" if flags else ""
         super().__init__(_message(self.refusals) + offer)
 
+    def advise(self, line: str) -> None:
+        self.with_flags += f"\n{line}"
+        self.args = (self.with_flags,)
+
 
 def _message(refusals: list[Refusal]) -> str:
     nodes_by_cause: dict[tuple[str, str, str], list[str]] = {}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -141,7 +142,8 @@ class TFLiteConverter(Settings):
         from toco_py.importers.keras.through_tensorflow import open_keras
 
         arguments = _part(input_arrays, output_arrays, input_shapes)
-        return cls(_Selection(lambda: open_keras(Path(model_file), custom_objects), arguments, model_file))
+        opener = partial(open_keras, custom_objects=custom_objects) if custom_objects else open_model
+        return cls(_Selection(lambda: opener(Path(model_file)), arguments, model_file))
 
     @classmethod
     def from_concrete_functions(cls, funcs: Sequence[Any], trackable_obj: Any = None) -> TFLiteConverter:

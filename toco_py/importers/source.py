@@ -76,6 +76,14 @@ class Source:
         """A model whose outputs are the inputs that cut the graph where no shape is declared, to infer them."""
         return None
 
+    def fallback(self) -> Source | None:
+        """Another reading of the model, to be tried if nodes of this one are refused."""
+        return None
+
+    def cut_after(self, refused: Collection[str], request: Request) -> list[str]:
+        """The values of --input that leave out these nodes, if the model starts with them."""
+        return []
+
     def reference(self, request: Request) -> Reference:
         """The requested part, run by its framework."""
         raise NotImplementedError
