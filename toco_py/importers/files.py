@@ -44,4 +44,8 @@ def check_output(output: PathLike, model: PathLike) -> None:
     prefix = re.sub(f"{CHECKPOINT_SUFFIX}$", "", str(source))
     is_in_checkpoint = re.fullmatch(re.escape(prefix) + CHECKPOINT_SUFFIX, str(target))
     if is_in_folder or is_in_checkpoint or (source.exists() and path.samefile(source)):
-        raise ConversionError(f"{path} is an input itself, or a part of one. Choose another path for the output")
+        raise overwrites_input(path)
+
+
+def overwrites_input(output: PathLike) -> ConversionError:
+    return ConversionError(f"{output} is an input itself, or a part of one. Choose another path for the output")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import reduce
+
 from toco_py import ops
 from toco_py.errors import NodeError
 from toco_py.model import Array
@@ -29,12 +31,26 @@ def convolve(window: Window, x: Array, filters: Array) -> Array:
 def _convolve_volume(window: Window, x: Array, filters: Array) -> Array:
     g, x = window.g, window.padded(x, filters.shape[3])
     depth, filter_depth = x.shape[-1], filters.shape[3]
-    groups = depth // filter_depth if isinstance(depth, int) and isinstance(filter_depth, int) else 1
-    parts = [
-        g.add(ops.Conv3D(**window.options()), part, weights, _no_bias(g, weights, 4))
-        for part, weights in zip(g.split(x, groups, 4), g.split(filters, groups, 4), strict=True)
-    ]
-    return window.leave(g.concat(parts, 4))
+    is_grouped = isinstance(depth, int) and isinstance(filter_depth, int) and depth != filter_depth
+    if is_grouped or max(window.dilations) > 1:
+        return window.leave(_convolve_planes(window, x, filters))
+    return window.leave(g.add(ops.Conv3D(**window.options()), x, filters, _no_bias(g, filters, 4)))
+
+
+def _convolve_planes(window: Window, x: Array, filters: Array) -> Array:
+    """A 2-D convolution for each plane of the filters. CONV_3D has no groups, and TensorFlow 2.21's overruns its
+    memory if it is dilated."""
+    g, count = window.g, static_size(filters.shape[0], "the size of the filter")
+    (stride, *strides), (gap, *gaps) = window.strides, window.dilations
+    x = g.pad(x, [(0, 0), window.border_of(g.dim(x, 1), count, 0), (0, 0), (0, 0), (0, 0)])
+    depth = known(g.add(ops.FloorDiv(), g.plus(g.dim(x, 1), stride - (count - 1) * gap - 1), stride))
+    terms = []
+    for tap in range(count):
+        planes = g.slice(x, 1, tap * gap, -(count - 1 - tap) * gap or None, stride)
+        planes = g.reshape(planes, [g.product([g.dim(x, 0), depth]), *g.sizes(x)[2:]])
+        terms.append(convolve(Window(g, strides, window.border, gaps), planes, g.take(filters, 0, tap)))
+    total = reduce(g.plus, terms)
+    return g.reshape(total, [g.dim(x, 0), depth, *g.sizes(total)[1:]])
 
 
 def convolve_depthwise(window: Window, x: Array, filters: Array) -> Array:

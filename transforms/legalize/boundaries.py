@@ -1,7 +1,7 @@
 """Gives a signature's inputs and outputs the tensors and names that the user expects."""
 
 from toco_py import ops
-from toco_py.model import Array, Graph, Signature
+from toco_py.model import Array, Graph, Signature, Sym
 from toco_py.transforms.builder import Builder
 from toco_py.transforms.match import constant_sizes
 
@@ -16,6 +16,14 @@ def copy_of(graph: Graph, x: Array) -> Array:
     return copy
 
 
+def _may_be_unreadable(x: Array) -> bool:
+    """Python cannot fetch an empty array that its kernel sized by the data. It can fetch a copy of one."""
+    op = x.producer
+    if op is None or x.known_shape is None or not isinstance(op.kind, ops.Fill | ops.BroadcastTo | ops.Tile):
+        return False
+    return any(isinstance(size, Sym) and size.atoms[0] < 0 for size in x.shape)
+
+
 def name_interface(signature: Signature) -> None:
     """Each input and output gets a tensor of its own with the user's name."""
     graph = signature.graph
@@ -23,7 +31,8 @@ def name_interface(signature: Signature) -> None:
     outputs = []
     for x, name in zip(graph.outputs, signature.outputs, strict=True):
         is_empty_operand = x.is_constant and not x.base.size and len(x.users) > 1  # it is stored in another way
-        outputs.append(x if named.get(x, name) == name and not is_empty_operand else copy_of(graph, x))
+        needs_copy = named.get(x, name) != name or is_empty_operand or _may_be_unreadable(x)
+        outputs.append(copy_of(graph, x) if needs_copy else x)
         named[outputs[-1]] = name
     graph.outputs = outputs
     for x, name in named.items():

@@ -16,11 +16,12 @@ from toco_py.transforms.builder import Builder
 from toco_py.transforms.compose import bits, special
 from toco_py.transforms.compose.arithmetic import truncate_mod
 from toco_py.transforms.lower.onnx.dialect import lowers
+from toco_py.transforms.lower.onnx.infinities import exact_sum
 from toco_py.transforms.lower.onnx.operands import as_int32, chosen
 from toco_py.transforms.resolve.lowering import Lowering
 
 _BUILTINS: dict[str, type[ops.Builtin]] = {
-    "Add": ops.Add, "Sub": ops.Sub, "Mul": ops.Mul, "Neg": ops.Neg, "Abs": ops.Abs, "Sign": ops.Sign, "Ceil": ops.Ceil,
+    "Sub": ops.Sub, "Mul": ops.Mul, "Neg": ops.Neg, "Abs": ops.Abs, "Sign": ops.Sign, "Ceil": ops.Ceil,
     "Floor": ops.Floor, "Round": ops.Round, "Exp": ops.Exp, "Log": ops.Log, "Sqrt": ops.Sqrt, "Sin": ops.Sin,
     "Cos": ops.Cos, "Erf": ops.Erf, "Not": ops.LogicalNot, "And": ops.LogicalAnd, "Or": ops.LogicalOr,
     "Xor": ops.NotEqual, "Less": ops.Less, "LessOrEqual": ops.LessEqual, "Greater": ops.Greater,
@@ -41,6 +42,11 @@ _EXPONENT_BITS = 6  # a larger exponent overflows int64, unless the base is -1, 
 @lowers(*_BUILTINS)
 def builtin(g: Lowering, *operands: Array) -> Array:
     return g.add(_BUILTINS[g.op](), *operands)
+
+
+@lowers("Add")
+def add(g: Lowering, a: Array, b: Array) -> Array:
+    return exact_sum(g, a, b)
 
 
 @lowers(*_COMPOSITIONS)
