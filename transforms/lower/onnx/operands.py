@@ -11,7 +11,7 @@ from toco_py import ops
 from toco_py.errors import NodeError, listing
 from toco_py.importers.onnx.scope import OnnxOp
 from toco_py.model import Array, Dim, dims, weights
-from toco_py.schema.dtypes import FLOAT32, INT32
+from toco_py.schema.dtypes import FLOAT32, INT32, INT64
 from toco_py.transforms.builder import Builder, Size
 from toco_py.transforms.compose.arrays import known, trailing_ones
 from toco_py.transforms.compose.halves import HALVES
@@ -60,8 +60,8 @@ def as_int32(g: Builder, x: Array) -> Array:
     """Sizes or indices, which keep what is known of their elements."""
     if x.dtype == INT32:
         return x
-    if x.is_constant:
-        return g.constant(np.clip(x.data, -LARGEST_INT32, LARGEST_INT32) if x.dtype.kind == "i" else x.data, INT32)
+    if x.is_constant and x.dtype == INT64:
+        return g.constant(np.clip(x.data, -LARGEST_INT32, LARGEST_INT32), INT32)
     if (widening := made_by(x, ops.Cast)) and widening.inputs[0].dtype == INT32 and x.dtype.itemsize == 8:
         return widening.inputs[0]
     narrow = g.cast(x, INT32)

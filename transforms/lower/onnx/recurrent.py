@@ -260,7 +260,7 @@ def linear_attention(
         """[time, batch, state's head, rows, depth], where several query heads may read one state."""
         x = split_heads(g, widened(g, x), count)
         if count < heads:
-            x = g.gather(x, [head * count // heads for head in range(heads)], 2)
+            x = g.gather(x, g.add(ops.FloorDiv(), g.range(heads), heads // count), 2)
         rows = max(count // heads, 1)
         return g.move_axis(g.reshape(x, [batch, steps, heads, rows, g.dim(x, 3)]), 1, 0)
 
