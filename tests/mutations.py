@@ -136,11 +136,26 @@ def stablehlo_mutants(folder):
     return mutant
 
 
+def onnx_mutants(folder):
+    from tests.onnx_mutations import mutate_model, seed_models
+
+    seeds = seed_models()
+
+    def mutant(rng):
+        seed = rng.choice(seeds)
+        data = flip_bytes(rng, seed) if rng.random() < 0.3 else mutate_model(rng, seed, ODD_NUMBERS)
+        (folder / "model.onnx").write_bytes(data)
+        return folder / "model.onnx", {}
+
+    return mutant
+
+
 READERS = {
     "stablehlo": stablehlo_mutants,
     "graph": graph_mutants,
     "checkpoint": checkpoint_mutants,
     "tflite": tflite_mutants,
+    "onnx": onnx_mutants,
 }
 
 

@@ -14,11 +14,11 @@ from toco_py import ops
 from toco_py.exporters.atomic import replacing
 from toco_py.exporters.streaming import InMemory
 from toco_py.exporters.tflite import write_model
-from toco_py.importers.files import PathLike, check_output
+from toco_py.importers.files import PathLike, check_output, overwrites_input
 from toco_py.importers.request import Request
 from toco_py.importers.source import Source
 from toco_py.importers.sources import open_model
-from toco_py.input_files import finish_reading, watch
+from toco_py.input_files import finish_reading, was_read, watch
 from toco_py.model import Model
 from toco_py.model.interface import SignatureInfo, describe_signatures
 from toco_py.process import without_cycle_collection
@@ -65,6 +65,8 @@ def run_conversion(
 
             observer.progress("verifying")
             converted.notes += verify_before_writing(source, converted, request, options)
+        if output is not None and was_read(Path(output)):  # such as external data, which may have any name
+            raise overwrites_input(output)
         observer.progress("writing")
         if output_format == "dot":
             from toco_py.exporters.dot import to_dot

@@ -86,6 +86,12 @@ def read_text(path: Path) -> str:
         raise ConversionError(f"{path} is not UTF-8 text. Save it as UTF-8") from None
 
 
+def was_read(path: Path) -> bool:
+    """Whether this call has read that file, by any name."""
+    reading = _reading.get()
+    return reading is not None and _version(path) in reading.versions.values()
+
+
 def check_unchanged() -> None:
     """A file that was deleted counts as unchanged: what was read of it stays as it was."""
     if reading := _reading.get():
