@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -27,8 +28,11 @@ def peer(mode: str, folder: Path, output: Path) -> None:
 
     converter = tf.lite.TFLiteConverter.from_saved_model(str(folder / SAVED_MODEL))
     converter.optimizations = [tf.lite.Optimize.DEFAULT]
-    if mode == "int8":
+    if mode != "dynamic":
         converter.representative_dataset = lambda: samples(folder / CALIBRATION_FILE)
+    if mode == "integer":
+        converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]
+        converter.inference_input_type = converter.inference_output_type = tf.int8
     output.write_bytes(converter.convert())
 
 
@@ -45,18 +49,35 @@ def litert_quantizer(mode: str, folder: Path, output: Path) -> None:
     output.write_bytes(quantizer.Quantizer(str(folder / FLOAT_FILE), steps).quantize().quantized_model)
 
 
+def call(interpreter: Any, sample: dict[str, np.ndarray]) -> tuple[np.ndarray, float]:
+    """The real output for real inputs, and the seconds that it took."""
+    run = interpreter.get_signature_runner()
+    inputs = dict(sample)
+    for name, details in run.get_input_details().items():
+        scale, zero_point = details["quantization"]
+        if scale:
+            inputs[name] = np.clip(np.rint(sample[name] / scale) + zero_point, -128, 127).astype(np.int8)
+    scale, zero_point = run.get_output_details()["output"]["quantization"]
+    start = time.perf_counter()
+    answer = run(**inputs)["output"]
+    took = time.perf_counter() - start
+    del run  # it holds on to the interpreter's memory
+    interpreter.reset_all_variables()  # the peer's fused LSTM would keep its state
+    return (answer.astype(float) - zero_point) * (scale or 1), took
+
+
 def measure(result: str, folder: Path, *files: Path) -> None:
     """The files take turns on each sample, so that a busy spell on the machine hits all alike."""
     from ai_edge_litert.interpreter import Interpreter
 
     expected = np.load(folder / EXPECTED_FILE)["output"]
-    runners = [Interpreter(model_path=str(file), num_threads=1).get_signature_runner() for file in files]
+    interpreters = [Interpreter(model_path=str(file), num_threads=1) for file in files]
     answers, seconds = [[] for _ in files], [[] for _ in files]
     for sample in samples(folder / INPUTS_FILE):
-        for index, run in enumerate(runners):
-            start = time.perf_counter()
-            answers[index].append(run(**sample)["output"])
-            seconds[index].append(time.perf_counter() - start)
+        for index, interpreter in enumerate(interpreters):
+            answer, took = call(interpreter, sample)
+            answers[index].append(answer)
+            seconds[index].append(took)
     errors = [float(np.linalg.norm(np.concatenate(each) - expected) / np.linalg.norm(expected)) for each in answers]
     Path(result).write_text(json.dumps([[error, min(each)] for error, each in zip(errors, seconds, strict=True)]))
 

@@ -83,6 +83,8 @@ class Evaluator:
                 return np.array([len(resources[operands[0]])])
             case ops.Quantize() | ops.Dequantize():
                 return operands[0]
+            case ops.Cast() if op.inputs[0].quantization:  # it reads the stored integers
+                return real_values(op.output, stored_values(op.inputs[0], operands[0]))
         results = kind.evaluate(*operands)
         if results is NotImplemented:
             raise ConversionError(

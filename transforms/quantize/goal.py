@@ -13,10 +13,12 @@ from toco_py.model import Array, Graph, Model, Operator
 from toco_py.runtimes.runner import Runtime
 from toco_py.schema.dtypes import FLOAT32, INT8, INT16, UINT8, DType
 from toco_py.transforms.options import Options
+from toco_py.transforms.quantize import ends
 from toco_py.transforms.quantize.exact import deciding_operators, integer_arithmetic
 from toco_py.transforms.quantize.grids import Grid
 from toco_py.transforms.target import Target
 
+RUINOUS_ERROR = 0.3
 _ACTIVATION_DTYPES = {"int8": INT8, "int16x8": INT16, "uint8": UINT8}
 _PER_TENSOR: dict[str, Any] = {"none": (), "dense": ops.FullyConnected, "all": ops.Layer | ops.BatchMatMul}
 
@@ -35,6 +37,10 @@ class Goal(NamedTuple):
     max_error: float | None
     target: Target
     runtime: Runtime
+
+    @property
+    def error_limit(self) -> float:
+        return RUINOUS_ERROR if self.max_error is None else self.max_error
 
     def integer_interface(self, graph: Graph) -> list[Array]:
         """The inputs and outputs of a signature's graph that are to be integers."""
@@ -56,6 +62,8 @@ def goal_of(model: Model, options: Options, target: Target) -> Goal:
         kept |= deciding_operators(model, options.integer_only)
     if dtype != FLOAT32 and not options.integer_only:
         kept |= integer_arithmetic(model)
+        for graph in model.entry_graphs:
+            kept |= {*ends.with_inner(ends.postprocessing(graph))}
     return Goal(
         mode,
         dtype,

@@ -22,7 +22,7 @@ _MISSING_KERNELS = {
     UINT8: (_NEVER + "ABS ELU EXP FILL LOG RSQRT SQRT SQUARED_DIFFERENCE DYNAMIC_UPDATE_SLICE").split(),
 }
 # Variables and what loops carry are more accurate in float, so they become integers only on demand.
-_CARRIERS = ops.If | ops.While | ops.ReadVariable | ops.AssignVariable
+CARRIERS = ops.If | ops.While | ops.ReadVariable | ops.AssignVariable
 
 
 class Tie(NamedTuple):
@@ -57,13 +57,13 @@ def has_integer_kernel(op: Operator, dtype: DType, is_strict: bool) -> bool:
     kind = op.kind
     if not isinstance(kind, ops.Builtin) or kind.code in _MISSING_KERNELS[dtype] or not computes_in_float(op):
         return False
-    if not activations(op) and not isinstance(kind, _CARRIERS):  # nothing would give it a scale
+    if not activations(op) and not isinstance(kind, CARRIERS):  # nothing would give it a scale
         return False
     if any(x.dtype.kind in "fc" and x.dtype != FLOAT32 for x in (*op.inputs, *op.outputs)):
         return False
     if isinstance(kind, ops.FakeQuant):
         return True
-    if isinstance(kind, _CARRIERS):
+    if isinstance(kind, CARRIERS):
         return is_strict
     if isinstance(kind, ops.Cast):  # small integers are their own quantized form
         return is_strict and op.inputs[0].dtype.kind in "biu" and not op.inputs[0].quantization

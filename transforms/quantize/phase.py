@@ -11,6 +11,6 @@ def quantize(model: Model, options: Options, target: Target, observer: Observer)
     """Says whether it changed the model. Its helpers are imported only if there is something to do."""
     if not options.quantize and not options.input_stats:
         return False
-    from toco_py.transforms.quantize.plan.search import quantize_model
+    from toco_py.transforms.quantize.quantizer import quantize_model
 
     return quantize_model(model, options, target, observer)

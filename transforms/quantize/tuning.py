@@ -6,18 +6,34 @@
 from typing import NamedTuple
 
 # Ranges. Fitted on the large models.
-TAIL_SCALE = 0.08  # of the logarithm of how much further unseen values go, after 64 samples
-TAIL_SAMPLES, TAIL_DECAY = 64, 0.2  # that scale falls with this power of the number of samples
+DRIFT = 0.08  # of the logarithm of how much further unseen values go, after 64 samples
+DRIFT_SAMPLES, DRIFT_DECAY = 64, 0.2  # that scale falls with this power of the number of samples
 CLIPPING_HARM = 4.0  # clipping errs one way and in neighbouring elements at once, so it harms more than noise does
-HEADROOM_BUDGET = 0.7  # times the squared error, that may be spent on widening ranges
 LEAST_HEADROOM = 1.3
 HEADROOM_PER_DISPERSION = 6.0
 SENSITIVITY_FLOOR = 0.1  # of the mean channel's: a few backward passes miss channels that rarely matter
 
+
+class Caution(NamedTuple):
+    clipping_weight: float  # of the error that is estimated of clipping
+    headroom_budget: float  # times the squared error, that may be spent on widening ranges
+    equalization_floor: float  # of the typical channel's range: a channel that was quiet in the samples may not stay so
+
+
+# The first is fitted on the small models, the second on the large ones, whose test photos are unlike their samples.
+WELL_SAMPLED = Caution(clipping_weight=0.7, headroom_budget=0.1, equalization_floor=1.0)
+POORLY_SAMPLED = Caution(clipping_weight=2.0, headroom_budget=1.5, equalization_floor=5.0)
+CHANNELS_PER_SAMPLE = (1.0, 4.0)  # of the widest layer: up to the first a model is well sampled, from the second poorly
+LEAST_CHANNELS = 100  # that any model counts as having, so that few samples always call for caution
+
+# Tails. Fitted on the small models.
+CLASSIFIER_CLIPPING_WEIGHT = 0.1  # large activations go with certain answers, which clipping them hardly changes
+TAIL_SHORTENING = 0.5  # tails are shorter than the exponential ones that their highest samples suggest
+PEAK_MARGIN = 3.0  # in lengths of a channel's tail, that equalization allows beyond its peak
+
 # Equalization of integer activations. Fitted on the large models.
 EQUALIZATION_POWERS = (0.25, 0.5, 0.75, 0.9)
-EQUALIZATION_FLOOR = 3.0  # of the typical channel's range: a channel that was quiet in calibration may not stay so
-EQUALIZATION_LEAST_GAIN = 0.1  # of the tensor's squared error
+EQUALIZATION_LEAST_GAIN = 0.05  # of the tensor's squared error
 LEAST_GAIN_FOR_A_MUL = 0.002  # of the whole squared error
 EQUALIZED_UNEVENNESS = 3.0  # what equalized channels err, against perfectly even ones
 
@@ -39,10 +55,22 @@ ERROR_OF_4_BITS, ERROR_OF_FLOAT16 = 100, 0.001  # times the squared error of 8 b
 
 # The search. Fitted on the large models.
 TOLERABLE_ERROR = 0.06
-EQUALIZATION_STRENGTHS = (1.0, 0.9, 0.8)
-GAIN_FOR_FLOAT, GAIN_FOR_BYTES = 0.85, 0.98  # of the error, that a technique with such a cost must get below
-MOST_COST_OF_HEADROOM = 1.7  # times the error without it
-GAIN_FOR_HEADROOM = 0.85  # of the plain error, that the other techniques must get below to pay for it
+WEAKER_EQUALIZATION = 0.85  # the power to which the divisors are raised
+CLEAR_GAIN = 0.87  # a ratio of two errors that is seldom chance
+GAIN_FOR_FLOAT, GAIN_FOR_FLOAT_ENDS, GAIN_FOR_16_BITS = 0.85, 0.95, 0.7  # the ratios that pay for such a cost
+MOST_WORK_AT_ENDS = 0.02  # of the model's
+ERROR_FOR_16_BITS = 0.15
+WIDENED_SHARE = 0.9  # of the squared error that 16 bits could remove
+
+# Logits. Fitted on the small models.
+LOGIT_RIDGES = (1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0)  # of the features' total variance
+LEAST_LOGIT_SPAN, LOGIT_SPAN_PER_RESIDUAL = 12.0, 6.0  # the range that a fit is expected to need
+LOGIT_MARGIN = 1.5  # standard deviations of the highest logits
+LEAST_LOGIT_GAIN = 1e-3  # of the squared probabilities: samples are often classed with more certainty than new inputs
+LOGIT_WEIGHT_NOISE = 0.3  # of the squared error of weights that are rounded to nearest, that compensation leaves
+
+# The reported error. Fitted on the small models.
+STANDARD_ERRORS = 2.0  # of the mean squared error, that are added to it
 
 
 class FloatFallback(NamedTuple):

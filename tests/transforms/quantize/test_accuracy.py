@@ -16,7 +16,7 @@ from toco_py.model import Graph, Model, Quantization, Signature
 from toco_py.runtimes.runner import Runner, computed_arrays
 from toco_py.schema.protos import message
 from toco_py.transforms.options import Observer
-from toco_py.transforms.quantize.calibrate.gradients import squared_gradients
+from toco_py.transforms.quantize.calibrate.gradients import OutputScales, squared_gradients
 from toco_py.transforms.quantize.techniques.rounding import round_to_8_bits
 
 nn = tf.nn
@@ -145,7 +145,8 @@ def test_gradients_match_tensorflow(tmp_path):
     convert(source, outputs=y.name, observer=Observer(after_phase=models.__setitem__))
     (ours,) = models["legalize"].graphs
     values = Runner(ours, computed_arrays(ours)).run([value])
-    squares = dict(squared_gradients(ours, values, np.random.default_rng(0)))[ours.inputs[0]]
+    scales = OutputScales({y: [values[y]] for y in ours.outputs}, dict.fromkeys(ours.outputs, ()))
+    squares = dict(squared_gradients(ours, values, scales, np.random.default_rng(0)))[ours.inputs[0]]
     assert np.linalg.norm(squares - (gradient / result) ** 2) < 0.01 * np.linalg.norm(squares)
 
 

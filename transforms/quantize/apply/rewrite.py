@@ -1,7 +1,7 @@
 """Builds the quantized model that a plan describes. The float model stays as it is, for the next plan."""
 
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,21 +26,28 @@ _LEAST_TERM_RATIO = 2.0**-9  # between the scales of a term and of its sum, that
 _SAMPLED_ROWS = 256
 
 
-def rewritten(model: Model, plan: Plan, store: WeightStore) -> dict[Graph, Graph]:
-    """The quantized form of each graph."""
-    graphs: dict[Graph, Graph] = {}
+class Rewritten(NamedTuple):
+    """The quantized form of each graph, and of each array as its producer leaves it."""
+
+    graphs: dict[Graph, Graph]
+    arrays: dict[Array, Array]
+
+
+def rewritten(model: Model, plan: Plan, store: WeightStore) -> Rewritten:
+    result = Rewritten({}, {})
     for signature in model.signatures:
-        _rewrite(signature.graph, plan, store, graphs)
-    return graphs
+        _rewrite(signature.graph, plan, store, result)
+    return result
 
 
-def _rewrite(source: Graph, plan: Plan, store: WeightStore, graphs: dict[Graph, Graph]) -> Graph:
-    if source not in graphs:
+def _rewrite(source: Graph, plan: Plan, store: WeightStore, result: Rewritten) -> None:
+    if source not in result.graphs:
         for op in source:
-            for subgraph in op.kind.subgraphs if isinstance(op.kind, ops.Caller) else ():
-                _rewrite(subgraph, plan, store, graphs)
-        graphs[source] = _Rewriter(source, plan, store, graphs).graph
-    return graphs[source]
+            for subgraph in op.kind.subgraphs:
+                _rewrite(subgraph, plan, store, result)
+        rewriter = _Rewriter(source, plan, store, result.graphs)
+        result.graphs[source] = rewriter.graph
+        result.arrays.update((x, form) for x, (form, _) in rewriter.made.items())
 
 
 class _Rewriter:
@@ -81,6 +88,8 @@ class _Rewriter:
             if grid is None:
                 array = self._add(ops.Dequantize(), array, x)
                 array = array if divisors is None else self._add(ops.Mul(), array, x, g.constant(divisors))
+            elif own and own.dtype.itemsize < grid.dtype.itemsize:
+                array = self._widened(array, own, grid, x)
             else:
                 if own is None and divisors is not None:
                     array = self._add(ops.Mul(), array, x, g.constant(1 / divisors))
@@ -88,6 +97,17 @@ class _Rewriter:
                 array.quantization, array.elements = grid.quantization, None
             self.forms[x, grid] = array
         return self.forms[x, grid]  # type: ignore[no-any-return]
+
+    def _widened(self, array: Array, own: Grid, grid: Grid, source: Array) -> Array:
+        """TensorFlow's interpreter has no QUANTIZE from 8 bits to 16. A cast keeps the steps; a sum rescales them."""
+        steps = Grid(INT16, own.scale, 0)
+        array = self._add(ops.Cast(to=INT16), array, source)
+        array.quantization = steps.quantization
+        offset = self.g.constant(-own.zero_point, INT16)
+        offset.quantization = steps.quantization
+        array = self._add(ops.Add(pot_scale_int16=False), array, source, offset)
+        array.quantization = grid.quantization
+        return array
 
     def _add(self, kind: ops.Builtin, array: Array, source: Array, *others: Array) -> Array:
         return self.graph.add_operator(
@@ -163,6 +183,7 @@ class _Rewriter:
         data_scale = data.scale if data else inputs[kind.data_input].quantization.scale.item()  # type: ignore[union-attr]
         result = plan.grids[op.output]
         bias = op.inputs[-1].data if has_bias(op) else np.zeros(filters.base.shape[kind.channel_axis], FLOAT32)
+        bias = bias + plan.bias_offsets.get(op, np.float32(0))
         divisors = plan.divisors.get(op.output, np.float32(1))
         bias_dtype = INT64 if result.dtype == INT16 else INT32
         # Tiny scales would overflow the bias, or vanish from the kernel's multiplier.

@@ -28,8 +28,8 @@ class LayerWeights(NamedTuple):
 class WeightStore:
     """Rounds each layer's weights once for all the plans, and alike wherever they are shared."""
 
-    def __init__(self, model: Model) -> None:
-        self.profiles: Mapping[Array, Profile] = {}
+    def __init__(self, model: Model, profiles: Mapping[Array, Profile]) -> None:
+        self.profiles = profiles
         self._rounded: dict[Hashable, tuple[Hashable, LayerWeights]] = {}
         pool, self._firsts, counts = weights.ConstantPool(), {}, dict[Array, int]()
         for x in (x for graph in model.graphs for op in graph for x in op.inputs):

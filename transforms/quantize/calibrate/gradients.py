@@ -4,7 +4,7 @@ The pass starts from random signs, so a tensor's squared gradient is on average 
 that a unit of noise in it causes. It only ranks and weighs choices: they are all measured afterwards.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,20 +12,64 @@ import numpy as np
 from toco_py import ops
 from toco_py.model import Array, Graph, Operator
 from toco_py.model.operator import as_list
+from toco_py.runtimes.parts import Part
 from toco_py.schema.dtypes import FLOAT32
 from toco_py.transforms.quantize.kernels import is_grouped, reals
 
 _DIFFERENCE = 0.004  # relative, for slopes
+_TEMPERATURE = 2.0
+
+
+class OutputScales:
+    """What the samples say of the outputs as a whole, so that one sample's gradients are typical of all."""
+
+    def __init__(self, expected: Mapping[Array, list[np.ndarray]], parts: Mapping[Array, list[Part]]) -> None:
+        self.seeds: dict[Array, np.ndarray] = {}  # the size of each element's gradient
+        self.logit_gains: dict[Array, float] = {}  # by the probabilities: the mean squared gradient of their logits
+        outputs = [x for x in reals(expected) if not x.is_constant]
+        for x in outputs:
+            calls = expected[x]
+            energy = sum(_energy(np.where(np.isfinite(each), each, 0)) for each in calls)
+            squares = np.asarray(len(calls) / (energy + 1e-30))
+            if parts[x]:
+                axis = parts[x][0].axis
+                squares = np.zeros((calls[0].shape[axis], *[1] * (-1 - axis)))
+                for part in parts[x]:
+                    squares[part.indices] = len(calls) / (part.energy + 1e-30)
+            self.seeds[x] = np.sqrt(squares / len(outputs)).astype(FLOAT32)
+            if x.producer and isinstance(x.producer.kind, ops.Softmax | ops.Logistic) and not parts[x]:
+                slopes = sum(_squared_slopes(x.producer.kind, each) for each in calls) / len(calls)
+                self.logit_gains[x] = float(self.seeds[x]) ** 2 * slopes
+
+
+def _squared_slopes(kind: ops.Softmax | ops.Logistic, probabilities: np.ndarray) -> float:
+    """The sum of the squares of the Jacobian."""
+    p = probabilities.astype(float)
+    if isinstance(kind, ops.Logistic):
+        return float(np.square(p * (1 - p)).sum())
+    return kind.beta**2 * float((p**2 * (1 - 2 * p + np.square(p).sum(-1, keepdims=True))).sum())
+
+
+def _through_probabilities(kind: ops.Builtin, logits: np.ndarray, gradient: np.ndarray, gain: float) -> np.ndarray:
+    """Most samples are classed with certainty, and have next to no gradient. Each stands in for the uncertain ones."""
+    p = np.asarray(kind.evaluate(logits / np.float32(_TEMPERATURE)), float)
+    if isinstance(kind, ops.Logistic):
+        result = gradient * p * (1 - p)
+    else:
+        result = p * (gradient - (gradient * p).sum(-1, keepdims=True))
+    return np.asarray(result * np.sqrt(gain / (_energy(result) + 1e-200)), FLOAT32)
 
 
 def squared_gradients(
-    graph: Graph, values: dict[Array, np.ndarray], rng: np.random.Generator
+    graph: Graph, values: dict[Array, np.ndarray], scales: OutputScales, rng: np.random.Generator
 ) -> Iterator[tuple[Array, np.ndarray]]:
     gradients: dict[Array, np.ndarray] = {}
 
+    def signs(x: Array) -> np.ndarray:
+        return np.asarray(rng.integers(0, 2, values[x].shape, np.int8) * np.float32(2) - 1)
+
     def noise(x: Array, gain: float) -> np.ndarray:
-        signs = rng.integers(0, 2, values[x].shape, np.int8) * np.float32(2) - 1
-        return np.asarray(signs * np.float32(np.sqrt(gain / (_energy(values[x]) + 1e-30))))
+        return np.asarray(signs(x) * np.float32(np.sqrt(gain / (_energy(values[x]) + 1e-30))))
 
     def accumulate(x: Array, gradient: np.ndarray) -> None:
         gradients[x] = gradients[x] + gradient if x in gradients else gradient
@@ -34,17 +78,19 @@ def squared_gradients(
         squares = [(x, np.square(gradients.pop(x))) for x in arrays if x in gradients]
         return [(x, each if np.isfinite(each.sum()) else np.nan_to_num(each, posinf=0)) for x, each in squares]
 
-    outputs = [x for x in reals(graph.outputs) if not x.is_constant]
-    for x in outputs:
-        accumulate(x, noise(x, 1 / len(outputs)))
+    for x, seed in scales.seeds.items():
+        accumulate(x, signs(x) * seed)
     for op in reversed(list(graph)):
         wanted = [at for at, x in enumerate(op.inputs) if x.dtype == FLOAT32 and not x.is_constant and x in values]
         wanted = [position for position in wanted if values[op.inputs[position]].size]
         known = [x for x in op.outputs if x in gradients and values[x].size]
-        decides = isinstance(op.kind, ops.ArgExtremum | ops.TopK | ops.AssignVariable)
+        decides = isinstance(op.kind, ops.ArgExtremum | ops.AssignVariable)
+        decides |= isinstance(op.kind, ops.TopK) and op.inputs[0] not in scales.seeds
         with np.errstate(all="ignore"):
             operands: list[Any] = [x.data if x.is_constant else values.get(x) for x in op.inputs]
             parts = _parts(op, operands, gradients[known[0]]) if known else None
+            if known and isinstance(op.kind, ops.Builtin) and (gain := scales.logit_gains.get(op.output)):
+                parts = [_through_probabilities(op.kind, operands[0], gradients[op.output], gain)]
             for position in wanted if known or decides else ():
                 gradient = parts[position] if parts else _backward(op, position, operands, values, gradients)
                 if gradient is None:  # relative noise is taken to pass through unchanged

@@ -11,7 +11,7 @@ from toco_py.model import Array, Graph, Operator
 from toco_py.model.model import with_subgraphs
 from toco_py.runtimes.runner import Runner, Runtime, computed_arrays
 from toco_py.transforms.quantize import tuning
-from toco_py.transforms.quantize.calibrate.gradients import squared_gradients
+from toco_py.transforms.quantize.calibrate.gradients import OutputScales, squared_gradients
 from toco_py.transforms.quantize.kernels import reals
 from toco_py.transforms.quantize.samples import Sample
 
@@ -23,6 +23,8 @@ _ROW_ELEMENTS = 1 << 15
 _LAYER_ROWS, _LAYER_ROW_ELEMENTS = 4096, 1 << 21  # a layer's inputs also give a covariance
 _WIDE_ROW = 512  # NumPy reduces narrow rows slowly
 _MOST_ITERATIONS = 4096  # of one run of a loop
+_ITERATIONS_PER_VISIT = 32
+_LEAST_FOLLOWED, _FOLLOWED_ITERATIONS = 24, 3000  # the samples, and the iterations in all, on which loops are profiled
 
 
 class Profile(NamedTuple):
@@ -59,7 +61,7 @@ class _Tally:
         self.highs: list[np.ndarray] = []
         self.rows: list[np.ndarray] = []
         self.stride = 1  # rows are kept from every so many visits
-        self.visits = self.total_rows = self.probes = 0
+        self.visits = self.total_rows = self.backward_passes = 0
         self.weights = np.zeros(self.channels)
         self.least_peak = np.inf
         self.is_settled = False
@@ -88,12 +90,9 @@ class _Tally:
         self.total_rows += len(rows)
 
     def profile(self) -> Profile:
-        """From the first one on, further values only add to the extremes."""
-        if not self.is_settled:
-            self.rows, self.is_settled = [np.concatenate(self.rows)], True
-        (rows,) = self.rows
-        if self.probes:
-            weights = (self.weights + tuning.SENSITIVITY_FLOOR * self.weights.mean()) / self.probes
+        rows = np.concatenate(self.rows)
+        if self.backward_passes:
+            weights = (self.weights + tuning.SENSITIVITY_FLOOR * self.weights.mean()) / self.backward_passes
         else:  # its relative error is taken to reach the output unchanged
             weights = np.full(self.channels, 1 / (np.square(rows, dtype=float).mean() * self.channels + 1e-30))
         lows, highs = np.array(self.lows), np.array(self.highs)
@@ -114,57 +113,102 @@ def _extremes(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return (low, high) if fold == 1 else (low.reshape(fold, -1).min(0), high.reshape(fold, -1).max(0))
 
 
-class Calibrator:
-    def __init__(self, sample_count: int, on_sample: Callable[[], None], runtime: Runtime) -> None:
-        self._runtime = runtime
-        self._sample_count, self._on_sample = sample_count, on_sample
+class Profiler:
+    def __init__(self, sample_count: int, progress: Callable[[str], None], runtime: Runtime) -> None:
+        self._runtime, self._progress = runtime, progress
+        self._sample_count, self._seen = sample_count, 0
         self._tallies: dict[Array, _Tally] = {}
         self._runners: dict[Graph, Runner] = {}
+        self._callers: dict[Graph, list[Operator]] = {}  # the loops and branches that can run again
+        self._follows_loops, self._followed, self._iterations = True, 0, 0
         self._rng = np.random.default_rng(0)
 
     def profiles(self) -> dict[Array, Profile]:
         return {x: tally.profile() for x, tally in self._tallies.items()}
 
-    def observe(self, graph: Graph, samples: Iterable[Sample], probe_every: int = 0) -> None:
+    def fit(self, graph: Graph, samples: Iterable[Sample], differentiate_every: int, scales: OutputScales) -> None:
         """On every so many samples, also finds how much each tensor matters."""
         for number, sample in enumerate(samples):
-            self._on_sample()
-            values = self._run(graph, sample)
-            if probe_every and number % probe_every == 0:
-                for x, squares in squared_gradients(graph, values, self._rng):
+            values = self._run_sample(graph, sample)
+            if number % differentiate_every == 0:
+                for x, squares in squared_gradients(graph, values, scales, self._rng):
                     if tally := self._tallies.get(x):
                         tally.weights += squares.reshape(-1, tally.channels).sum(0)
-                        tally.probes += 1
+                        tally.backward_passes += 1
 
-    def has_run_all(self, graph: Graph) -> bool:
-        return all(each in self._runners or not reals(each.inputs) for each in with_subgraphs([graph]))
+    def widen_ranges(self, graph: Graph, samples: Iterable[Sample]) -> None:
+        """These samples only add to the extremes of the tensors that have been seen."""
+        for tally in self._tallies.values():
+            tally.is_settled = True
+        for sample in samples:
+            self._run_sample(graph, sample)
+
+    def _run_sample(self, graph: Graph, sample: Sample) -> dict[Array, np.ndarray]:
+        self._seen += 1
+        self._progress(f"calibrating: sample {self._seen} of {self._sample_count}")
+        # Long loops are followed on evenly spread samples, unless they have branches that few samples may take.
+        progress = self._seen / self._sample_count
+        is_behind = self._followed < _LEAST_FOLLOWED * progress or self._iterations < _FOLLOWED_ITERATIONS * progress
+        self._follows_loops = is_behind or graph not in self._runners
+        self._followed += self._follows_loops
+        return self._run(graph, sample)
 
     def _run(self, graph: Graph, sample: Sample) -> dict[Array, np.ndarray]:
+        values = self._values(graph, sample)
+        self._tally([values])
+        return values
+
+    def _values(self, graph: Graph, sample: Sample) -> dict[Array, np.ndarray]:
         if graph not in self._runners:
             self._runners[graph] = Runner(graph, computed_arrays(graph), threads=THREADS, runtime=self._runtime)
+            self._callers[graph] = [op for op in graph if isinstance(op.kind, ops.If | ops.While) and _can_replay(op)]
         values = self._runners[graph].run(sample)
-        for x in reals(values):
-            if values[x].size and not x.is_constant:
-                if x not in self._tallies:
-                    self._tallies[x] = _Tally(x, self._sample_count)
-                self._tallies[x].add(values[x], self._rng)
-        for op in graph:
-            if isinstance(op.kind, ops.If | ops.While) and all(x.is_constant or x in values for x in op.inputs):
+        for op in self._callers[graph]:
+            if all(x.is_constant or x in values for x in op.inputs):
                 self._replay(op, [x.data if x.is_constant else values[x] for x in op.inputs])
         return values
 
+    def _tally(self, runs: list[dict[Array, np.ndarray]]) -> None:
+        """Several iterations of a loop count as one visit, which is much faster."""
+        for x in reals(runs[0]):
+            values = [run[x] for run in runs if run[x].size]
+            if not values or x.is_constant:
+                continue
+            if x not in self._tallies:
+                self._tallies[x] = _Tally(x, self._sample_count)
+            if len(values) > 1 and values[0].size <= _ROW_ELEMENTS and len({each.shape for each in values}) == 1:
+                values = [np.stack(values) if values[0].ndim else np.array(values)[:, None]]
+            for value in values:
+                self._tallies[x].add(value, self._rng)
+
     def _replay(self, op: Operator, operands: Sample) -> None:
         """The runtime shows nothing of a subgraph's inside, so each branch and iteration runs again on its own."""
-        if not all(map(_runs_alone, op.kind.subgraphs)):
-            return
         if isinstance(op.kind, ops.If):
             self._run(op.kind.then_branch if operands[0].all() else op.kind.else_branch, operands[1:])
-        elif isinstance(op.kind, ops.While):
+        elif isinstance(op.kind, ops.While) and (self._follows_loops or _has_branches(op)):
+            cond, body = op.kind.cond, op.kind.body
+            tests, steps = [], []
             for _ in range(_MOST_ITERATIONS):
-                if not self._run(op.kind.cond, operands)[op.kind.cond.outputs[0]].all():
+                tests.append(self._values(cond, operands))
+                if not tests[-1][cond.outputs[0]].all():
                     break
-                values = self._run(op.kind.body, operands)
-                operands = [values[x] for x in op.kind.body.outputs]
+                steps.append(self._values(body, operands))
+                operands = [steps[-1][x] for x in body.outputs]
+                self._iterations += 1
+                if len(steps) == _ITERATIONS_PER_VISIT:
+                    self._tally(tests)
+                    self._tally(steps)
+                    tests, steps = [], []
+            for runs in filter(None, (tests, steps)):
+                self._tally(runs)
+
+
+def _has_branches(loop: Operator) -> bool:
+    return any(isinstance(op.kind, ops.If) for graph in with_subgraphs(loop.kind.subgraphs) for op in graph)
+
+
+def _can_replay(op: Operator) -> bool:
+    return all(map(_runs_alone, op.kind.subgraphs))
 
 
 def _runs_alone(graph: Graph) -> bool:

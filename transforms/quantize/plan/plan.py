@@ -21,4 +21,6 @@ class Plan(NamedTuple):
     corrects_biases: bool = False  # for the mean error of rounded weights
     plainly_rounded: frozenset[Operator] = frozenset()  # operators whose weights' errors are not made to cancel
     per_tensor: frozenset[Operator] = frozenset()  # layers whose weights must have one scale
+    wide: frozenset[Operator] = frozenset()  # integer operators of an 8-bit model whose activations have 16 bits
+    bias_offsets: Mapping[Operator, np.ndarray] = {}  # of integer layers
     smoothing: Mapping[Operator, np.ndarray] = {}  # of dynamic-range layers' inputs: divisors, or a rotation

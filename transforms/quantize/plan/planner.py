@@ -10,24 +10,27 @@ import numpy as np
 from toco_py import ops
 from toco_py.errors import ConversionError, listing
 from toco_py.model import Array, Model, Operator, costs
-from toco_py.schema.dtypes import FLOAT32, INT16
+from toco_py.schema.dtypes import FLOAT32, INT8, INT16, UINT8
 from toco_py.transforms.partition import Partition
-from toco_py.transforms.quantize import storage, tuning
+from toco_py.transforms.quantize import ends, storage, tuning
 from toco_py.transforms.quantize.apply.weight_store import WeightStore
 from toco_py.transforms.quantize.calibrate.profiles import Profile
 from toco_py.transforms.quantize.goal import Goal
 from toco_py.transforms.quantize.grids import Grid, covering
-from toco_py.transforms.quantize.kernels import activations, computes_in_float, has_integer_kernel, reals
+from toco_py.transforms.quantize.kernels import CARRIERS, Use, activations, computes_in_float, has_integer_kernel, reals
 from toco_py.transforms.quantize.plan.plan import Plan
 from toco_py.transforms.quantize.plan.sensitivity import sensitive_operators
+from toco_py.transforms.quantize.recurrence import recurrent_operators
 from toco_py.transforms.quantize.scale_groups import ScaleGroup, ScaleGroups
+from toco_py.transforms.quantize.techniques.caution import caution_for
 from toco_py.transforms.quantize.techniques.equalize import channel_divisors
-from toco_py.transforms.quantize.techniques.ranges import choose_grids
+from toco_py.transforms.quantize.techniques.ranges import RangePolicy, choose_grids
 from toco_py.transforms.quantize.techniques.rounding import weight_error
 from toco_py.transforms.quantize.techniques.saturation import without_saturated
 from toco_py.transforms.quantize.techniques.smoothing import smoothings
 
 _LARGE_TABLE = 1 << 20  # elements
+_LARGE_CELL_WEIGHTS = 1 << 15  # elements, from which quantizing a cell's input on the fly is faster than floats
 
 
 class Recipe(NamedTuple):
@@ -39,12 +42,14 @@ class Recipe(NamedTuple):
     compensates: bool = False
     floated: frozenset[Operator] = frozenset()  # they compute in float, on weights of 8 bits
     exact: frozenset[Operator] = frozenset()  # they also keep their float weights
+    widened: frozenset[Operator] = frozenset()  # they compute on 16-bit activations
 
 
 class Candidate(NamedTuple):
     recipe: Recipe
     plan: Plan
     noise: list[tuple[ScaleGroup, float]]  # the squared relative output error expected of each grid
+    unseen_clipping: float = 0.0  # and of inputs that go further than the samples
 
 
 def _memory(x: Array) -> Hashable:
@@ -52,25 +57,26 @@ def _memory(x: Array) -> Hashable:
 
 
 class Planner:
-    def __init__(self, model: Model, goal: Goal) -> None:
+    def __init__(self, model: Model, goal: Goal, profiles: dict[Array, Profile]) -> None:
         self.model, self.goal = model, goal
         self.operators = [op for graph in model.graphs for op in graph]
-        self.store = WeightStore(model)
+        self.store = WeightStore(model, profiles)
         self.sensitive = sensitive_operators(model)
-        self.profiles: Mapping[Array, Profile] = {}
-        self._constants: dict[tuple[Operator, int], np.ndarray] = {}
+        self._recurrent = recurrent_operators(model) if goal.dtype == INT8 and profiles else set()
+        self.profiles, self._constants = profiles, dict[Use, np.ndarray]()
+        if profiles:
+            precise = set(self.operators) if goal.dtype == INT16 else self._recurrent
+            self.profiles, self._constants = without_saturated(model, profiles, precise)
+        self._caution = caution_for(model, profiles)
         self._weight_errors: dict[Operator, float] = {}
 
-    def learn(self, profiles: dict[Array, Profile]) -> None:
-        self.store.profiles = profiles
-        self.profiles, self._constants = without_saturated(self.model, profiles, 16 if self.goal.dtype == INT16 else 8)
-
-    def candidate(self, recipe: Recipe, divisors: Mapping[Array, np.ndarray] | None = None) -> Candidate:
+    def candidate(self, recipe: Recipe) -> Candidate:
         model, goal = self.model, self.goal
         if goal.dtype == FLOAT32:
-            plan, noise = Plan(frozenset(), {}, inputs=goal.input_grids), list[tuple[ScaleGroup, float]]()
+            candidate = Candidate(recipe, Plan(frozenset(), {}, inputs=goal.input_grids), [])
         else:
-            plan, noise = self._integer_plan(recipe, self._integer(recipe), divisors)
+            candidate = self._integer_candidate(recipe, self._integer(recipe))
+        plan = candidate.plan
         plan = plan._replace(
             storage=self._storage(recipe, plan.integer),
             corrects_biases=recipe.corrects_biases,
@@ -80,22 +86,23 @@ class Planner:
         if recipe.equalizes and goal.dtype == FLOAT32:
             plan = plan._replace(smoothing=smoothings(model, plan.storage, self.profiles, self.store.shared))
         if recipe.compensates and self.profiles:
-            plan = plan._replace(plainly_rounded=self._negligible(plan, sum(error for _, error in noise)))
-        return Candidate(recipe, plan, noise)
+            plan = plan._replace(plainly_rounded=self._negligible(plan, sum(error for _, error in candidate.noise)))
+        return candidate._replace(plan=plan)
 
-    def _integer_plan(
-        self, recipe: Recipe, integer: frozenset[Operator], divisors: Mapping[Array, np.ndarray] | None
-    ) -> tuple[Plan, list[tuple[ScaleGroup, float]]]:
+    def _integer_candidate(self, recipe: Recipe, integer: frozenset[Operator]) -> Candidate:
         model, goal = self.model, self.goal
         while True:  # an operator stays in float if nothing tells the range of one of its tensors
-            if divisors is None:
-                divisors = (
-                    channel_divisors(model, integer, self.profiles, goal, self.store.shared) if recipe.equalizes else {}
+            wide = frozenset(filter(self.can_widen, integer & (recipe.widened | self._recurrent)))
+            divisors = {}
+            if recipe.equalizes:
+                divisors = channel_divisors(
+                    model, integer, self.profiles, goal, self.store.shared, self._caution.equalization_floor
                 )
                 divisors = {x: each**recipe.strength for x, each in divisors.items()}
-            groups = ScaleGroups(model, integer, goal)
-            chosen = choose_grids(groups, self.profiles, divisors, goal, recipe.clips, recipe.has_headroom)
-            grids = {x: grid for root, (grid, _) in chosen.items() for x in groups.by_root[root].members}
+            groups = ScaleGroups(model, integer, wide, goal)
+            policy = RangePolicy(recipe.clips, recipe.has_headroom, self._caution)
+            chosen = choose_grids(groups, self.profiles, divisors, goal, policy)
+            grids = {x: chosen[root].grid for x in groups.arrays if (root := groups.root(x)) in chosen}
             unknown = {
                 op: x
                 for op in self.operators
@@ -106,19 +113,29 @@ class Planner:
             if not unknown:
                 break
             self._refuse_unknown_ranges(unknown, integer)
-            integer, divisors = integer.difference(unknown), None
-        wanted = {use: chosen[root][0] for use, tied in groups.tied.items() if (root := groups.root(tied)) in chosen}
+            integer = integer.difference(unknown)
+        wanted = {use: chosen[root].grid for use, tied in groups.tied.items() if (root := groups.root(tied)) in chosen}
         inputs = {x: grids[x] for op in integer for graph in op.kind.subgraphs for x in reals(graph.inputs)}
         self._plan_interface(grids, inputs, wanted)
         for x, grid in grids.items():  # a cast leaves bytes unsigned
-            if grid.dtype != goal.dtype:
+            if grid.dtype == UINT8 != goal.dtype:
                 wanted |= {use: grid.as_dtype(goal.dtype) for use in x.uses if use[0] in integer and use not in wanted}
-        noise = [
-            (groups.by_root[root], error)
-            for root, (_, error) in chosen.items()
-            if any(op in integer for x in groups.by_root[root].members for op in (x.producer, *x.users))
+        used = [
+            (group, choice)
+            for root, choice in chosen.items()
+            for group in [groups.by_root[root]]
+            if any(op in integer for x in group.members for op in (x.producer, *x.users))
         ]
-        return Plan(integer, {}, grids, wanted, inputs, divisors, self._constants), noise
+        plan = Plan(integer, {}, grids, wanted, inputs, divisors, self._constants, wide=wide)
+        noise = [(group, choice.noise) for group, choice in used]
+        return Candidate(recipe, plan, noise, sum(choice.unseen_clipping for _, choice in used))
+
+    def can_widen(self, op: Operator) -> bool:
+        """Whether an operator of an 8-bit model may compute on 16-bit activations."""
+        goal = self.goal
+        if goal.dtype != INT8 or isinstance(op.kind, CARRIERS | ops.Cast | ops.FakeQuant):
+            return False
+        return has_integer_kernel(op, INT16, goal.is_strict) and goal.target.has_integer_kernel(op, INT16)
 
     def _was_never_run(self, x: Array, group: ScaleGroup) -> bool:
         """What was seen of the rest of its group says nothing of a result that no sample computed."""
@@ -152,10 +169,15 @@ class Planner:
             able = {op for op in able if not storage.is_table_lookup(op) or op.inputs[0].base.size < least}
         if not goal.is_strict:
             able -= self._moving_carried_values()
-        able -= goal.kept | recipe.floated | recipe.exact
+        floated = recipe.floated | recipe.exact
+        if goal.may_promote and goal.target.has_fast_floats:
+            floated |= self._recurrent
+        if not goal.is_strict and goal.output_dtype == FLOAT32 and self.profiles:
+            floated |= {op for graph in self.model.entry_graphs for op in ends.joins(graph)}
+        able -= goal.kept | floated
         if goal.may_promote and len(able) < len(floats):
             paying = self._without_islands(able)
-            able = paying if paying or recipe.floated or recipe.exact else able
+            able = paying if paying or floated else able
         return frozenset(able)
 
     def _moving_carried_values(self) -> set[Operator]:
@@ -217,7 +239,7 @@ class Planner:
                     grid = (
                         covering(goal.dtype, x.data.min(initial=0), x.data.max(initial=0))
                         if x.is_constant
-                        else grids.get(x)
+                        else wanted.get((graph.sink, position)) or grids.get(x)
                     )
                     if grid is None:
                         raise ConversionError(f"output {name!r} has no range. Give samples with --calibration")
@@ -230,6 +252,10 @@ class Planner:
                 mode = goal.mode if goal.dtype == FLOAT32 else "int8"
                 if op in recipe.floated:
                     mode = "dynamic" if mode == "int4" else "int8"
+                elif (
+                    op in self._recurrent and op.inputs[1:] and costs.element_count(op.inputs[1]) >= _LARGE_CELL_WEIGHTS
+                ):
+                    mode = "dynamic"
                 if mode and storage.shrinkable(op, mode):
                     modes[op] = mode
         # Weights that another operator reads in float would be stored twice.
@@ -245,13 +271,6 @@ class Planner:
             for op, mode in modes.items()
             if floats.isdisjoint(_memory(op.inputs[at]) for at in storage.shrinkable(op, mode))
         }
-
-    def expected_error(self, candidate: Candidate) -> float:
-        """What the choices of a candidate add. It is rougher than a measurement, but no single sample sways it."""
-        weights = sum(self.weight_noise(candidate.plan).values()) / (
-            1 if candidate.recipe.compensates else tuning.COMPENSATED_SHARE
-        )
-        return math.sqrt(weights + sum(error for group, error in candidate.noise if not group.fixed))
 
     def weight_noise(self, plan: Plan) -> dict[Operator, float]:
         """The squared relative output error expected of each operator's rounded weights."""

@@ -8,19 +8,20 @@ import numpy as np
 
 from toco_py import ops
 from toco_py.model import Operator, costs
+from toco_py.schema.dtypes import INT16
 from toco_py.transforms.quantize import storage, tuning
+from toco_py.transforms.quantize.calibrate.calibration import work
 from toco_py.transforms.quantize.grids import step_count
 from toco_py.transforms.quantize.plan.planner import Candidate, Planner, Recipe
 from toco_py.transforms.quantize.scale_groups import ScaleGroup
 from toco_py.transforms.quantize.techniques.ranges import rounding_weights
-
-_WORK_PER_ELEMENT = 16  # in multiply-adds, for an operator that only passes over its data
 
 
 class Step(NamedTuple):
     gain: float  # in squared relative output error
     floated: frozenset[Operator] = frozenset()
     exact: frozenset[Operator] = frozenset()
+    widened: frozenset[Operator] = frozenset()
 
 
 def with_steps(recipe: Recipe, steps: Iterable[Step]) -> Recipe:
@@ -28,20 +29,19 @@ def with_steps(recipe: Recipe, steps: Iterable[Step]) -> Recipe:
     return recipe._replace(
         floated=recipe.floated.union(*(step.floated for step in steps)),
         exact=recipe.exact.union(*(step.exact for step in steps)),
+        widened=recipe.widened.union(*(step.widened for step in steps)),
     )
 
 
-def work(op: Operator) -> int:
-    return costs.multiply_adds(op) + _WORK_PER_ELEMENT * sum(map(costs.element_count, op.outputs))
+def _around(group: ScaleGroup, candidate: Candidate) -> frozenset[Operator]:
+    return candidate.plan.integer.intersection(op for x in group.members for op in (x.producer, *x.users))
 
 
 def _activation_steps(planner: Planner, candidate: Candidate) -> list[Step]:
     """For each grid, first the operators around it but the layers, which can then even out its channels; then all."""
     steps = []
     for group, error in candidate.noise:
-        around = frozenset(
-            op for x in group.members for op in (x.producer, *x.users) if op and op in candidate.plan.integer
-        )
+        around = _around(group, candidate)
         layers = {op for op in around if isinstance(op.kind, ops.Layer)}
         rest = min(error, _equalized_error(planner, group, layers))
         if len(layers) == len(around):
@@ -95,3 +95,21 @@ def all_steps(planner: Planner, candidate: Candidate) -> list[Step]:
         steps.append(Step(error, exact=frozenset([op])))
     steps.sort(key=lambda step: -step.gain)
     return [*steps, Step(0, exact=frozenset(planner.operators))]
+
+
+def widening_steps(planner: Planner, candidate: Candidate) -> list[Step]:
+    """For each 8-bit grid, the operators around it, which would then have 16 bits. The greatest gain comes first."""
+    interface = {x for graph in planner.model.entry_graphs for x in planner.goal.integer_interface(graph)}
+    steps = []
+    for group, error in candidate.noise:
+        around = _around(group, candidate)
+        if group.dtype != INT16 and interface.isdisjoint(group.members) and all(map(planner.can_widen, around)):
+            steps.append(Step(error, widened=around))
+    return sorted(steps, key=lambda step: -step.gain)
+
+
+def worthwhile_widening(planner: Planner, candidate: Candidate) -> list[Step]:
+    """The fewest steps that are expected to remove most of what widening can remove."""
+    steps = widening_steps(planner, candidate)
+    gains = np.cumsum([step.gain for step in steps])
+    return steps[: int(np.searchsorted(gains, tuning.WIDENED_SHARE * gains[-1])) + 1] if steps else []

@@ -16,12 +16,18 @@ from toco_py.transforms.quantize.calibrate.profiles import Profile
 from toco_py.transforms.quantize.goal import Goal
 from toco_py.transforms.quantize.grids import step_count
 from toco_py.transforms.quantize.kernels import activations, is_grouped, reals
-from toco_py.transforms.quantize.techniques.ranges import dispersion_of, rounding_weights
+from toco_py.transforms.quantize.techniques.ranges import rounding_weights
 from toco_py.transforms.quantize.techniques.rounding import weight_error
+from toco_py.transforms.quantize.techniques.tails import dispersion_of, tails_of
 
 
 def channel_divisors(
-    model: Model, integer: Collection[Operator], profiles: Mapping[Array, Profile], goal: Goal, shared: set[Array]
+    model: Model,
+    integer: Collection[Operator],
+    profiles: Mapping[Array, Profile],
+    goal: Goal,
+    shared: set[Array],
+    floor: float,
 ) -> dict[Array, np.ndarray]:
     """What each channel of a tensor is divided by before it is quantized. `shared` weights must not change."""
     sets, fixed, arrays = Partition(), list(goal.input_grids), dict[Array, None]()
@@ -44,7 +50,9 @@ def channel_divisors(
         fixed += borders
     blocked, bordering = set(map(sets.root, fixed)), set(map(sets.root, borders))
     groups = sets.groups(arrays)
-    choices = {root: _best(group, integer, profiles, goal) for root, group in groups.items() if root not in blocked}
+    choices = {
+        root: _best(group, integer, profiles, goal, floor) for root, group in groups.items() if root not in blocked
+    }
     total = sum(after for _, _, after in choices.values())
     return {
         x: divisors
@@ -101,11 +109,23 @@ def _carried(op: Operator) -> list[Array]:
     return [result, *operands] if fits else []
 
 
+def _likely_ends(extremes: np.ndarray, limit: float) -> np.ndarray:
+    """A channel whose peaks vary much needs a range well beyond them."""
+    peaks, lengths = tails_of(extremes)
+    return np.asarray(np.clip(peaks + tuning.PEAK_MARGIN * lengths, peaks, np.maximum(peaks, limit)))
+
+
 def _best(
-    group: list[Array], integer: Collection[Operator], profiles: Mapping[Array, Profile], goal: Goal
+    group: list[Array], integer: Collection[Operator], profiles: Mapping[Array, Profile], goal: Goal, floor: float
 ) -> tuple[np.ndarray, float, float]:
     """The divisors, and the expected squared error without and with them."""
-    ends = [(np.minimum(profiles[x].lows.min(0), 0), np.maximum(profiles[x].highs.max(0), 0)) for x in group]
+    ends = [
+        (
+            -_likely_ends(-profiles[x].lows, -profiles[x].limits[0]),
+            _likely_ends(profiles[x].highs, profiles[x].limits[1]),
+        )
+        for x in group
+    ]
     roundings = [rounding_weights(profiles[x]) / step_count(goal.dtype) ** 2 for x in group]
     readers = [
         weight_error(op, profiles)
@@ -121,9 +141,7 @@ def _best(
 
     peaks = np.max([np.maximum(high, -low) / max(high.max(), -low.min(), 1e-30) for low, high in ends], 0)
     dispersion = max(dispersion_of(np.maximum(profiles[x].highs, -profiles[x].lows)) for x in group)
-    peaks = (
-        peaks + tuning.EQUALIZATION_FLOOR * dispersion**2 * max(float(np.median(peaks)), float(peaks.mean()) / 4) + 1e-4
-    )
+    peaks = peaks + floor * dispersion**2 * max(float(np.median(peaks)), float(peaks.mean()) / 4) + 1e-4
     candidates = [np.ones_like(peaks), *((peaks / peaks.max()) ** strength for strength in tuning.EQUALIZATION_POWERS)]
     errors = list(map(error, candidates))
     writers = [x.producer for x in group if x.producer and x.producer in integer]

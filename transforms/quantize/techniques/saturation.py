@@ -4,6 +4,7 @@ This keeps attention masks out of ranges, and the long negative tails that activ
 """
 
 import math
+from collections.abc import Collection
 
 import numpy as np
 
@@ -15,22 +16,27 @@ from toco_py.transforms.quantize.kernels import Use, reals
 
 Bounds = tuple[float, float]
 _ALL: Bounds = (-math.inf, math.inf)
+# e to the minus these is well under a step of a result between 0 and 1.
+_EXTENT_FOR_8_BITS, _EXTENT_FOR_16_BITS = 7.1, 12.7
 
 
 def without_saturated(
-    model: Model, profiles: dict[Array, Profile], bits: int
+    model: Model, profiles: dict[Array, Profile], precise: Collection[Operator]
 ) -> tuple[dict[Array, Profile], dict[Use, np.ndarray]]:
-    """The profiles clipped to what matters, and the values that masking constants take in integer operators."""
-    reach = 0.7 * bits + 1.5  # e to the minus this is well under a step of a result between 0 and 1
+    """The profiles clipped to what matters, and the values that masking constants take in integer operators.
+
+    The `precise` operators have 16 bits, and the others 8.
+    """
     useful: dict[Array, Bounds] = {}
     clipped, constants = dict(profiles), {}
     for graph in model.graphs:
         useful |= dict.fromkeys(graph.outputs, _ALL)
         for op in reversed(list(graph)):
+            extent = _EXTENT_FOR_16_BITS if op in precise else _EXTENT_FOR_8_BITS
             for position, x in enumerate(op.inputs):
                 if x.dtype != FLOAT32:
                     continue
-                low, high = _needed(op, position, useful, profiles, reach)
+                low, high = _needed(op, position, useful, profiles, extent)
                 if not x.is_constant:
                     before = useful.get(x, (low, high))
                     useful[x] = min(low, before[0]), max(high, before[1])
@@ -58,7 +64,7 @@ def clamped_to(x: Array) -> Bounds:
 
 
 def _needed(
-    op: Operator, position: int, useful: dict[Array, Bounds], profiles: dict[Array, Profile], reach: float
+    op: Operator, position: int, useful: dict[Array, Bounds], profiles: dict[Array, Profile], extent: float
 ) -> Bounds:
     kind, x = op.kind, op.inputs[position]
     if isinstance(kind, ops.Measuring):
@@ -69,21 +75,21 @@ def _needed(
     other = op.inputs[1 - position] if len(op.inputs) == 2 else x
     match kind:
         case ops.Softmax() if x in profiles and profiles[x].least_peak < math.inf and kind.beta > 0:
-            return profiles[x].least_peak - (reach + math.log(profiles[x].rows.shape[1] + 1) / 2) / kind.beta, math.inf
+            return profiles[x].least_peak - (extent + math.log(profiles[x].rows.shape[1] + 1) / 2) / kind.beta, math.inf
         case ops.Clamp():
             return kind.bounds
         case ops.HardSwish():
             return -3.0, math.inf
         case ops.Gelu():
-            return -reach / 2 - 0.5, math.inf
+            return -extent / 2 - 0.5, math.inf
         case ops.Elu():
-            return -reach, math.inf
+            return -extent, math.inf
         case ops.Logistic():
-            return -reach, reach
+            return -extent, extent
         case ops.Tanh():
-            return -reach / 2, reach / 2
+            return -extent / 2, extent / 2
         case ops.Mul() if other.producer and isinstance(other.producer.kind, ops.Logistic):
-            return (-reach, math.inf) if other.producer.inputs[0] is x else _ALL
+            return (-extent, math.inf) if other.producer.inputs[0] is x else _ALL
         case ops.Mul() if 0 < (factor := other.scalar() or 0) < math.inf:
             return low / factor, high / factor
         case ops.Add() if low > -math.inf and (other.is_constant or other in profiles):

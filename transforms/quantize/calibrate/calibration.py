@@ -1,0 +1,94 @@
+"""Decides what each sample is used for, runs the float model on it, and measures quantized models against that."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from toco_py import ops
+from toco_py.model import Array, Graph, Operator, costs
+from toco_py.model.model import with_subgraphs
+from toco_py.schema.dtypes import INT16
+from toco_py.transforms.quantize.calibrate.gradients import OutputScales
+from toco_py.transforms.quantize.calibrate.measuring import Check, Measurement, Run, has_state, worst_of
+from toco_py.transforms.quantize.calibrate.profiles import Profiler
+from toco_py.transforms.quantize.goal import Goal
+from toco_py.transforms.quantize.samples import Samples
+
+_HELD_OUT_EVERY = 5
+_LEAST_TO_HOLD_OUT = 10  # samples
+_LEAST_TO_TUNE, _MOST_TUNED_LAYERS = 16, 32
+_WORK_PER_CALL = 1_000_000
+_WORK_PER_ELEMENT = 16  # in multiply-adds, for an operator that only passes over its data
+
+
+class _Budget(NamedTuple):
+    """How many samples a step may take: as many as the work allows, between two limits."""
+
+    work: float  # in multiply-adds
+    least: int
+    most: int
+
+    def samples(self, work_per_sample: int) -> int:
+        return int(np.clip(self.work / work_per_sample, self.least, self.most))
+
+
+_HELD_OUT = _Budget(work=2e10, least=8, most=256)
+_MEASURED = _Budget(work=2e9, least=8, most=512)
+_MEASURED_FOR_A_LIMIT = _Budget(work=4e10, least=24, most=512)
+_TUNED = _Budget(work=4e9, least=0, most=64)
+_DIFFERENTIATED = _Budget(work=4e9, least=3, most=32)
+
+
+def work(op: Operator) -> int:
+    return costs.multiply_adds(op) + _WORK_PER_ELEMENT * sum(map(costs.element_count, op.outputs))
+
+
+def _spread(positions: list[int], most: int) -> list[int]:
+    return [positions[index * len(positions) // most] for index in range(most)] if most < len(positions) else positions
+
+
+class Calibration:
+    """Ranges come from all samples. Weights are fitted to four fifths, so that the others can show overfitting."""
+
+    def __init__(self, samples: Samples, goal: Goal, progress: Callable[[str], None]) -> None:
+        self._samples, self._goal = samples, goal
+        self._profiler = Profiler(len(samples), progress, goal.runtime)
+        self.tuning_runs: dict[Graph, Run] = {}
+        self.checks = [self._observe(graph, positions) for graph, positions in samples.positions.items()]
+        self.profiles = self._profiler.profiles()
+        self.sample_count = sum(len(check.run.positions) for check in self.checks)  # that models are measured on
+
+    def _observe(self, graph: Graph, positions: list[int]) -> Check:
+        goal, samples = self._goal, self._samples
+        total = 1 + sum(work(op) for each in with_subgraphs([graph]) for op in each)
+        slowed = total * (2 if goal.dtype == INT16 else 1)  # 16-bit kernels are slow
+        measured = (_MEASURED if goal.max_error is None else _MEASURED_FOR_A_LIMIT).samples(slowed)
+        can_hold_out = len(positions) >= _LEAST_TO_HOLD_OUT
+        if has_state(graph):  # its calls follow each other in time
+            held_out = positions[-(len(positions) // _HELD_OUT_EVERY) :] if can_hold_out else []
+            fitted = positions[: len(positions) - len(held_out)]
+            checked = positions[-measured:]
+        else:
+            held_out = positions[_HELD_OUT_EVERY // 2 :: _HELD_OUT_EVERY] if can_hold_out else []
+            held_out = _spread(held_out, _HELD_OUT.samples(slowed))
+            fitted = sorted(set(positions).difference(held_out))
+            checked = held_out + _spread(fitted, max(measured - len(held_out), 0))
+        check = Check(graph, Run(samples, checked, goal.runtime), held_out)
+        layers = [op for op in graph if isinstance(op.kind, ops.Layer)]
+        tuned = _TUNED.samples(len(layers) * (slowed + _WORK_PER_CALL) or 1)  # each layer takes a run
+        if min(tuned, len(fitted)) >= _LEAST_TO_TUNE and 0 < len(layers) <= _MOST_TUNED_LAYERS:
+            positions = fitted[:tuned] if has_state(graph) else _spread(fitted, tuned)
+            self.tuning_runs[graph] = Run(samples, positions, goal.runtime)
+        every = -(-len(fitted) // _DIFFERENTIATED.samples(total))
+        scales = OutputScales(check.expected, check.parts)
+        self._profiler.fit(graph, map(samples.__getitem__, fitted), every, scales)
+        self._profiler.widen_ranges(graph, map(samples.__getitem__, held_out))
+        return check
+
+    def measure(
+        self, graphs: Mapping[Graph, Graph], forms: Mapping[Array, Array], divisors: Mapping[Array, np.ndarray]
+    ) -> Measurement:
+        found = [check.measure(graphs[check.graph], forms, divisors) for check in self.checks]
+        agreement = next((each.agreement for each in found if each.agreement), None)
+        return worst_of(found)._replace(agreement=agreement)

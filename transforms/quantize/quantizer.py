@@ -1,0 +1,86 @@
+"""Quantizes a model: prepares it, searches for a plan if there are samples, applies the plan, and reports."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from tempfile import TemporaryFile
+
+import numpy as np
+from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
+
+from toco_py.model import Model
+from toco_py.schema.dtypes import FLOAT32, INT8
+from toco_py.transforms import driver
+from toco_py.transforms.legalize import integer_quirks
+from toco_py.transforms.options import Observer, Options
+from toco_py.transforms.quantize import report
+from toco_py.transforms.quantize.apply.rewrite import rewritten
+from toco_py.transforms.quantize.calibrate.calibration import Calibration
+from toco_py.transforms.quantize.calibrate.profiles import THREADS
+from toco_py.transforms.quantize.goal import goal_of
+from toco_py.transforms.quantize.plan.planner import Planner, Recipe
+from toco_py.transforms.quantize.plan.search import Search
+from toco_py.transforms.quantize.prepare import materialize_weights, prepare
+from toco_py.transforms.quantize.samples import Samples
+from toco_py.transforms.quantize.techniques.logits import center_logits
+from toco_py.transforms.target import Target
+
+_limiting_blas = threading.Lock()
+
+
+@contextmanager
+def _fewer_blas_threads() -> Iterator[None]:
+    """With a thread for every core, BLAS is many times slower as soon as anything else runs.
+
+    Only one conversion at a time sets the limit: a second would restore the first's, and so leave it for good.
+    """
+    if not _limiting_blas.acquire(blocking=False):
+        yield
+        return
+    try:
+        with threadpool_limits(THREADS, "blas"):
+            yield
+    finally:
+        _limiting_blas.release()
+
+
+def quantize_model(model: Model, options: Options, target: Target, observer: Observer) -> bool:
+    with _fewer_blas_threads(), np.errstate(all="ignore"):
+        return _quantize(model, options, target, observer)
+
+
+def _quantize(model: Model, options: Options, target: Target, observer: Observer) -> bool:
+    goal = goal_of(model, options, target)
+    if goal.mode is None and not goal.input_grids:
+        return False
+    observer.progress("quantizing")
+    if goal.mode:
+        prepare(model, goal, observer.log)
+        goal = goal_of(model, options, target)
+    if options.calibration is None:
+        planner = Planner(model, goal, {})
+        candidate = planner.candidate(Recipe(equalizes=goal.dtype == FLOAT32, compensates=True))
+        graphs = rewritten(model, candidate.plan, planner.store).graphs
+        model.notes += report.coverage(planner, candidate.plan)
+    else:
+        materialize_weights(model)
+        with TemporaryFile() as file:
+            calibration = Calibration(
+                Samples(model, options.calibration, file, observer.progress), goal, observer.progress
+            )
+            if goal.dtype == INT8:
+                center_logits(model, calibration.profiles, goal.kept)
+            planner = Planner(model, goal, calibration.profiles)
+            search = Search(planner, calibration, observer)
+            best = search.run()
+        graphs = best.graphs
+        report.refuse_excessive_error(planner, best)
+        model.quantization_error = best.bound
+        model.notes += report.coverage(planner, best.candidate.plan)
+        model.notes += report.errors(planner, best, search.plain_error, calibration.sample_count)
+    model.signatures = [each._replace(graph=graphs[each.graph]) for each in model.signatures]
+    if goal.mode in ("int8", "int16x8"):
+        for graph in model.graphs:
+            driver.run(graph, integer_quirks.RULES, observer.log)
+    model.tensor_names = {graphs[graph]: names for graph, names in model.tensor_names.items() if graph in graphs}
+    return True
