@@ -11,6 +11,8 @@ import numpy as np
 _SIZE_RATIO = 12.0  # between the RMS of the largest index of a part, and of any index of the next
 _SPREAD_RATIO = 6.0  # between their standard deviations: a value that merely happens to lie near zero varies as much
 _LEAST_VALUES = 4  # at each index
+_FEW_VALUES = 32  # with so many, the ratio must be twice as large
+_LEAST_ACTIVITY = 0.9  # of the larger part's share of nonzero values
 _LONGEST_AXIS = 1 << 16
 _SHORT_AXIS = 32  # a last axis that is no longer is a record of fields, in any order
 _STEP_RATIO = 4.0  # on other axes, between the neighbours at a border: spectra and images fade gradually
@@ -52,17 +54,23 @@ class _AxisStatistics:
         spreads = np.sqrt(np.maximum(sizes**2 - (self.sums / self.count) ** 2, 0))
         bands, rest = [], np.arange(len(sizes))
         while self.improbables[rest].any():  # probabilities are one quantity, however rare a class is
-            is_small = sizes[rest] < sizes[rest].max() / _SIZE_RATIO
+            is_small = sizes[rest] < sizes[rest].max() / (_SIZE_RATIO * (1 + _FEW_VALUES / self.count))
             small, large = rest[is_small], rest[~is_small]
             if not small.size or spreads[small].max() * _SPREAD_RATIO > max(spreads[large].max(), 1e-3 * sizes.max()):
                 break
-            if self.nonzeros[small].max() < self.nonzeros[large].mean() / 2:  # units that ReLU seldom lets through
+            if self._are_idle(small, large):
                 break
             if not (is_last and len(sizes) <= _SHORT_AXIS) and not _is_layout(is_small, sizes[rest]):
                 break
             bands.append(large)
             rest = small
         return [*bands, rest]
+
+    def _are_idle(self, small: np.ndarray, large: np.ndarray) -> bool:
+        """Whether the small values are always zero, or are units that a ReLU seldom lets through."""
+        activity = self.nonzeros[small].max()
+        is_rectified = self.nonzeros[large].min() < self.count
+        return bool(not activity or (is_rectified and activity < _LEAST_ACTIVITY * self.nonzeros[large].max()))
 
 
 def _is_layout(is_small: np.ndarray, sizes: np.ndarray) -> bool:

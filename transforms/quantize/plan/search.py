@@ -31,6 +31,11 @@ class Trial(NamedTuple):
         return self.measurement.error
 
     @property
+    def expected_error(self) -> float:
+        """On new inputs. The samples lie within the ranges, so they cannot show the worth of headroom."""
+        return math.sqrt(self.error**2 + self.candidate.unseen_clipping)
+
+    @property
     def bound(self) -> float:
         """An upper estimate of the error on new inputs."""
         return math.sqrt(self.measurement.bound**2 + self.candidate.unseen_clipping)
@@ -47,7 +52,7 @@ class Search:
         self.plain_error = plain.error
         if goal.mode != "float16":
             best = self._improve(plain)
-        if plain.error < tuning.CLEAR_GAIN * best.error:
+        if plain.expected_error < tuning.CLEAR_GAIN * best.expected_error:
             best = plain
         if best.candidate.plan.integer and goal.may_promote and goal.target.has_fast_floats:
             best = self._float_ends(best)
@@ -137,7 +142,7 @@ class Search:
 
     def _better(self, best: Trial, what: str, margin: float = 1.0, **changes: Any) -> Trial:
         trial = self._try(best.candidate.recipe._replace(**changes), what)
-        return trial if trial.error < best.error * margin else best
+        return trial if trial.expected_error < best.expected_error * margin else best
 
     def _fall_back_to_float(self, best: Trial) -> Trial:
         """Gives up more and more speed, for as long as the error stays large."""
