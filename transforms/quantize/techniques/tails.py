@@ -74,7 +74,7 @@ def clipping(profile: Profile, extreme: float, has_headroom: bool) -> np.ndarray
     errors *= _harm(profile)
     if not has_headroom:
         return errors
-    return np.maximum(_with_drift(errors, profile), errors + unseen_clipping(profile, ends))
+    return np.asarray(np.maximum(_with_drift(errors, profile), errors + unseen_clipping(profile, ends)))
 
 
 def _harm(profile: Profile) -> float:
