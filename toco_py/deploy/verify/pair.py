@@ -94,7 +94,7 @@ class Pair:
             dependent = [each for each in outputs if (each.signature, each.name) in variations]
             return result._replace(doubt=_doubt(dependent))
         history = [call for call in calls[: failed[0] + 1] if call[0] is failed[1]]
-        history = history if self._has_state else history[-1:]
+        history = history if self._has_state or tolerance.is_overall else history[-1:]
         return result._replace(divergence=self._first_divergence(choice, history, tolerance, failed[0] + 1))
 
     def tensor_errors(self, samples: Any) -> dict[str, float]:
@@ -175,7 +175,8 @@ class Pair:
                     and name in got
                     and (got[name].shape == wanted[name].shape or name in labels.values())
                 ):
-                    differences.setdefault(name, Difference(tolerance)).add(got[name], wanted[name])
+                    difference = Difference(tolerance, has_parts=name in signature.outputs)
+                    differences.setdefault(name, difference).add(got[name], wanted[name])
         return differences
 
     def _first_divergence(self, choice: str, history: list[Call], tolerance: Tolerance, call: int) -> str:
