@@ -37,6 +37,7 @@ class If(Caller):
     code, table = "IF", "IfOptions"
     then_branch: Graph
     else_branch: Graph
+    may_guard_shapes: bool = False  # the branch that is not taken may not fit the operands, whatever chooses it
 
     @property
     def subgraphs(self) -> Sequence[Graph]:

@@ -62,7 +62,14 @@ def _same_resource(a: Array, b: Array) -> None:
         raise NodeError("it chooses a variable or table at run time, which TFLite cannot. Choose among their values")
 
 
-def branch(g: Builder, predicate: Array, if_true: Block, if_false: Block, values: Sequence[Array]) -> list[Array]:
+def branch(
+    g: Builder,
+    predicate: Array,
+    if_true: Block,
+    if_false: Block,
+    values: Sequence[Array],
+    may_guard_shapes: bool = False,
+) -> list[Array]:
     """Runs one of two blocks on `values`."""
     if predicate.is_constant:
         return list((if_true if predicate.data.any() else if_false)(g, list(values)))
@@ -82,7 +89,7 @@ def branch(g: Builder, predicate: Array, if_true: Block, if_false: Block, values
     likes = [a for a, _ in pairs if a.dtype is not RESOURCE]
     for side, inner in enumerate((then, otherwise)):
         inner.graph.outputs = [part for pair in pairs if pair[0].dtype is not RESOURCE for part in _parts(pair[side])]
-    kind = ops.If(then_branch=then.graph, else_branch=otherwise.graph)
+    kind = ops.If(then_branch=then.graph, else_branch=otherwise.graph, may_guard_shapes=may_guard_shapes)
     op = g.graph.add_operator(kind, [predicate, *(part for part in parts if not part.is_constant)])
     results = iter(_regrouped(g, likes, op.outputs))
     outcome = [g.graph.copy_constant(a) if a.dtype is RESOURCE else next(results) for a, _ in pairs]

@@ -61,7 +61,8 @@ def prepare_only_the_taken_branch(graph: Graph, op_index: int) -> bool:
     op = graph[op_index]
     branches = op.kind.subgraphs
     reads_open_shapes = any(x.static_shape is None and x.uses for branch in branches for x in branch.inputs)
-    if not reads_open_shapes or not _tests_sizes(op.inputs[0]):
+    assert isinstance(op.kind, ops.If)
+    if not reads_open_shapes or not (op.kind.may_guard_shapes or _tests_sizes(op.inputs[0])):
         return False
     if any(each.origin == _UNFORESEEN for branch in branches for each in branch):
         return False

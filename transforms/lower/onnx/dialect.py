@@ -17,7 +17,7 @@ from toco_py.transforms.resolve.lowering import Lowering
 # The commonest first.
 _MODULES = (
     "basics", "arithmetic", "activations", "shapes", "slicing", "products", "convolution", "pools", "reductions",
-    "normalization", "indexing", "resize", "attention", "recurrent", "control_flow", "sequences", "sampling",
+    "normalization", "indexing", "resize", "attention", "recurrent", "branches", "loops", "sequences", "sampling",
     "regions", "signals", "random", "losses", "counting", "packing",
 )  # fmt: skip
 # These get 16-bit floats as they are. All others compute in float32.

@@ -103,6 +103,8 @@ def transpose(g: Lowering, x: Array, *, perm: Sequence[int] | None = None) -> Ar
     if perm is None:
         return g.transpose(x, reversed(range(x.rank)))
     g.assume(x, *[None] * len(perm))
+    if len(perm) != x.rank:
+        raise NodeError(f"{list(perm)} is no permutation of {x.rank} axes. Check that the source model runs")
     return g.transpose(x, normal_axes(perm, x.rank))
 
 

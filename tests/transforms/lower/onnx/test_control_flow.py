@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 
-from tests.support import floats
+from tests.support import RUNTIMES, floats, invoke
 from tests.transforms.lower.onnx.cases import Open, check_model, check_node, in_reference, longs, opened, parse, refusal
 
 RUNS = [[floats(3, 4)], [floats(6, 4, low=-3, high=1)]]
@@ -37,6 +37,42 @@ def test_a_dead_branch_may_hold_anything():
     assert "own.Mystery" in refusal(model)
     oracle = lambda model, runs: [[-x] for (x,) in runs]
     assert check_model(model, [floats(3)], oracle=oracle, bind={"flag": False}).operators == {"NEG": 1}
+
+
+SQUEEZE = """sizes = Shape<start=2>(x)  is_one = Equal(sizes, one)  last = Constant<value_ints=[2]>()
+    rows = If(is_one) <then_branch = a () => (r) { r = Squeeze(x, last) },
+        else_branch = b () => (s) { s = Identity(x) }>
+"""
+
+
+def test_branches_may_differ_in_rank():
+    check_graph(SQUEEZE + "y = Neg(rows)", inputs="float[n, 4, t] x", runs=[[floats(2, 4, 1)], [floats(2, 4, 3)]])
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        SQUEEZE + "y = Transpose<perm=[1, 0]>(rows)",
+        """sizes = Shape<start=2>(x)  is_long = Greater(sizes, one)  misfit = Constant<value_ints=[5]>()
+        six = Constant<value_floats=[1.0, 2.0, 3.0, 4.0, 5.0, 6.0]>()
+        y = If(is_long) <then_branch = a () => (r) { r = Reshape(six, misfit) },
+            else_branch = b () => (s) { s = Neg(x) }>""",
+    ],
+)
+def test_a_branch_that_cannot_run_fails_as_the_source_does(body):
+    converted = check_graph(body, inputs="float[n, 4, t] x", runs=[[floats(2, 4, 1)]])
+    for load in RUNTIMES.values():
+        with pytest.raises(RuntimeError):
+            invoke(load(converted.contents), [floats(2, 4, 3)])
+
+
+def test_only_the_taken_branch_needs_to_fit_the_inputs():
+    check_graph(
+        """y = If(has_past) <then_branch = a () => (r) { r = Concat<axis=0>(past, x) },
+            else_branch = b () => (s) { s = Neg(x) }>""",
+        inputs="float[n, w] x, float[m, v] past, bool has_past",
+        runs=[[floats(2, 4), floats(1, 1), False], [floats(2, 4), floats(3, 4), True]],
+    )
 
 
 def test_a_counted_loop_collects_rows():

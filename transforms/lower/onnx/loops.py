@@ -1,4 +1,4 @@
-"""If, Loop, Scan and SequenceMap."""
+"""Loop, Scan and SequenceMap."""
 
 from __future__ import annotations
 
@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 from toco_py import ops
 from toco_py.errors import NodeError
-from toco_py.importers.onnx.scope import Body, OnnxOp
+from toco_py.importers.onnx.scope import Body
 from toco_py.model import Array, dims
 from toco_py.schema.dtypes import BOOL, INT64, UNTYPED, VARIANT
 from toco_py.transforms.builder import Builder
 from toco_py.transforms.compose.lists import TensorList
-from toco_py.transforms.compose.loops import Block, branch, loop
+from toco_py.transforms.compose.loops import loop
+from toco_py.transforms.lower.onnx.bodies import captured_by, lowered, own_inputs
 from toco_py.transforms.lower.onnx.dialect import lowers
 from toco_py.transforms.lower.onnx.operands import LARGEST_INT32, as_int32, follows_from_sizes, opset_of
 from toco_py.transforms.lower.onnx.sequences import without_tuples
@@ -20,44 +21,6 @@ from toco_py.transforms.resolve.lowering import Lowering
 
 # Given the step's number, the states and the fixed arrays: the next states, and then the elements to collect.
 _Step = Callable[[Builder, Array, list[Array], list[Array]], list[Array]]
-
-
-def _captured(g: Lowering) -> list[Array]:
-    """The outer values that the node's subgraphs read."""
-    assert isinstance(g.node.kind, OnnxOp)
-    return g.node.inputs[len(g.node.inputs) - g.node.kind.captured :]
-
-
-def _own_inputs(g: Lowering, inputs: Sequence[Array | None]) -> list[Array | None]:
-    count = len(g.node.inputs) - len(_captured(g))
-    return [*inputs, *[None] * count][:count]
-
-
-def _lowered(g: Builder, body: Body, arguments: Sequence[Array], wanted: Sequence[int] | None = None) -> list[Array]:
-    """A body's results as builtins, inside a new subgraph."""
-    assert isinstance(g, Lowering)
-    kept = [*g.graph.outputs, *arguments]  # resolving removes whatever has no use yet
-    g.graph.outputs = [*kept, *body.instantiate(g.graph, arguments, wanted)]
-    g.resolver.resolve(g.graph)
-    return without_tuples(g, g.graph.outputs[len(kept) :])
-
-
-@lowers("If")
-def lower_if(
-    g: Lowering, condition: Array, *captured: Array | None, then_branch: Body, else_branch: Body
-) -> list[Array | None]:
-    used = [index for index in range(len(g.node.outputs)) if g.is_used(index)]
-
-    def block(body: Body) -> Block:
-        return lambda inner, arguments: _lowered(inner, body, arguments, used)
-
-    if condition.is_constant:
-        results = (then_branch if condition.data.item() else else_branch).instantiate(g.graph, _captured(g), used)
-    else:
-        values = without_tuples(g, _captured(g))
-        results = branch(g, g.reshape(condition, []), block(then_branch), block(else_branch), values)
-    by_position = dict(zip(used, results, strict=True))
-    return [by_position.get(index) for index in range(len(g.node.outputs))]
 
 
 class _Iteration(NamedTuple):
@@ -115,7 +78,7 @@ def _never_stops(g: Lowering, body: Body, state_count: int) -> bool:
     sketch = g.subgraph("condition").graph
     arguments = [sketch.add_input(UNTYPED, None) for _ in range(2 + state_count)]
     arguments[1] = sketch.constant(True, BOOL)
-    arguments += [sketch.copy_constant(x) if x.is_constant else sketch.add_input(UNTYPED, None) for x in _captured(g)]
+    arguments += [sketch.copy_constant(x) if x.is_constant else sketch.add_input(UNTYPED, None) for x in captured_by(g)]
     sketch.outputs = body.instantiate(sketch, arguments, [0])
     g.resolver.resolve_what_can_be(sketch)
     return bool(sketch.outputs[0].scalar())
@@ -131,7 +94,7 @@ def _step_count(g: Builder, most: Array | None) -> Array:
 
 @lowers("Loop")
 def lower_loop(g: Lowering, *inputs: Array | None, body: Body) -> list[Array]:
-    most, condition, *given = _own_inputs(g, inputs)
+    most, condition, *given = own_inputs(g, inputs)
     states = [x or g.graph.absent() for x in given]
     condition = condition or g.constant(True, BOOL)
     may_stop = most is None or not condition.scalar() or not _never_stops(g, body, len(states))
@@ -139,11 +102,11 @@ def lower_loop(g: Lowering, *inputs: Array | None, body: Body) -> list[Array]:
 
     def step(inner: Builder, index: Array, states: list[Array], fixed: list[Array]) -> list[Array]:
         always = inner.fill(flag_shape, True, BOOL)
-        flag, *results = _lowered(inner, body, [inner.cast(index, INT64), always, *states[may_stop:], *fixed])
+        flag, *results = lowered(inner, body, [inner.cast(index, INT64), always, *states[may_stop:], *fixed])
         return [inner.reshape(flag, []), *results] if may_stop else results
 
     flags = [g.reshape(condition, [])] if may_stop else []
-    last, collected = _iterate(g, step, _step_count(g, most), [*flags, *states], _captured(g), may_stop)
+    last, collected = _iterate(g, step, _step_count(g, most), [*flags, *states], captured_by(g), may_stop)
     return [*last[len(flags) :], *(items.gathered(g) for items in collected)]
 
 
@@ -154,7 +117,7 @@ def _scan(
 
     def step(inner: Builder, index: Array, states: list[Array], fixed: list[Array]) -> list[Array]:
         rows = [inner.gather(sequence, index) for sequence in fixed[: len(sequences)]]
-        return _lowered(inner, body, [*states, *rows, *fixed[len(sequences) :]])
+        return lowered(inner, body, [*states, *rows, *fixed[len(sequences) :]])
 
     last, collected = _iterate(g, step, g.array(g.dim(sequences[0], 0)), states, [*sequences, *captured])
     return last, [items.gathered(g) for items in collected]
@@ -176,7 +139,7 @@ def lower_scan(
     scan_output_axes: Sequence[int] = (),
     scan_output_directions: Sequence[int] = (),
 ) -> list[Array]:
-    own, zeros = _own_inputs(g, inputs), [0] * num_scan_inputs
+    own, zeros = own_inputs(g, inputs), [0] * num_scan_inputs
     lengths = own.pop(0) if opset_of(g) < 9 else None
     given = [x or g.graph.absent() for x in own]
     states, sequences = given[:-num_scan_inputs], given[-num_scan_inputs:]
@@ -186,7 +149,7 @@ def lower_scan(
         _in_direction(g, g.move_axis(x, dims.normal_axis(axis, x.rank), 0), direction)
         for x, axis, direction in zip(sequences, scan_input_axes or zeros, scan_input_directions or zeros, strict=True)
     ]
-    last, stacks = _scan(g, body, states, sequences, _captured(g))
+    last, stacks = _scan(g, body, states, sequences, captured_by(g))
     zeros = [0] * len(stacks)
     return last + [
         g.move_axis(_in_direction(g, y, direction), 0, dims.normal_axis(axis, y.rank))
@@ -215,21 +178,21 @@ def _scan_each_sample(
         missing = inner.sub(inner.dim(whole[0], 0), length) if length else 0
         return last + [inner.pad(y, [(0, missing), *[(0, 0)] * (y.rank - 1)]) for y in stacks]
 
-    collected = _iterate(g, step, g.array(g.dim(sequences[0], 0)), [], [*batched, *_captured(g)]).collected
+    collected = _iterate(g, step, g.array(g.dim(sequences[0], 0)), [], [*batched, *captured_by(g)]).collected
     return [items.gathered(g) for items in collected]
 
 
 @lowers("SequenceMap")
 def map_sequence(g: Lowering, *inputs: Array | None, body: Body) -> list[Array]:
     """An input that is no sequence goes to every step."""
-    given = [x or g.graph.absent() for x in _own_inputs(g, inputs)]
+    given = [x or g.graph.absent() for x in own_inputs(g, inputs)]
     if given[0].dtype is not VARIANT:
         raise NodeError("its first input is no sequence. Check that the source model runs")
     given = without_tuples(g, given)
 
     def step(inner: Builder, index: Array, _: list[Array], fixed: list[Array]) -> list[Array]:
         own = [TensorList.of(x).element(inner, index) if x.dtype is VARIANT else x for x in fixed[: len(given)]]
-        return _lowered(inner, body, [*own, *fixed[len(given) :]])
+        return lowered(inner, body, [*own, *fixed[len(given) :]])
 
-    collected = _iterate(g, step, TensorList.of(given[0]).length(g), [], [*given, *_captured(g)]).collected
+    collected = _iterate(g, step, TensorList.of(given[0]).length(g), [], [*given, *captured_by(g)]).collected
     return [items.as_array(g) for items in collected]

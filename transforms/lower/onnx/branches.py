@@ -1,0 +1,126 @@
+"""If. Exports often hold a branch that cannot run, which then becomes a check of the condition."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from toco_py import ops
+from toco_py.importers.onnx.scope import Body, OnnxOp
+from toco_py.model import Array, Operator
+from toco_py.model.graph import dependencies
+from toco_py.ops.source import SourceOp
+from toco_py.schema.dtypes import INT32, UNTYPED, VARIANT
+from toco_py.transforms.builder import Builder
+from toco_py.transforms.compose.loops import Block, branch
+from toco_py.transforms.lower.onnx.bodies import captured_by, lowered
+from toco_py.transforms.lower.onnx.dialect import lowers
+from toco_py.transforms.lower.onnx.sequences import without_tuples
+from toco_py.transforms.refusals import NodesRefusedError
+from toco_py.transforms.resolve.lowering import Lowering
+
+_CHECKED = "CheckedValue"
+_TRIAL = "trial"
+_MOST_NODES_TRIED = 500
+# What tells a limit of TFLite or of this converter from shapes that do not fit, on which the source fails too.
+_OUR_LIMIT = re.compile(r"TFLite|run time|opset|report|Export|control flow")
+
+
+@lowers(_CHECKED)
+def checked(g: Lowering, x: Array, has_failed: Array) -> Array:
+    """GATHER stops the model if its index is out of range."""
+    return g.gather(g.expand(x, 0), g.cast(has_failed, INT32))
+
+
+def _fails_in_the_source(error: NodesRefusedError) -> bool:
+    return any(not refusal.way_out and not _OUR_LIMIT.search(refusal.reason) for refusal in error.refusals)
+
+
+@lowers("If")
+def lower_if(
+    g: Lowering, condition: Array, *captured: Array | None, then_branch: Body, else_branch: Body
+) -> list[Array | None]:
+    used = [index for index in range(len(g.node.outputs)) if g.is_used(index)]
+    bodies = {True: then_branch, False: else_branch}
+    if condition.is_constant:
+        results = bodies[bool(condition.data.item())].instantiate(g.graph, captured_by(g), used)
+    else:
+        results = _either(g, g.reshape(condition, []), bodies, used)
+    by_position = dict(zip(used, results, strict=True))
+    return [by_position.get(index) for index in range(len(g.node.outputs))]
+
+
+def _either(g: Lowering, condition: Array, bodies: dict[bool, Body], used: list[int]) -> list[Array]:
+    results_by_side: dict[bool, list[Array]] = {}
+    failing: list[bool] = []
+
+    def block(side: bool) -> Block:
+        def lower_side(inner: Builder, arguments: list[Array]) -> list[Array]:
+            try:
+                results_by_side[side] = lowered(inner, bodies[side], arguments, used)
+            except NodesRefusedError as error:
+                if _fails_in_the_source(error):
+                    failing.append(side)
+                raise
+            return results_by_side[side]
+
+        return lower_side
+
+    try:
+        values = without_tuples(g, captured_by(g))
+        results = branch(g, condition, block(True), block(False), values, may_guard_shapes=True)
+    except NodesRefusedError:
+        if not failing:
+            raise
+    else:
+        if any(x.known_shape is None for x in results) and g.graph.name != _TRIAL:
+            failing = [side for side, own in results_by_side.items() if _breaks_later_nodes(g, used, own)]
+        if len(failing) != 1:
+            return results
+    has_failed = condition if failing[0] else g.add(ops.LogicalNot(), condition)
+    check = OnnxOp(op=_CHECKED, attrs={}, result_count=1)
+    return [
+        g.graph.add(check, x, has_failed) for x in bodies[not failing[0]].instantiate(g.graph, captured_by(g), used)
+    ]
+
+
+def _breaks_later_nodes(g: Lowering, used: list[int], results: Sequence[Array]) -> bool:
+    """Whether what follows the node cannot run on one branch's results.
+
+    PyTorch writes `squeeze` of an open size as branches of two ranks, of which the model seldom takes both.
+    """
+    if any(x.dtype is VARIANT for x in results):
+        return False
+    trial = g.subgraph(_TRIAL).graph
+    mapping = {g.node.outputs[index]: trial.add_input(*x.type) for index, x in zip(used, results, strict=True)}
+    nodes = dependencies(_readers(g.node), _Lowered(mapping))
+    for x in (x for op in nodes for x in op.inputs if x.dtype is VARIANT):
+        mapping[x] = trial.add_input(UNTYPED, None)
+    trial.copy_operators(nodes, mapping)
+    trial.outputs = [mapping[x] for op in nodes for x in op.outputs if x.uses]
+    try:
+        g.resolver.resolve(trial)
+    except NodesRefusedError as error:
+        return _fails_in_the_source(error)
+    return False
+
+
+def _readers(node: Operator) -> list[Operator]:
+    """The nearest nodes that depend on this one."""
+    reached, seen = [node], {node}
+    for op in reached:
+        for user in (user for x in op.outputs for user in x.users):
+            if isinstance(user.kind, SourceOp) and user not in seen and len(reached) < _MOST_NODES_TRIED:
+                seen.add(user)
+                reached.append(user)
+    return reached[1:]
+
+
+class _Lowered:
+    """The arrays that have types, and these."""
+
+    def __init__(self, arrays: dict[Array, Array]) -> None:
+        self._arrays = arrays
+
+    def __contains__(self, x: object) -> bool:
+        return isinstance(x, Array) and (x.is_typed or x in self._arrays)
