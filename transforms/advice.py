@@ -43,4 +43,4 @@ def _flex_ops_in(model: Model) -> set[str]:
 
 def _flex_allowlist() -> set[str]:
     """The ops that the Flex delegate has on phones."""
-    return set(json.loads(resources.files("toco_py.schema").joinpath("flex_ops.json").read_text()))
+    return set(json.loads(resources.files("toco_py.schema").joinpath("flex_ops.json").read_text("utf-8")))

@@ -29,7 +29,7 @@ _DTYPES = {
 }  # fmt: skip
 _TENSOR = re.compile(r"tensor<((?:(?:\d+|\?)x)*)(.*)>")
 _ATTRIBUTES_WITH_CALLEES = ("callee", "decomposition", "called_computations")
-_OPS_WITH_EFFECTS = frozenset({"send", "recv", "infeed", "outfeed"})
+OPS_WITH_EFFECTS = frozenset({"send", "recv", "infeed", "outfeed"})
 
 
 class TensorType(NamedTuple):
@@ -172,7 +172,7 @@ class _Reader:
         op = node["op"].removeprefix("stablehlo.").removeprefix("func.")
         if op == "custom_call":
             op = f"@{attrs.pop('call_target_name')}"
-        has_effects = attrs.pop("has_side_effect", False) or op in _OPS_WITH_EFFECTS
+        has_effects = attrs.pop("has_side_effect", False) or op in OPS_WITH_EFFECTS
         kind = StableHloOp(
             op=op,
             attrs=attrs,

@@ -1,6 +1,7 @@
 """Programs that cannot be read or converted, and the ways in which they are called."""
 
 import importlib.util
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,6 +9,9 @@ import pytest
 import toco_py
 from tests.support import convert, floats
 from tests.transforms.lower.stablehlo.jax_cases import check_jax, exported, jax
+from toco_py.importers.request import Request
+from toco_py.importers.tensorflow.source import TensorFlowSource
+from toco_py.schema.protos import message
 
 jnp, lax = jax.numpy, jax.lax
 X = floats(4, 4)
@@ -44,8 +48,7 @@ def test_a_damaged_program_is_refused(edit):
 
 
 def test_an_op_without_a_lowering_is_named():
-    message = refusal(lambda x: lax.clz(x.astype(np.int32)))
-    assert "count_leading_zeros (node 'jit(<lambda>)/clz')" in message
+    assert "count_leading_zeros (node 'jit(<lambda>)/clz')" in refusal(lambda x: lax.clz(x.astype(np.int32)))
 
 
 @pytest.mark.parametrize(
@@ -64,3 +67,17 @@ def test_what_is_not_understood_is_refused(function, cause):
 def test_input_shapes_must_be_those_that_jax_allowed():
     assert "export the model with the size" in refusal(jnp.sin, inputs={"in0": [2, 4]})
     assert "remainder 1" in refusal(jnp.sin, ["2 * b, 4"], inputs={"in0": [3, 4]})
+
+
+@pytest.mark.parametrize(
+    ("function", "is_safe"),
+    [
+        (jnp.sin, True),
+        (lambda x: lax.cond(x[0, 0] > 0, jnp.linalg.cholesky, jnp.sin, x), False),
+    ],
+    ids=["plain", "native code"],
+)
+def test_only_a_program_that_cannot_call_out_is_safe_to_run(function, is_safe):
+    graph = exported(function, [X])[0].as_graph_def()
+    source = TensorFlowSource(Path("test.pb"), message("GraphDef").FromString(graph.SerializeToString()))
+    assert source.is_safe_to_run(Request(outputs=["out0"])) == is_safe
