@@ -118,13 +118,28 @@ def gather_blocks(g: Builder, x: Array, indices: Array, layout: BlockLayout, siz
     """`sizes` has a block's size along each axis of `x`. A block that juts out is moved inside."""
     corners = _Corners(g, x, indices, layout, sizes)
     cut = corners.cut_axes
+    if not corners.list_axes:
+        block = block_at(g, x, [corners.given.get(axis) or g.array(0) for axis in range(x.rank)], sizes)
+        return g.squeeze(block, *layout.dropped_axes)
     before, after = list(range(cut[0])), [axis for axis in corners.whole_axes if axis > cut[0]]
     table = g.transpose(x, [*before, *cut, *after])
     if len(cut) > 1:
         merged = g.product(g.dim(x, axis) for axis in cut)
         table = g.reshape(table, [*(g.dim(x, axis) for axis in before), merged, *(g.dim(x, axis) for axis in after)])
-    blocks = g.gather(table, corners.rows(), len(before))
+    blocks = _rows_at(g, table, corners.rows(), len(before))
     return g.transpose(blocks, _inverse(corners.places_in_list(before, after)))
+
+
+def _rows_at(g: Builder, table: Array, rows: Array, axis: int) -> Array:
+    """Rows that each repeat in place, as in a nearest resize, take a form that rules and delegates know."""
+    length = table.shape[axis]
+    if rows.is_constant and rows.rank == 1 and isinstance(length, int) and 0 < length < rows.base.size:
+        repeats = rows.base.size // length
+        if np.array_equal(rows.data, np.arange(length).repeat(repeats)):
+            sizes = g.sizes(table)
+            copies = g.broadcast_to(g.expand(table, axis + 1), [*sizes[: axis + 1], repeats, *sizes[axis + 1 :]])
+            return g.reshape(copies, [*sizes[:axis], length * repeats, *sizes[axis + 1 :]])
+    return g.gather(table, rows, axis)
 
 
 def scatter_blocks(
@@ -166,7 +181,7 @@ def block_at(g: Builder, x: Array, starts: Sequence[Array], sizes: Sequence[Size
         if dim_of(size) == x.shape[axis]:
             continue
         start = g.clip(as_coordinate(g, start), 0, _last_start(g, x, axis, size))
-        if start.is_constant and isinstance(size, int):
+        if start.is_constant:
             x = g.slice(x, axis, known(start), known(g.plus(start, size)))
         elif dim_of(size) == 1:
             x = g.expand(g.gather(x, start, axis), axis)

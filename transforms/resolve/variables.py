@@ -8,9 +8,11 @@ from toco_py import ops
 from toco_py.errors import ConversionError, NodeError
 from toco_py.model import Array, Shape, dims
 from toco_py.ops.source import Variable, resource_of
-from toco_py.schema.dtypes import FLOAT32, INT32, DType
+from toco_py.schema.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT16, INT32, INT64, UINT16, UINT32, UINT64, DType
 from toco_py.transforms.folding import known_value
 from toco_py.transforms.resolve.lowering import Lowering
+
+_WITHOUT_KERNEL = {UINT16: INT16, FLOAT16: INT16, BFLOAT16: INT16, UINT32: INT32, UINT64: INT64}  # kept as their bits
 
 
 def variable_of(handle: Array) -> Variable:
@@ -33,6 +35,8 @@ def _stored_shape(variable: Variable) -> Shape | None:
 
 def stored_dtype(variable: Variable) -> DType:
     """XNNPACK takes over float variables and fixes their shapes, so one that may change its shape keeps its bits."""
+    if variable.dtype in _WITHOUT_KERNEL:
+        return _WITHOUT_KERNEL[variable.dtype]
     shape = _stored_shape(variable)
     return INT32 if variable.dtype == FLOAT32 and (shape is None or dims.static(shape) is None) else variable.dtype
 
@@ -68,6 +72,8 @@ def write_variable(g: Lowering, handle: Array, value: Array) -> Array:
         else:
             variable.load = lambda: data
         return handle
+    if not variable.is_written and value.is_constant and value.base is variable.load():
+        return handle  # Keras on JAX writes back all its state, changed or not
     if (shape := _stored_shape(variable)) is not None and value.known_shape is not None:
         dims.unify(shape, value.shape)
     if value.dtype != stored_dtype(variable):

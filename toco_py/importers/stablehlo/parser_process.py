@@ -5,12 +5,15 @@ It reads the artifact from the standard input. It writes one line of JSON, and t
 
 import json
 import re
+import struct
 import sys
 from typing import Any
 
-import numpy as np
 from jaxlib.mlir import ir
-from jaxlib.mlir.dialects import sdy, stablehlo
+
+# Only the native parts: the dialects' Python classes would take longer to import than a program takes to parse.
+from jaxlib.mlir._mlir_libs import _sdy as sdy
+from jaxlib.mlir._mlir_libs import _stablehlo as stablehlo
 
 _NAME_IN_LOCATION = re.compile(r'loc\("([^"]*)"[()]')
 _STRUCTURES = {
@@ -26,7 +29,7 @@ class _Describer:
     """Values become numbers, and types their text."""
 
     def __init__(self) -> None:
-        self.constants: list[np.ndarray] = []
+        self.constants: list[memoryview] = []
         self._stored_bytes = 0
         self._numbers: dict[Any, int] = {}
 
@@ -76,32 +79,44 @@ class _Describer:
         return enum[1] if (enum := _ENUM.fullmatch(text)) else text
 
     def _constant(self, attribute: Any) -> dict[str, Any]:
-        """One repeated value is stored once. A dtype that NumPy lacks is not stored: its use is refused."""
+        """A dtype that Python lacks is not stored: its use is refused."""
         try:
-            data = _bfloat16_bits(attribute) if str(attribute.type.element_type) == "bf16" else np.asarray(attribute)
-        except (TypeError, ValueError):
-            data = np.empty(0)
-        data = np.ascontiguousarray(data.flat[:1] if attribute.is_splat else data).reshape(-1)
+            data = _contents(attribute)
+        except (TypeError, ValueError, BufferError):
+            data = memoryview(b"")
         start = self._stored_bytes
         self.constants.append(data)
         self._stored_bytes += data.nbytes
         return {"tensor type": str(attribute.type), "start": start, "end": self._stored_bytes}
 
 
-def _bfloat16_bits(attribute: Any) -> np.ndarray:
+def _contents(attribute: Any) -> memoryview:
+    """One repeated real number is stored once."""
+    element_type = attribute.type.element_type
+    if str(element_type) == "bf16":
+        return memoryview(_bfloat16_bits(attribute))
+    if attribute.is_splat and not str(element_type).startswith("complex"):
+        single = ir.RankedTensorType.get([1], element_type)
+        attribute = ir.DenseElementsAttr.get_splat(single, attribute.get_splat_value())
+    view = memoryview(attribute)
+    return memoryview(view.tobytes()) if attribute.is_splat else view
+
+
+def _bfloat16_bits(attribute: Any) -> bytes:
     """jaxlib gives no buffer of this dtype. It prints a large constant, and a number that is not finite, as bits."""
     text = str(attribute).removeprefix("dense<").partition(">")[0]
     if text.startswith('"0x'):
-        return np.frombuffer(bytes.fromhex(text[3:-1]), np.uint16)
+        return bytes.fromhex(text[3:-1])
 
     def bits(number: str) -> int:
-        return int(number, 16) if number.startswith("0x") else round(int(np.float32(number).view(np.uint32)) / 2**16)
+        if number.startswith("0x"):
+            return int(number, 16)
+        return round(int.from_bytes(struct.pack("<f", float(number)), "little") / 2**16)
 
-    return np.array([bits(number) for number in re.findall(r"[^\[\], ]+", text)], np.uint16)
+    return b"".join(struct.pack("<H", bits(number)) for number in re.findall(r"[^\[\], ]+", text))
 
 
-def main() -> None:
-    context = ir.Context()
+def main(context: Any) -> None:
     context.enable_multithreading(False)
     stablehlo.register_dialect(context)
     sdy.register_dialect(context)
@@ -114,8 +129,9 @@ def main() -> None:
     }
     sys.stdout.buffer.write(json.dumps(functions).encode() + b"\n")
     for data in describer.constants:
-        sys.stdout.buffer.write(data.view(np.uint8).data)
+        sys.stdout.buffer.write(data)
 
 
 if __name__ == "__main__":
-    main()
+    with ir.Context() as context, ir.Location.unknown():
+        main(context)

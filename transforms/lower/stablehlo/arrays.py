@@ -12,10 +12,11 @@ from toco_py.model import Array
 from toco_py.schema.dtypes import INT32
 from toco_py.transforms.builder import Size
 from toco_py.transforms.compose.arrays import static_size
-from toco_py.transforms.compose.blocks import dim_of, padded_or_cropped
+from toco_py.transforms.compose.blocks import block_at, dim_of, padded_or_cropped
 from toco_py.transforms.compose.broadcasts import broadcast_along
 from toco_py.transforms.compose.spread_convolutions import flipped
 from toco_py.transforms.lower.stablehlo.dialect import lowers
+from toco_py.transforms.match import made_by
 from toco_py.transforms.resolve.lowering import Lowering
 
 
@@ -87,9 +88,33 @@ def strided_slice(
 
 @lowers("real_dynamic_slice")
 def strided_slice_by_operands(g: Lowering, x: Array, starts: Array, limits: Array, strides: Array) -> Array:
+    if strides.scalar() == 1 and (block := _moved_inside(g, x, starts, limits)):
+        return block
     return strided_slice(
         g, x, start_indices=g.elements(starts), limit_indices=g.elements(limits), strides=g.elements(strides)
     )
+
+
+def _moved_inside(g: Lowering, x: Array, starts: Array, limits: Array) -> Array | None:
+    """With open sizes, JAX spells `dynamic_slice` as a slice from `clamp(0, corner, shape - sizes)` on."""
+    end = made_by(limits, ops.Add)
+    if not end or end.inputs[0] is not starts:
+        return None
+    sizes = g.elements(end.inputs[1])
+    last_starts = [length - dim_of(size) for length, size in zip(x.shape, sizes, strict=True)]
+    upper = made_by(starts, ops.Minimum)
+    lower = upper and made_by(upper.inputs[0], ops.Maximum)
+    if upper and lower and lower.inputs[1].scalar() == 0 and upper.inputs[1].values() == last_starts:
+        starts = lower.inputs[0]  # `block_at` does the same
+    join = made_by(starts, ops.Concatenation)
+    if join and all(part.shape == (1,) for part in join.inputs):
+        return block_at(g, x, [_only_element(g, part) for part in join.inputs], sizes)
+    return block_at(g, x, [g.take(starts, 0, axis) for axis in range(x.rank)], sizes)
+
+
+def _only_element(g: Lowering, vector: Array) -> Array:
+    reshape = made_by(vector, ops.Reshaping)
+    return g.reshape(reshape.inputs[0] if reshape else vector, [])
 
 
 @lowers("pad")

@@ -13,6 +13,7 @@ from toco_py.model import Array
 from toco_py.schema.dtypes import BOOL
 from toco_py.transforms.builder import Builder
 from toco_py.transforms.compose.loops import Block, branch, case, loop
+from toco_py.transforms.lower.stablehlo.counters import drop_index_guards
 from toco_py.transforms.lower.stablehlo.dialect import lowers
 from toco_py.transforms.match import made_by
 from toco_py.transforms.resolve.lowering import Lowering
@@ -88,4 +89,6 @@ def lower_while(g: Lowering, *values: Array, regions: list[Region]) -> list[Arra
 
     fixed = [values[index] for index in order[len(changing) :]]
     results = loop(g, test, step, [values[index] for index in changing], fixed)
+    if results and (loop_op := made_by(results[0], ops.While)):
+        drop_index_guards(loop_op)
     return in_source_order([*results, *fixed])[:count]

@@ -22,6 +22,7 @@ from toco_py.transforms.compose.halves import in_float32
 from toco_py.transforms.compose.sorting import in_total_order
 from toco_py.transforms.compose.window_reductions import divided_window_sums
 from toco_py.transforms.lower.stablehlo.dialect import lowers
+from toco_py.transforms.match import made_by
 from toco_py.transforms.resolve.lowering import Lowering
 
 _SAME_AS_BUILTIN: dict[str, type[Kind]] = {
@@ -139,10 +140,26 @@ def elementwise(g: Lowering, *operands: Array) -> Array:
 @lowers("compare")
 def compare(g: Lowering, a: Array, b: Array, *, comparison_direction: str, compare_type: str = "") -> Array:
     def compared(*pair: Array) -> Array:
+        if (
+            comparison_direction == "NE"
+            and pair[1].scalar() == 0
+            and not pair[1].rank
+            and (flags := _as_flags(g, pair[0]))
+        ):
+            return flags
         ranks = [in_total_order(g, x) for x in pair] if compare_type == "TOTALORDER" else pair
         return g.add(_COMPARISONS[comparison_direction](), *ranks)
 
     return on_seeds(g, compared, a, b)
+
+
+def _as_flags(g: Builder, x: Array) -> Array | None:
+    """The booleans that `x` was cast from. Flax passes its masks around as floats."""
+    if cast := made_by(x, ops.Cast):
+        return cast.inputs[0] if cast.inputs[0].dtype == BOOL else None
+    mover = made_by(x, (ops.Reshaping, ops.Transpose, ops.BroadcastTo))
+    flags = mover and _as_flags(g, mover.inputs[0])
+    return g.add(mover.kind, flags, *mover.inputs[1:]) if mover and flags else None
 
 
 @lowers("convert")

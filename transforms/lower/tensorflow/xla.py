@@ -18,6 +18,7 @@ from toco_py.transforms.compose.einsum import einsum
 from toco_py.transforms.lower.tensorflow.dialect import lowers
 from toco_py.transforms.resolve.lowering import Lowering
 from toco_py.transforms.resolve.phase import Resolver
+from toco_py.transforms.resolve.precision import widened_attribute
 
 # A conversion may read a model several times, and lower a loop's body many times.
 _PROGRAMS: WeakKeyDictionary[Resolver, dict[bytes, Region]] = WeakKeyDictionary()
@@ -51,7 +52,8 @@ def _fitted(g: Lowering, x: Array, declared: TensorType) -> Array:
     g.assume(x, *[None] * len(declared.shape))
     pairs = list(zip(x.shape, declared.shape, strict=False))
     differs = any(isinstance(size, int) and wanted not in (None, size) for size, wanted in pairs)
-    if differs or x.rank != len(declared.shape) or x.dtype != declared.dtype:
+    dtype = widened_attribute(declared.dtype) if g.resolver.widens_halves else declared.dtype
+    if differs or x.rank != len(declared.shape) or x.dtype != dtype:
         raise NodeError(
             f"JAX compiled it for {dtype_name(declared.dtype)}{dims.show(dims.declared_shape(declared.shape))},"
             f" not {dtype_name(x.dtype)}{dims.show(x.shape)}. Export it for that shape, or with polymorphic_shapes"

@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
-from tests.support import floats, ints
-from tests.transforms.lower.stablehlo.jax_cases import check_jax, jax, partitions
+from tests.support import check_saved_model, floats, ints
+from tests.transforms.lower.stablehlo.jax_cases import check_jax, jax, jax2tf, partitions
 
 nn = pytest.importorskip("flax.linen")
 jnp = jax.numpy
@@ -77,6 +78,7 @@ def test_other_norms_and_upsampling_stay_in_the_delegate():
     def layers(x):
         x = nn.GroupNorm(2)(nn.Conv(8, (1, 1))(x))
         x = nn.ConvTranspose(4, (3, 3), (2, 2))(nn.RMSNorm()(x))
+        x = jax.image.resize(x, (2, 16, 16, 4), "nearest")
         return nn.InstanceNorm()(nn.max_pool(nn.relu(x), (3, 3), (2, 2), [(1, 1)] * 2))
 
     x = floats(2, 4, 4, 3)
@@ -108,3 +110,29 @@ def test_recurrent_layers():
     x = floats(2, 6, 3)
     converted = check_jax(applied(layers, x), x, open_shapes=["b, t, 3"], more=[[floats(1, 9, 3)]])
     assert "BATCH_MATMUL" not in converted.operators  # the weights are constants inside the loops
+    assert converted.applied["HoistInputProjection"]
+
+
+def test_a_large_causal_mask_does_not_split_the_delegate():
+    def attention(x):
+        return nn.MultiHeadDotProductAttention(1)(x, mask=nn.make_causal_mask(x[..., 0]))
+
+    x = floats(1, 400, 4)
+    assert partitions(check_jax(applied(attention, x), x)) == 1
+
+
+def test_state_that_is_written_back_unchanged_is_constant(tmp_path):
+    """As Keras on JAX exports its batch norms and seeds."""
+    module = tf.Module()
+    module.mean, module.seed = tf.Variable(floats(3)), tf.Variable(np.uint32([7, 2**31]))
+    apply = jax2tf.convert(lambda x, mean, seed: (x - mean + seed[0], mean, seed + 1), with_gradient=False)
+
+    @tf.function(input_signature=[tf.TensorSpec([3])], autograph=False)
+    def serve(x):
+        y, mean, seed = apply(x, module.mean, module.seed)
+        module.mean.assign(mean)
+        module.seed.assign(seed)
+        return y
+
+    tf.saved_model.save(module, str(tmp_path), serve)
+    assert check_saved_model(tmp_path, [{"x": floats(3)}] * 2).operators["READ_VARIABLE"] == 1

@@ -139,7 +139,14 @@ def control_flow(x, y):
     doubled = lax.while_loop(lambda z: jnp.abs(z).sum() < 100, lambda z: z * 2 + y, x)
     chosen = [lax.cond(test, jnp.sin, lambda z: z * y, x) for test in (x[0, 0] > 0, x[0, 0] <= 0)]
     branches = [jnp.cos, lambda z: z + y, lambda z: lax.fori_loop(0, 3, lambda i, w: w * i + y, z)]
-    return scanned, doubled, chosen, [lax.switch(jnp.argmax(x[0] * 0) + i, branches, x) for i in (-1, 1, 5)]
+    past_the_end = lax.fori_loop(-1, 6, lambda i, total: total + y[i] + x[2 - i], y[0])
+    return (
+        scanned,
+        past_the_end,
+        doubled,
+        chosen,
+        [lax.switch(jnp.argmax(x[0] * 0) + i, branches, x) for i in (-1, 1, 5)],
+    )
 
 
 def spectra(x):
