@@ -8,7 +8,7 @@ from toco_py.transforms import driver, extensions
 from toco_py.transforms.driver import Transformation
 from toco_py.transforms.duplicates import merge_duplicates
 from toco_py.transforms.folding import resolve_constant
-from toco_py.transforms.fuse import activations, affine, convolutions, hybrid_layers, normalization, sampled, siblings
+from toco_py.transforms.fuse import activations, affine, convolutions, hybrid_layers, normalization, piecewise, siblings
 from toco_py.transforms.invariants import checked
 from toco_py.transforms.options import Options
 from toco_py.transforms.simplify import internal, joins, layout, products, shapes, transposes, trivial
@@ -45,7 +45,7 @@ RECOGNIZE = [
     activations.recognize_prelu,
     activations.recognize_leaky_relu,
     activations.recognize_logistic,
-    sampled.recognize_piecewise_function,
+    piecewise.recognize_piecewise_function,
     normalization.recognize_mean,
     normalization.recognize_variance,
     normalization.recognize_softmax,

@@ -31,6 +31,10 @@ def _reaches_outside(node: Message) -> bool:
         return True
     if "output_stream" in node.attr and node.attr["output_stream"].s.startswith(b"file://"):
         return True
+    if node.op == "XlaCallModule":
+        from toco_py.importers.stablehlo.side_effects import may_call_out
+
+        return may_call_out(node.attr["module"].s)
     return not is_harmless(node.op)
 
 
