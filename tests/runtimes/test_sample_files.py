@@ -1,6 +1,7 @@
 """Samples as people have them: images, sounds, tables and batches for training."""
 
 import itertools
+import struct
 import sys
 import wave
 
@@ -11,8 +12,8 @@ from PIL import Image
 import toco_py
 from toco_py import ConversionError
 from toco_py.model import Graph, Model, Signature, dims
-from toco_py.runtimes.samples import files
-from toco_py.runtimes.samples.reading import MOST_SAMPLES, SampleSet
+from toco_py.runtimes.samples import limits
+from toco_py.runtimes.samples.reading import SampleSet
 from toco_py.runtimes.samples.scaling import Normalization
 
 DIGITS = "examples/digits"
@@ -52,11 +53,13 @@ def test_turned_and_deep_images(tmp_path):
     assert read(tmp_path, 1, 2, 1, 1, dtype=np.uint8).reshape(2, 2).tolist() == [[16, 255], [0, 255]]
 
 
-def test_many_files_are_thinned_evenly(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "MOST_MEDIA_FILES", 3)
+def test_many_samples_are_thinned_evenly(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "MOST_SAMPLES", 3)
     for value in range(12):
         Image.new("L", (1, 1), value).save(tmp_path / f"{value}.png")
     assert read(tmp_path, 1, 1, 1, 1, dtype=np.uint8).ravel().tolist() == [0, 4, 8]
+    rows = table(tmp_path, "\n".join(f"{value},0.5" for value in range(13)))
+    assert read(rows, 1, 2, 2)[:, 0, :, 0].tolist() == [[0, 1], [4, 5], [8, 9]]
 
 
 def test_images_that_cannot_be_used(tmp_path, monkeypatch):
@@ -112,6 +115,17 @@ def test_sounds(tmp_path, width):
         np.testing.assert_array_equal(read(tmp_path, *shape).reshape(3, 4), expected)
     np.testing.assert_array_equal(read(tmp_path, 1, 4, dtype=np.int16)[:, 0], expected * 32768)
     np.testing.assert_array_equal(read(tmp_path, 1, 4, scaling=Normalization.of(0, 1))[:, 0], expected * 32768)
+
+
+@pytest.mark.parametrize("is_extensible", [False, True])
+def test_sounds_of_floats(tmp_path, is_extensible):
+    layout = struct.pack("<HHIIHH", 0xFFFE if is_extensible else 3, 1, 8000, 32000, 4, 32)
+    if is_extensible:
+        layout += struct.pack("<HHIH14x", 22, 32, 4, 3)
+    chunks = {b"fmt ": layout, b"fact": bytes(4), b"data": np.float32([0.1, -0.7, 1]).tobytes()}
+    body = b"WAVE" + b"".join(name + struct.pack("<I", len(data)) + data for name, data in chunks.items())
+    (tmp_path / "a.wav").write_bytes(b"RIFF" + struct.pack("<I", len(body)) + body)
+    np.testing.assert_array_equal(read(tmp_path, 1, 3).ravel(), np.float32([0.1, -0.7, 1]))
 
 
 def test_sounds_that_cannot_be_used(tmp_path):
@@ -200,7 +214,7 @@ def test_arrays_and_batches_without_their_channel(source):
 
 def test_endless_iterables_are_stopped():
     taking = model(None, 3)
-    assert len(list(SampleSet(itertools.cycle(ROWS)).read(taking))) == MOST_SAMPLES
+    assert len(list(SampleSet(itertools.cycle(ROWS)).read(taking))) == limits.MOST_SAMPLES
     assert "stopped after 2,000" in taking.notes[0]
 
     class StartingOver:
@@ -220,5 +234,5 @@ def test_a_generators_own_error_reaches_its_author(request, error):
         raise error
 
     with pytest.raises(type(error)) as caught:
-        toco_py.convert(request.config.rootpath / DIGITS, quantize="int8", calibration=samples())
+        toco_py.convert(request.config.rootpath / DIGITS, quantize="int8", calibration=samples)
     assert caught.value is error and caught.traceback[-1].name == "samples"

@@ -48,8 +48,8 @@ def quarter_scores(x):
     return tf.nn.softmax(tf.reshape(pooled, [-1, 4, len(COLOURS)]))[..., 2:]
 
 
-def suppressing_detector(x, classes=2):
-    scores = tf.pad(quarter_scores(x), [(0, 0), (0, 0), (0, classes - 2)])
+def suppressing_detector(x, unused_classes=(0, 0)):
+    scores = tf.pad(quarter_scores(x), [(0, 0), (0, 0), unused_classes])
     return list(tf.image.combined_non_max_suppression(QUARTERS[None, :, None], scores, 3, 5, score_threshold=0.3))
 
 

@@ -161,6 +161,14 @@ def test_a_detectors_classes_are_counted(make):
         toco_py.convert(**make(), **DETECT | {"labels": NAMES[1:]})
 
 
+def test_a_detectors_outputs_stay_floats():
+    toco_py.convert(**models.save_post_processed_detector(), **DETECT)
+    with pytest.raises(toco_py.ConversionError, match="class numbers exactly"):
+        toco_py.convert("m.tflite", **DIM, output_type="uint8")
+    result = toco_py.convert("m.tflite", quantize="uint8", calibration=photos())
+    assert {each.dtype for each in result.signatures["serving_default"].outputs} == {"float32"}
+
+
 def branching(x):
     return tf.cond(tf.reduce_sum(x) > 0, lambda: models.classifier(x), lambda: models.classifier(-x))
 
@@ -182,6 +190,7 @@ def branching(x):
         (lambda x: [models.classifier(x), x], [1, 16, 32, 3], {}, "Choose the one with the scores"),
         (lambda x: tf.reduce_mean(x, [2, 3]), [1, 3, 16, 32], {}, "Add --channels-last"),
         (branching, [1, 16, 32, 3], {}, "is a branch"),
+        (lambda x: models.classifier(x[None]), [16, 32, 3], {}, "takes one image"),
         (tf.nn.softmax, [1, 4], {"task": "segment"}, "takes one image"),
     ],
 )
@@ -203,7 +212,7 @@ def test_models_that_do_not_fit(function, shape, options, message):
         ("--task classify --mean grey --std 1", "is not numbers"),
         ("--task classify --mean 0 --std 255 --labels missing.txt", "cannot read missing.txt"),
         ("--task classify --quantize int8 --input-type int8", "Choose --input-type uint8"),
-        ("--task detect --quantize int8 --output-type uint8", "Leave out --output-type"),
+        ("--task segment --quantize int8 --output-type int8", "Choose --output-type uint8"),
         ("--task detect --detector-outputs a,b", "boxes, classes, scores and count"),
         ("--task classify --box-format xyxy", "need --task detect"),
     ],

@@ -78,7 +78,7 @@ def assert_detects(mediapipe):
         np.testing.assert_allclose(box, PATCHES[name], atol=1)
 
 
-@pytest.mark.parametrize("precision", [{}, UINT8], ids=["float", "uint8 input"])
+@PRECISIONS
 @pytest.mark.parametrize("kind", ["post-processed", "ranking", "suppressing"])
 def test_detector(mediapipe, precision, kind):
     labels = NAMES[2:]
@@ -88,7 +88,8 @@ def test_detector(mediapipe, precision, kind):
         arguments = save(models.ranking_detector)
         arguments["outputs"].reverse()  # so that their names are not in order
     else:  # with so many classes that it is a loop
-        arguments, labels = save(partial(models.suppressing_detector, classes=20)), [*labels, *"abcdefghijklmnopqr"]
+        arguments = save(partial(models.suppressing_detector, unused_classes=(7, 11)))
+        labels = [*"abcdefg", *labels, *"hijklmnopqr"]
     toco_py.convert(**arguments, task="detect", labels=labels, **CENTRED, **precision)
     assert_detects(mediapipe)
 

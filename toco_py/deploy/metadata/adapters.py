@@ -181,7 +181,7 @@ def give_as_floats(model: Model, position: int, change: OutputChange) -> None:
     graph.outputs = [*graph.outputs[:position], result, *graph.outputs[position + 1 :]]
     graph.sort()
     if result is not x:
-        _pass_name(graph, x, result)
+        graph.pass_name(x, result)
     if is_scaled or result.shape != x.shape:
         adapters = Adapters.of(model)
         adapters._replace(outputs={**adapters.outputs, signature.outputs[position]: change}).record_in(model)
@@ -202,16 +202,10 @@ def _put_before(
 ) -> None:
     """Replaces an input by a new one, from which the old one is computed."""
     new = graph.new_array(*new_type)
-    _pass_name(graph, x, new)
+    graph.pass_name(x, new)
     first = len(graph.operators)
     graph.redirect(x, compute(Builder(graph), new))
     for op in filter(None, graph.operators[first:]):
         op.origin = f"{new.name}/preprocessing"
     graph.inputs[graph.inputs.index(x)] = new
     graph.sort()
-
-
-def _pass_name(graph: Graph, old: Array, new: Array) -> None:
-    name = old.name
-    graph.rename(old, None)
-    graph.rename(new, name)

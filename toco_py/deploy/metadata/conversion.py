@@ -37,8 +37,6 @@ def convert_for_app(source: Source, request: Request, options: Options, observer
     notes: list[str] = []
     if options.task:
         request, notes = with_static_inputs(source.read(request, {}), request, _App())
-    if options.task in _NEEDING_IMAGES and options.quantize == "uint8":
-        options = options._replace(output_type="float32")
 
     def adapt(model: Model) -> Options:
         if options.task:
@@ -51,6 +49,8 @@ def convert_for_app(source: Source, request: Request, options: Options, observer
             _describe(model, adapted, normalization, labels)
             if _is_for_vision(model, normalization):
                 unroll_loops(model.signatures[0].graph)
+        if _is_detector(model):
+            adapted = _with_float_outputs(adapted)
         if options.calibration is None:
             return adapted
         return adapted._replace(calibration=inputs.samples_for(model, options.calibration, normalization))
@@ -70,6 +70,18 @@ def _keep_one_signature(model: Model) -> None:
     model.signatures = [chosen, *(each for each in model.signatures if each.graph is not first.graph)]
 
 
+def _is_detector(model: Model) -> bool:
+    described = tensors.described_tensors(read_metadata(model), "output", len(model.signatures[0].outputs))
+    return any(each.get("type") == tensors.VALUE_LABELS for tensor in described for each in tensors.label_files(tensor))
+
+
+def _with_float_outputs(options: Options) -> Options:
+    """Apps truncate a class number, so one that is rounded to 8 bits may get the label before its own."""
+    if options.output_type not in (None, "float32"):
+        raise ConversionError("apps need a detector's class numbers exactly, as float32. Leave out --output-type")
+    return options._replace(output_type="float32")
+
+
 def _is_for_vision(model: Model, normalization: Normalization | None) -> bool:
     return bool(normalization and image_input(model))
 
@@ -77,11 +89,12 @@ def _is_for_vision(model: Model, normalization: Normalization | None) -> bool:
 def _check_interface(model: Model, task: str, normalization: Normalization | None) -> None:
     _, graph, names, _ = model.signatures[0]
     if not _is_for_vision(model, normalization):
-        if task in _NEEDING_IMAGES:
+        lacks_batch = normalization and any(x.shape[2:] == (3,) and x.shape[0] != 1 for x in graph.inputs)
+        if task in _NEEDING_IMAGES or lacks_batch:
             shapes = ", ".join(f"{name!r} {dims.show(x.shape)}" for name, x in zip(names, graph.inputs, strict=True))
             raise ConversionError(
                 f"this task takes one image, as [1,height,width,3], but the model takes {shapes}."
-                " Choose the image with --input NAME"
+                " Export it with that shape, or choose such a tensor with --input NAME"
             )
         return
     if len(names) > 1:

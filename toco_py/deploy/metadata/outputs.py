@@ -50,7 +50,8 @@ class Outputs:
         if shape[1] < shape[3] and self._graph.inputs[0].shape[1:3] == shape[2:] != shape[1:3]:
             raise ConversionError(f"output {name!r} is {dims.show(shape)}, with the classes first. Add --channels-last")
         activation = _missing_activation(x, shape[-1])
-        self._as_floats(name, shape)
+        if x.dtype != UINT8 or x.shape != shape:
+            self._as_floats(name, shape)
         mask = tensors.content("ImageProperties", axes=(1, 2), color_space="GRAYSCALE")
         self._describe(name, "segmentation_masks", "The score of each class at each pixel.", mask)
         self._label(name, shape[-1], tensors.AXIS_LABELS)

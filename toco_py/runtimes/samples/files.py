@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import zipfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -17,9 +17,9 @@ from toco_py.input_files import scratch_folder
 from toco_py.model import Array, Signature, dims
 from toco_py.runtimes.samples import images, sounds, tables
 from toco_py.runtimes.samples.fitting import Item
+from toco_py.runtimes.samples.limits import spread
 from toco_py.runtimes.samples.scaling import COMMON_SCALINGS, Normalization, takes_reals
 
-MOST_MEDIA_FILES = 1000
 _ARRAYS = (".npy", ".npz")
 _IMAGES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".webp")
 _SOUNDS = (".wav",)
@@ -33,9 +33,9 @@ def items_in(path: Path, signature: Signature, normalization: Normalization | No
     files = _files_of_one_kind(path) if path.is_dir() else [path]
     suffix = files[0].suffix.lower()
     if suffix in _IMAGES:
-        yield from _image_items(_spread(files, note), _only_input(path, signature), normalization, note)
+        yield from _image_items(spread(files, "files", note), _only_input(path, signature), normalization, note)
     elif suffix in _SOUNDS:
-        yield from _sound_items(_spread(files, note), _only_input(path, signature), normalization, note)
+        yield from _sound_items(spread(files, "files", note), _only_input(path, signature), normalization, note)
     elif suffix in _TABLES:
         for each in files:
             values = tables.read_table(each, signature, note)
@@ -61,13 +61,6 @@ def _files_of_one_kind(folder: Path) -> list[Path]:
     )
 
 
-def _spread(files: list[Path], note: Note) -> list[Path]:
-    if len(files) <= MOST_MEDIA_FILES:
-        return files
-    note(f"{MOST_MEDIA_FILES:,} of the {len(files):,} files, evenly spread")
-    return [files[index * len(files) // MOST_MEDIA_FILES] for index in range(MOST_MEDIA_FILES)]
-
-
 def _only_input(path: Path, signature: Signature) -> Array:
     if len(signature.inputs) != 1:
         raise ConversionError(
@@ -77,14 +70,14 @@ def _only_input(path: Path, signature: Signature) -> Array:
     return signature.graph.inputs[0]
 
 
-def _image_items(files: list[Path], x: Array, normalization: Normalization | None, note: Note) -> Iterator[Item]:
+def _image_items(files: Sequence[Path], x: Array, normalization: Normalization | None, note: Note) -> Iterator[Item]:
     if takes_reals(x) and not normalization:
         raise ConversionError(f"images do not say how the model wants its pixels scaled. Add {COMMON_SCALINGS}")
     note(f"{len(files):,} images" + (f", scaled by {normalization}" if normalization and takes_reals(x) else ""))
     return _batches(((each, images.read_image(each, x)) for each in files), x)
 
 
-def _sound_items(files: list[Path], x: Array, normalization: Normalization | None, note: Note) -> Iterator[Item]:
+def _sound_items(files: Sequence[Path], x: Array, normalization: Normalization | None, note: Note) -> Iterator[Item]:
     rate = sounds.read_sound(files[0]).rate
 
     def clips() -> Iterator[tuple[Path, np.ndarray]]:
@@ -96,7 +89,7 @@ def _sound_items(files: list[Path], x: Array, normalization: Normalization | Non
                 )
             for clip in sounds.clips(sound, x, each):
                 if not takes_reals(x):
-                    clip = np.floor(clip).astype(np.int16)
+                    clip = np.floor(clip).clip(-(2**15), 2**15 - 1).astype(np.int16)
                 elif not normalization:
                     clip = sounds.FULL_SCALE.apply(clip)
                 yield each, clip

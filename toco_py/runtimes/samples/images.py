@@ -35,7 +35,10 @@ def _pixels(path: Path, height: int, width: int, channels: int) -> np.ndarray:
         raise ConversionError("images are read with Pillow. Install it: `pip install pillow`") from None
     with path.open("rb") as file:
         try:
-            image = ImageOps.exif_transpose(Image.open(file))
+            image: Image.Image = Image.open(file)
+            if min(height, width) > 0:  # a large JPEG decodes many times faster at a fraction of its size
+                image.draft(None, (2 * max(height, width),) * 2)
+            image = ImageOps.exif_transpose(image)
             if image.mode.startswith("I"):  # Pillow would clip 16 bits to 8, not scale them
                 image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
             if image.mode == "P":  # a palette may hold transparency

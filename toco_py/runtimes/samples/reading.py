@@ -16,12 +16,10 @@ from toco_py.input_files import callers_code
 from toco_py.model import Array, Model, Signature
 from toco_py.runtimes.samples.files import items_in
 from toco_py.runtimes.samples.fitting import Item, by_signature, checked, has_targets, stacked
+from toco_py.runtimes.samples.limits import MOST_BYTES, MOST_SAMPLES
 from toco_py.runtimes.samples.scaling import Normalization, are_pixels, check_unscaled, is_image, takes_reals
 
 Sample = list[np.ndarray]  # a value for each input of a graph
-# An iterable without a length may be endless, and is stopped at the first of these.
-MOST_SAMPLES = 2000
-MOST_BYTES = 1 << 30
 
 
 class SampleSet:
@@ -82,7 +80,7 @@ def _items(
 ) -> Iterator[Item]:
     if isinstance(source, str | os.PathLike):
         yield from items_in(Path(source), signature, normalization, note)
-    elif isinstance(source, np.ndarray | Mapping) or _is_training_set(source, signature):
+    elif isinstance(source, Mapping) or hasattr(source, "__array__") or _is_training_set(source, signature):
         yield Item("the calibration data", source, is_stack=True)
     elif callable(source) or hasattr(source, "__iter__") or hasattr(source, "__getitem__"):
         with callers_code():

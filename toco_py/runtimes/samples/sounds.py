@@ -1,5 +1,7 @@
 """WAV files, cut into clips of an input's length."""
 
+import io
+import struct
 import wave
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +14,7 @@ from toco_py.runtimes.samples.scaling import Normalization
 
 FULL_SCALE = Normalization((0.0,), (32768.0,))  # from 16 bits to between -1 and 1
 _MOST_CHANNELS = 2
+_PCM, _FLOAT, _EXTENSIBLE = 1, 3, 0xFFFE  # the format's tags
 
 
 class Sound(NamedTuple):
@@ -20,24 +23,36 @@ class Sound(NamedTuple):
 
 
 def read_sound(path: Path) -> Sound:
+    contents = bytearray(path.read_bytes())
     try:
-        with wave.open(str(path)) as file:
+        encoding = _present_as_pcm(contents)
+        with wave.open(io.BytesIO(contents)) as file:
             width, channels, rate = file.getsampwidth(), file.getnchannels(), file.getframerate()
             data = file.readframes(file.getnframes())
-    except (wave.Error, EOFError, RuntimeError) as error:
-        raise ConversionError(
-            f"{path} is damaged, or is not plain PCM ({str(error) or 'it is cut short'}). Save it as a 16-bit WAV file"
-        ) from None
+    except (wave.Error, EOFError, RuntimeError, ValueError, struct.error):
+        raise ConversionError(f"{path} is damaged, or is not a WAV file. Remove or replace it") from None
+    if encoding != _PCM and (encoding != _FLOAT or width not in (4, 8)):
+        raise ConversionError(f"{path} is compressed. Save it as a 16-bit WAV file")
     count = len(data) // (width * channels)
     if not count:
         raise ConversionError(f"{path} holds no sound. Remove it")
     octets = np.frombuffer(data, np.uint8, count * channels * width).reshape(count, channels, width)
+    if encoding == _FLOAT:
+        return Sound(octets.view(f"<f{width}")[..., 0] * FULL_SCALE.std[0], rate)
     if width == 1:  # the only width that is unsigned
         return Sound((octets[..., 0] - 128.0) * 256, rate)
     values = octets[..., -1].view(np.int8) * 256.0
     for position in range(width - 1):
         values += octets[..., position] * 256.0 ** (position + 2 - width)
     return Sound(values, rate)
+
+
+def _present_as_pcm(contents: bytearray) -> int:
+    """Returns the true encoding. `wave` opens only plain PCM, though the others are laid out alike."""
+    start = contents.index(b"fmt ") + 8
+    encoding, extended = struct.unpack_from("<H22xH", contents, start)
+    struct.pack_into("<H", contents, start, _PCM)
+    return int(extended if encoding == _EXTENSIBLE else encoding)
 
 
 def clips(sound: Sound, x: Array, path: Path) -> list[np.ndarray]:

@@ -15,6 +15,7 @@ import numpy as np
 from toco_py.errors import ConversionError, listing
 from toco_py.input_files import read_text
 from toco_py.model import Array, Signature, dims
+from toco_py.runtimes.samples.limits import spread
 from toco_py.runtimes.samples.scaling import BRIGHTEST, is_image
 from toco_py.schema.dtypes import STRING
 
@@ -57,7 +58,15 @@ def read_table(path: Path, signature: Signature, note: Callable[[str], None]) ->
             f"{path} needs a header with a column for each of the inputs {listing(signature.inputs)}."
             " Add one, or give an .npz file"
         )
+    rows_each = max(math.prod(_example_sizes(x)) // len(own) for own, x in zip(columns, inputs, strict=True))
+    table = _thinned(table, max(rows_each, 1), note) if all(-1 not in _example_sizes(x) for x in inputs) else table
     return [_examples(table, own, x) for own, x in zip(columns, inputs, strict=True)]
+
+
+def _thinned(table: _Table, rows_each: int, note: Callable[[str], None]) -> _Table:
+    """A whole training set would take long to calibrate on, and gain nothing."""
+    starts = spread(range(0, len(table.rows) - rows_each + 1, rows_each), "samples of the table", note) or [0]
+    return table._replace(rows=[row for start in starts for row in table.rows[start : start + rows_each]])
 
 
 def _parse(path: Path) -> _Table:
