@@ -221,3 +221,9 @@ def test_layers_keep_a_name_from_the_source(toco, quantize):
     data = json.loads(re.search(r'type="application/json">(.*?)</script>', Path("m.html").read_text("utf-8"))[1])
     names = [node["name"] for node in data["graphs"][0]["nodes"]]
     assert [name for name in names if not name.startswith(("block/", "in0", "out0"))] == []
+
+
+def test_firmware_spends_no_flash_on_such_names(toco):
+    Path("m.pb").write_bytes(trace(tf.math.softplus, [floats(1, 4)])[0].as_graph_def().SerializeToString())
+    assert b"Softplus#" in toco_py.convert("m.pb").contents
+    assert b"Softplus#" not in toco_py.convert("m.pb", target="micro").contents

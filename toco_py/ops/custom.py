@@ -4,7 +4,9 @@ from toco_py.model import Array, Type
 from toco_py.ops.base import Builtin
 from toco_py.schema.dtypes import TO_TFLITE
 
-__all__ = ["Custom"]
+__all__ = ["DETECTION", "Custom"]
+
+DETECTION = "TFLite_Detection_PostProcess"  # LiteRT ships it. It gives boxes, classes, scores and their count
 
 
 class Custom(Builtin):

@@ -1,6 +1,7 @@
 """MediaPipe's own tasks run our files, and give the right labels."""
 
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import pytest
 import toco_py
 from tests.deploy.metadata import models
 from tests.deploy.metadata.models import CENTRED, IMAGENET, NAMES, PATCHES, PLAIN, SCENE, photos, save
+from tests.importers.test_tflite import packed, unpacked
 from tests.support import DIGITS, ROOT, tf
 from toco_py.schema.metadata import ENUMS, FIELDS
 
@@ -91,6 +93,19 @@ def test_detector(mediapipe, precision, kind):
         arguments = save(partial(models.suppressing_detector, unused_classes=(7, 11)))
         labels = [*"abcdefg", *labels, *"hijklmnopqr"]
     toco_py.convert(**arguments, task="detect", labels=labels, **CENTRED, **precision)
+    assert_detects(mediapipe)
+
+
+@PRECISIONS
+def test_a_detector_from_tensorflows_converter(mediapipe, precision):
+    """It declares no shapes for the results of post-processing."""
+    model = unpacked(toco_py.convert(**models.save_post_processed_detector() | {"output": None}).contents)
+    model.signatureDefs = None
+    (graph,) = model.subgraphs
+    for index in graph.outputs:
+        graph.tensors[index].shape, graph.tensors[index].hasRank = [], False
+    Path("theirs.tflite").write_bytes(packed(model))
+    toco_py.convert("theirs.tflite", "m.tflite", task="detect", labels=NAMES[2:], **CENTRED, **precision)
     assert_detects(mediapipe)
 
 

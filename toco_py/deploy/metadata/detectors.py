@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+import struct
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
@@ -18,7 +19,6 @@ from toco_py.model.quantized import real_values
 from toco_py.runtimes.evaluation import Evaluator
 from toco_py.runtimes.samples.scaling import BRIGHTEST, Normalization
 
-_POST_PROCESSING = "TFLite_Detection_PostProcess"  # its results are in the order of `Roles`
 _CLASS_WORDS, _SCORE_WORDS = "class|label|categor", "score|conf|prob"
 _MOST_OPERATORS_TRACED = 60
 _LARGEST_FRACTION = 8  # a box may reach past the image, but not by this many times its size
@@ -32,6 +32,25 @@ class Roles(NamedTuple):
     classes: str
     scores: str
     total: str  # how many of the rows are detections
+
+
+def declare_result_shapes(graph: Graph) -> None:
+    """Of LiteRT's post-processing, to which TensorFlow's converter gives none."""
+    for op in graph:
+        if isinstance(op.kind, ops.Custom) and op.kind.name == ops.DETECTION:
+            rows = _option(op.kind, "max_detections") * _option(op.kind, "max_classes_per_detection")
+            for x, shape in zip(op.outputs, [(1, rows, 4), (1, rows), (1, rows), (1,)], strict=False):
+                x.known_shape = shape
+            op.kind = op.kind.but(result_types=tuple(x.type for x in op.outputs))
+        elif isinstance(op.kind, ops.Converting) and _post_processing(_before_moves(op.output)):
+            op.output.known_shape = op.inputs[0].known_shape
+
+
+def _option(kind: ops.Custom, name: str) -> int:
+    try:
+        return int(flexbuffers.Loads(kind.custom_options)[name])
+    except (LookupError, ValueError, TypeError, struct.error):
+        raise ConversionError(f"the model's {kind.name} lacks the option {name}. Export it again") from None
 
 
 def find_roles(outputs: Mapping[str, Array], given: Sequence[str]) -> Roles:
@@ -79,7 +98,7 @@ def _before_moves(x: Array) -> Array:
 
 
 def _post_processing(x: Array) -> Operator | None:
-    return x.producer if x.producer and x.producer.kind.name == _POST_PROCESSING else None
+    return x.producer if x.producer and x.producer.kind.name == ops.DETECTION else None
 
 
 def is_post_processed(output: Array) -> bool:
@@ -123,7 +142,7 @@ def _largest_whole_number(array: Array) -> float | None:
 def _size_indexed(x: Array, op: Operator) -> int | None:
     """For an operator that gives positions along an axis, how many there are."""
     if isinstance(op.kind, ops.Custom) and _post_processing(x) and x is op.outputs[1]:
-        return int(flexbuffers.Loads(op.kind.custom_options)["num_classes"])
+        return _option(op.kind, "num_classes")
     if isinstance(op.kind, ops.ArgExtremum) and op.inputs[0].static_shape and op.inputs[1].is_constant:
         return op.inputs[0].static_shape[op.inputs[1].ints()[0]]
     if isinstance(op.kind, ops.TopK) and x is op.outputs[1]:

@@ -61,6 +61,7 @@ class Outputs:
             entries.append({"name": _SEGMENTER_ENTRY, "data": list(options)})
 
     def detect(self, options: Options, normalization: Normalization) -> None:
+        detectors.declare_result_shapes(self._graph)
         rows = {name: math.prod(self._shape(name)) for name in self._names}
         roles = detectors.find_roles(self._arrays, options.detector_outputs or self._described_roles())
         boxes, classes, scores, total = roles
