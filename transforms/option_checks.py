@@ -57,7 +57,8 @@ NUMBER = Expectation("a number", _is_number)
 BYTES = Expectation("a number of bytes, such as 122880", lambda value: COUNT.holds(value) and value > 0)
 PATH = Expectation("a path", lambda value: isinstance(value, str | os.PathLike))
 SAMPLES = Expectation(
-    "a path, arrays or an iterable of samples", lambda value: isinstance(value, os.PathLike | Iterable)
+    "a path, arrays or an iterable of samples",
+    lambda value: isinstance(value, os.PathLike | Iterable) or callable(value),
 )
 _TEXT = Expectation("text", lambda value: isinstance(value, str))
 _EXPECTED = {
@@ -196,8 +197,5 @@ def _conflicts_for_apps(options: Options) -> dict[str, object]:
             options.mean is not None and not (task or has_samples or takes_bytes)
         ),
         f"apps feed no {input_type}. Choose --input-type uint8": task and input_type in ("int8", "int16"),
-        "apps read the outputs of this task as float32. Leave out --output-type": (
-            task in ("detect", "segment") and output_type not in (None, "float32")
-        ),
         f"apps read no {output_type}. Choose --output-type uint8": task and output_type in ("int8", "int16"),
     }

@@ -72,6 +72,9 @@ def _run_phases(
 
         store_sparsely(model, target)
     target.finish(model, options, observer)
+    if target.has_ample_memory:
+        for graph in model.graphs:
+            graph.name_results()
     check_invariants(model, "the phase quantize" if options.quantize else f"the last phase for {target.name}")
     observer.after_phase("legalize", model)
     return model

@@ -13,7 +13,6 @@ from toco_py.errors import ConversionError
 from toco_py.exporters.streaming import InMemory, write_pieces
 from toco_py.exporters.tables import TableWriter
 from toco_py.model import Array, Graph, Model, Operator, Shape, Signature, dims, weights
-from toco_py.model.array import ANONYMOUS
 from toco_py.model.graph import Outputs
 from toco_py.ops.constraints import scale_problem
 from toco_py.ops.defects import defects_of
@@ -81,13 +80,6 @@ def _archive(files: dict[str, bytes], start: int) -> bytes:
         for name, contents in files.items():
             archive.writestr(zipfile.ZipInfo(name), contents)
     return tail.getvalue()
-
-
-def _name(array: Array) -> str:
-    """A file has no place for an operator's origin but in the name of its result."""
-    if array.is_anonymous and array.producer:
-        return array.producer.origin.partition(ANONYMOUS)[0] + array.name
-    return array.name
 
 
 def tensors_of(graph: Graph) -> list[Array]:
@@ -202,7 +194,7 @@ class _Writer:
         indices.update((array, index) for index, array in enumerate(arrays))
         names = dict(zip([*graph.inputs, *graph.outputs], self.model.tensor_names.get(graph, ()), strict=False))
         # Blockwise scales are tensors too: they join `arrays` while it is being walked.
-        tensors = [self._tensor(array, names.get(array, _name(array)), arrays) for array in arrays]
+        tensors = [self._tensor(array, names.get(array, array.name), arrays) for array in arrays]
         return out.table(
             "SubGraph",
             tensors=out.tables(tensors),

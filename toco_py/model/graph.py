@@ -153,9 +153,7 @@ class Graph:
             self.touched.append(user)
         old.uses = {}
         if new.is_anonymous and not old.is_anonymous:
-            name = old.name
-            self.rename(old, None)
-            self.rename(new, name)
+            self.pass_name(old, new)
         self._lose_use(old)
 
     def set_inputs(self, op: Operator, inputs: Sequence[Array]) -> None:
@@ -173,6 +171,18 @@ class Graph:
         self.arrays.pop(array.name, None)
         array.name = self._free_name(name)
         self.arrays[array.name] = array
+
+    def pass_name(self, old: Array, new: Array) -> None:
+        name = old.name
+        self.rename(old, None)
+        self.rename(new, name)
+
+    def name_results(self) -> None:
+        """After their operators' origins, for which a file has no other place."""
+        for op in self:
+            for array in op.outputs:
+                if array.is_anonymous:
+                    self.rename(array, op.origin.partition(ANONYMOUS)[0] + array.name)
 
     def remove(self, op: Operator) -> None:
         """Removes an operator whose results nothing will use."""

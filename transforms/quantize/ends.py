@@ -8,7 +8,7 @@ from toco_py.model.model import with_subgraphs
 from toco_py.transforms.quantize.kernels import activations
 
 _RANKING = ops.TopK | ops.NonMaxSuppressionV4
-_SELECTING = _RANKING | ops.Comparison | ops.While
+_SELECTING = _RANKING | ops.Comparison | ops.While | ops.Custom
 
 
 def with_inner(operators: Iterable[Operator]) -> list[Operator]:
@@ -61,7 +61,7 @@ def postprocessing(graph: Graph) -> list[Operator]:
     """The operators that rank and suppress the last layers' results. The least error can change the order of theirs."""
     operators = tail(graph)
     has_layers = any(map(_is_backbone, graph))
-    is_ranked = any(isinstance(op.kind, _RANKING) for op in with_inner(operators))
+    is_ranked = any(isinstance(op.kind, _RANKING) or op.kind.name == ops.DETECTION for op in with_inner(operators))
     return _from_first(operators, _SELECTING) if has_layers and is_ranked else []
 
 

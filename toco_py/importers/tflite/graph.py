@@ -209,6 +209,7 @@ class GraphReader:
                 is_vector = isinstance(value, np.ndarray)
                 settings[field] = tuple(map(self._callee, value.tolist())) if is_vector else self._callee(value)
         uses_resource = any(x.dtype == RESOURCE for x in inputs)
+        is_unknown = code == "CUSTOM" and custom_code != ops.DETECTION
         file_fields = {"custom_options_format": table["custom_options_format"]}
         if table["mutating_variable_inputs"]:
             file_fields["mutating_variable_inputs"] = table.vector("mutating_variable_inputs", "u1")
@@ -219,7 +220,7 @@ class GraphReader:
             "file_fields": file_fields,
             "intermediates": tuple(self.array(index) for index in table.ints("intermediates")),
             "reads_state": has_state or any(self.tensors[index]["is_variable"] for index in table.ints("outputs")),
-            "writes_state": not types or uses_resource or code == "CUSTOM",  # for all that we know
+            "writes_state": not types or uses_resource or is_unknown,  # for all that we know
         }
         if code != "CUSTOM":
             return Opaque(table=option_table, settings=settings, **fields)

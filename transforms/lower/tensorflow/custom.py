@@ -7,13 +7,12 @@ from flatbuffers import flexbuffers
 
 from toco_py.errors import NodeError
 from toco_py.model import Array, Dim, dims
+from toco_py.ops import DETECTION
 from toco_py.schema.dtypes import FLOAT32
 from toco_py.schema.protos import Message
 from toco_py.transforms.lower.tensorflow.dialect import lowers
 from toco_py.transforms.lower.tensorflow.keeping import custom_call, plain_attributes, whole_node
 from toco_py.transforms.resolve.lowering import Lowering
-
-DETECTION = "TFLite_Detection_PostProcess"
 
 
 def _shipped(

@@ -77,18 +77,12 @@ def _transposed(graph: Graph, x: Array, perm: Sequence[int]) -> Array:
     return result
 
 
-def _pass_name(graph: Graph, old: Array, new: Array) -> None:
-    name = old.name
-    graph.rename(old, None)
-    graph.rename(new, name)
-
-
 def _new_input(graph: Graph, old: Array) -> Array:
     new = graph.new_array(old.dtype, tuple(permuted(old.shape, TO_CHANNELS_LAST)))
     new.quantization = old.quantization
     if old.file_fields and "shape" in old.file_fields:
         new.file_fields = {**old.file_fields, "shape": permuted(old.file_fields["shape"], TO_CHANNELS_LAST)}
-    _pass_name(graph, old, new)
+    graph.pass_name(old, new)
     for user in old.users:  # the rules would leave a pair of quantized transposes
         if user.outputs and as_transpose(user.output) == (old, list(TO_CHANNELS_LAST)):
             graph.replace(user.index, new)
@@ -100,7 +94,7 @@ def _new_output(graph: Graph, old: Array) -> Array:
     found = as_transpose(old)
     is_undone = found and found[1] == list(TO_CHANNELS_FIRST) and found[0] not in (*graph.inputs, *graph.outputs)
     new = found[0] if found and is_undone else _transposed(graph, old, TO_CHANNELS_LAST)
-    _pass_name(graph, old, new)
+    graph.pass_name(old, new)
     return new
 
 
