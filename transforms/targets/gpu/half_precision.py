@@ -60,7 +60,9 @@ def _squares_in(g: StaticBuilder, y: Array) -> _Squares | None:
 @rewrite(ops.Sub)
 def center_before_squaring(g: StaticBuilder, op: Operator) -> Array | None:
     """The mean of the squares less the square of the mean cancels to nothing, where it does not overflow."""
-    if op.output.dtype != FLOAT32 or not is_plain(op) or not (squares := _squares_in(g, op.inputs[0])):
+    assert isinstance(op.kind, ops.Sub)
+    is_unbounded = op.kind.fused_activation_function in (ops.Activation.NONE, ops.Activation.RELU)
+    if op.output.dtype != FLOAT32 or not is_unbounded or not (squares := _squares_in(g, op.inputs[0])):
         return None
     x, total = squares
     mean = (root := _squared(g, op.inputs[1])) and made_by(root, ops.Mean)

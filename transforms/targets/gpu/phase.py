@@ -23,7 +23,7 @@ from toco_py.transforms.targets.gpu import (
     partitions,
 )
 from toco_py.transforms.targets.gpu.channels import clear_padded_channels
-from toco_py.transforms.targets.gpu.masks import is_huge, shrink_masks
+from toco_py.transforms.targets.gpu.masks import huge_magnitudes, shrink_masks
 from toco_py.transforms.targets.litert import gpu_workarounds
 from toco_py.transforms.targets.litert.last_rewrites import tidy_up
 
@@ -112,4 +112,4 @@ def _reads_huge_constant(op: Operator) -> bool:
     """A bound does no harm when it becomes infinite."""
     if not isinstance(op.kind, ops.Arithmetic | ops.SelectV2):
         return False
-    return any(is_huge(x) for x in op.inputs)
+    return any(map(huge_magnitudes, op.inputs))

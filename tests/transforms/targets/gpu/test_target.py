@@ -1,0 +1,97 @@
+"""`--target gpu` as a user meets it: the summary, refusals, and quantized files."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests.exporters.test_versions import versions
+from tests.support import RUNTIMES, check, floats, ints, refusal
+from tests.transforms.quantize.helpers import normal, quantized, relative_error, run_on_reals, weights
+from tests.transforms.targets.gpu.running import check_on_gpu, is_whole, require_driver, summary
+from toco_py.runtimes.gpu import GpuSession
+
+CLASSIC_VERSIONS = {"FULLY_CONNECTED": 9, "DEQUANTIZE": 3, "GATHER": 1, "SLICE": 2, "PAD": 2, "TRANSPOSE_CONV": 3}
+
+
+def test_an_open_batch_becomes_1():
+    converted = check(tf.tanh, floats(1, 3), shapes=[(None, 3)], target="gpu")
+    assert converted.result.notes == [
+        "batch:     set to 1 for 'in0', as the GPU accelerator needs static shapes",
+        "GPU:       all 1 operators",
+    ]
+
+
+def spectrum(x, name):
+    return tf.abs(tf.signal.rfft(x, name=name))
+
+
+def test_what_stays_on_the_cpu_is_named_with_its_place():
+    model = lambda x: tf.math.top_k(tf.tanh(tf.exp(spectrum(tf.sin(x), "inner"))), 2, name="best")[0]
+    text = summary(check(model, floats(2, 8), target="gpu"))
+    assert "RFFT2D in the middle: the accelerator has no kernel for it ('inner')" in text
+    assert "TOPK_V2 at the end: the accelerator's kernel picks wrong elements ('best')" in text
+    assert "which those cut off from the largest partition" in text
+
+
+def test_what_can_come_first_does_not_cut_the_rest():
+    model = lambda x, ids: tf.tanh(tf.exp(x)) + tf.gather(floats(5, 3), ids)
+    gpu = check_on_gpu(model, floats(2, 3), ints(2, low=0, high=5, dtype=np.int64), whole=False)
+    assert gpu.delegation.delegated == gpu.delegation.operators - 1
+
+
+@pytest.mark.parametrize(
+    ("function", "options", "message"),
+    [
+        (lambda x: tf.where(x > 0, name="found"), {}, "node 'found' (Where): the size of its result depends on values"),
+        (tf.tanh, {"shapes": [(None, None)]}, "the GPU accelerator needs static shapes"),
+        (tf.tanh, {"quantize": "int16x8"}, "has no kernels for --quantize int16x8"),
+    ],
+)
+def test_refusals(function, options, message):
+    assert message in refusal(function, floats(1, 3), target="gpu", **options)
+
+
+def network(ids, image):
+    words = tf.gather(normal(40, 32), ids)
+    words = tf.nn.relu(words @ weights(32, 48) + normal(48)) @ weights(48, 32)
+    pixels = tf.nn.depthwise_conv2d(image, weights(6, 6, 32, 1), [1] * 4, "SAME")
+    pixels = tf.nn.relu(tf.nn.conv2d_transpose(pixels, weights(2, 2, 32, 32), [1, 4, 6, 32], 2))
+    return tf.reverse(words, [1]) + tf.reduce_mean(pixels, 1) + normal(6, 32)
+
+
+def draw(rng):
+    return [rng.integers(40, size=(1, 6), dtype=np.int32), rng.uniform(-2, 2, (1, 2, 3, 32)).astype(np.float32)]
+
+
+@pytest.mark.parametrize(
+    ("mode", "options"), [("float16", {}), ("float16", {"runtime_version": "2.14"}), ("dynamic", {}), ("int8", {})]
+)
+def test_quantized_files_suit_both_delegates(mode, options):
+    result = quantized(network, draw, mode, target="gpu", **options)
+    assert result.error < 0.03 and "GPU:       all" in result.notes
+    for name, version, _ in versions(result.contents):
+        assert version <= CLASSIC_VERSIONS.get(name, version), name
+    require_driver()
+    gpu, inputs = GpuSession(result.contents), draw(np.random.default_rng(1))
+    on_cpu = run_on_reals(RUNTIMES["LiteRT plain"](result.contents), inputs)
+    assert is_whole(gpu) and relative_error(gpu.run(inputs), on_cpu) < 0.03
+
+
+def test_the_default_target_loads_at_an_open_batch():
+    def model(x):
+        y = tf.nn.conv2d(x, floats(1, 1, 3, 8), 1, "SAME")
+        boxes, scores = tf.split(y[:, 1:-1, 1:-1], [3, 5], -1)
+        return tf.tanh(boxes), tf.sigmoid(tf.slice(scores, [0, 0, 0, 1], [-1, -1, -1, 2])), x[..., ::2, ::2, :]
+
+    check_on_gpu(model, floats(3, 6, 6, 3), shapes=[(None, 6, 6, 3)], target="litert")
+
+
+def test_the_default_target_avoids_what_is_misread():
+    def model(x):
+        return [
+            tf.nn.relu(tf.nn.conv2d_transpose(x, floats(3, 3, 2, 4), [1, 6, 6, 2], 2)),
+            tf.nn.avg_pool2d(tf.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)]), 3, 1, "VALID"),
+            tf.matmul(x, x, transpose_b=True),
+        ]
+
+    check_on_gpu(model, floats(1, 3, 3, 4), target="litert")
