@@ -11,7 +11,7 @@ from toco_py.model import Array, Graph, Model, Operator
 from toco_py.model.quantized import real_values
 from toco_py.ops.defects import defects_of, release_needed
 from toco_py.ops.opaque import Opaque
-from toco_py.schema.dtypes import BOOL, FLOAT16, FLOAT32, INT8, INT16, INT32, INT64, UINT32, dtype_name
+from toco_py.schema.dtypes import ABSENT, BOOL, FLOAT16, FLOAT32, INT8, INT16, INT32, INT64, UINT32, dtype_name
 from toco_py.schema.runtime_versions import LITERT_RELEASES, Release, with_litert
 from toco_py.transforms import driver
 from toco_py.transforms.builder import Builder
@@ -79,24 +79,21 @@ def fit_release(model: Model, options: Options, workarounds: Sequence[Transforma
     if floated:
         names = ", ".join(dict.fromkeys(floated))
         model.notes.append(f"float:     {names}, for lack of integer kernels in TensorFlow Lite {release}")
-    refusals = [_refusal(op, release) for graph in model.graphs for op in graph if release_needed(op) > release]
-    if refusals:
-        raise NodesRefusedError(refusals)
+    needs = {op: needed for graph in model.graphs for op in graph if (needed := release_needed(op)) > release}
+    if needs:
+        raise NodesRefusedError([_refusal(op, release, max(needs.values())) for op in needs])
 
 
 def _unfuse(graph: Graph, op: Operator) -> bool:
     return integer_quirks.unfuse_transposed_activation.run(graph, op.index) or unfuse_activation(graph, op)
 
 
-def _refusal(op: Operator, release: Release) -> Refusal:
-    assert isinstance(op.kind, ops.Builtin)
-    needed = release_needed(op)
+def _refusal(op: Operator, release: Release, enough: Release) -> Refusal:
     forms = [defect.form for defect in defects_of(op) if Release.parse(defect.fixed_in) > release]
-    dtypes = [dtype_name(x.dtype) for x in op.inputs[op.kind.data_input :][:1]]
-    detail = "".join(f" ({form})" for form in (forms or dtypes)[:1])
+    dtypes = dict.fromkeys(dtype_name(x.dtype) for x in (*op.inputs, *op.outputs) if x.dtype != ABSENT)
     reason = (
-        f"TensorFlow Lite {release} cannot run {op.kind.code}{detail}, which needs {with_litert(needed)}."
-        f" Give --runtime-version {needed}"
+        f"TensorFlow Lite {release} cannot run {op.kind.code} ({', '.join(forms or dtypes)}),"
+        f" which needs {with_litert(release_needed(op))}. The model converts with --runtime-version {enough}"
     )
     return Refusal(op.origin, op.kind.name, reason)
 
@@ -113,6 +110,10 @@ def _older_form(g: Builder, op: Operator) -> list[Array] | None:
     if isinstance(op.kind, _EXACT_WHEN_WIDER) and not x.quantization and x.dtype in _WIDER:
         results = applied_to(g, op, lambda each: g.cast(each, _WIDER[x.dtype]))
         return [g.cast(new, old.dtype) for new, old in zip(results, op.outputs, strict=True)]
+    if isinstance(op.kind, ops.TopK) and INT16 in (op.inputs[1].dtype, op.kind.index_type):
+        values, places = g.add_all(op.kind.but(index_type=INT32), x, g.cast(op.inputs[1], INT32))
+        values.quantization = x.quantization
+        return [values, g.cast(places, op.kind.index_type)]
     if isinstance(op.kind, ops.Split) and x.dtype == INT64:
         size = g.div(g.array(g.dim(x, op.inputs[0].ints()[0])), op.kind.num_splits)
         lengths = g.vector([size] * op.kind.num_splits)

@@ -1,4 +1,4 @@
-"""Steers around graphs that some release of the XNNPACK delegate accepts and then gets wrong."""
+"""Steers around graphs that some release of LiteRT or its XNNPACK delegate accepts and then gets wrong."""
 
 import math
 
@@ -84,6 +84,17 @@ def bound_masked_scores(graph: Graph, op_index: int) -> bool:
     return True
 
 
+@transformation(ops.Transpose)
+def count_axes_from_the_first(graph: Graph, op_index: int) -> bool:
+    """TensorFlow Lite 2.10 fails on a negative axis, and no version says so."""
+    op = graph[op_index]
+    x, perm = op.inputs
+    if not perm.is_constant or min(perm.ints(), default=0) >= 0:
+        return False
+    graph.set_inputs(op, [x, graph.constant(perm.data % perm.data.size, perm.dtype)])
+    return True
+
+
 def _may_be_huge(x: Array) -> bool:
     sources = [x]
     for y in sources:
@@ -95,4 +106,4 @@ def _may_be_huge(x: Array) -> bool:
     return False
 
 
-RULES = [pad_explicitly, scale_before_summing, bound_the_negative, bound_masked_scores]
+RULES = [pad_explicitly, scale_before_summing, bound_the_negative, bound_masked_scores, count_axes_from_the_first]
