@@ -6,12 +6,13 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from toco_py.deploy.inspect.report import PartitionReport, Report
+from toco_py.deploy.inspect.report import GpuReport, PartitionReport, Report
 from toco_py.deploy.verify.random_inputs import attempts
 from toco_py.errors import ConversionError
 from toco_py.importers.request import Request
 from toco_py.importers.tflite.source import read_tflite
 from toco_py.model import Model
+from toco_py.runtimes import gpu
 from toco_py.runtimes.litert import Session
 from toco_py.runtimes.shipped import ShippedFile
 
@@ -35,6 +36,8 @@ def measure(path: Path, request: Request, partitions: bool, latency: bool) -> Re
         raise failures[0]
     assert isinstance(file.session, Session)
     report: Report = {"xnnpack": _partitions(file.session.interpreter)} if partitions else {}
+    if partitions and gpu.has_driver():
+        report["gpu"] = _gpu_partition(path)
     if latency:
         is_first = signature.graph is model.signatures[0].graph
         invoke = file.session.interpreter.invoke if is_first else lambda: file.run(*call)
@@ -50,6 +53,14 @@ def measure(path: Path, request: Request, partitions: bool, latency: bool) -> Re
             "input_shapes": [list(value.shape) for value in call[1]],
         }
     return report
+
+
+def _gpu_partition(path: Path) -> GpuReport:
+    try:
+        operators, delegated, refusals = gpu.GpuSession(path.read_bytes()).delegation
+    except gpu.GpuError as error:
+        return {"loads": False, "delegated": 0, "left": 0, "reasons": [error.reason]}
+    return {"loads": True, "delegated": delegated, "left": operators - delegated, "reasons": refusals}
 
 
 def _partitions(interpreter: Any) -> PartitionReport:

@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from toco_py.model import Graph, Model, Operator
 from toco_py.transforms.driver import Log
 from toco_py.transforms.options import Observer, Options
 from toco_py.transforms.targets.gpu import loops, phase
 from toco_py.transforms.targets.litert import LiteRT
 from toco_py.transforms.targets.litert import workarounds as xnnpack
+
+if TYPE_CHECKING:
+    from toco_py.runtimes.runner import Runtime
+
+_HALF_PRECISION_ERROR = 0.05
 
 
 class _Gpu(LiteRT):
@@ -22,6 +29,21 @@ class _Gpu(LiteRT):
 
     def use_kernels(self, model: Model, options: Options, log: Log | None) -> None:
         phase.rewrite_arithmetic(model, options, self, log)
+
+    def runtime(self, model: Model) -> Runtime:
+        from toco_py.runtimes import gpu
+
+        return gpu.GpuSession if gpu.has_driver() else self.calibration_runtime(model)
+
+    def runtime_name(self) -> str:
+        from toco_py.runtimes import gpu
+
+        return "the GPU accelerator (float16)" if gpu.has_driver() else "LiteRT on the CPU (no GPU driver was found)"
+
+    def runtime_error(self) -> float:
+        from toco_py.runtimes import gpu
+
+        return _HALF_PRECISION_ERROR if gpu.has_driver() else 0.0
 
     def finish(self, model: Model, options: Options, observer: Observer) -> None:
         phase.fit(model, options, observer.log)

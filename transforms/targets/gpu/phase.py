@@ -4,6 +4,7 @@ from toco_py import ops
 from toco_py.errors import listing
 from toco_py.model import Graph, Model, Operator
 from toco_py.schema.dtypes import STRING
+from toco_py.schema.runtime_versions import Release
 from toco_py.transforms import driver
 from toco_py.transforms.driver import Log, Transformation
 from toco_py.transforms.duplicates import merge_duplicates
@@ -26,7 +27,9 @@ from toco_py.transforms.targets.gpu.channels import clear_padded_channels
 from toco_py.transforms.targets.gpu.masks import huge_magnitudes, shrink_masks
 from toco_py.transforms.targets.litert import gpu_workarounds
 from toco_py.transforms.targets.litert.last_rewrites import tidy_up
+from toco_py.transforms.targets.litert.releases import chosen_release, fit_release
 
+_GATHERS_HALVES = Release(2, 21)
 _ARITHMETIC = [*compositions.RULES, *half_precision.RULES, integers.cast_before_moving]
 _FORMS = [
     *operands.RULES,
@@ -55,9 +58,8 @@ def rewrite_arithmetic(model: Model, options: Options, target: Target, log: Log 
 
 def fit(model: Model, options: Options, log: Log | None) -> None:
     """Gives each operator a form that the accelerator takes, and says which have none."""
-    # GATHER takes float16 only in the newest releases.
-    tables = movers.gather_before_widening if options.runtime_version is None else movers.widen_table
-    rules = [*_FORMS, tables]
+    is_old = options.runtime_version is not None and chosen_release(options.runtime_version) < _GATHERS_HALVES
+    rules = [*_FORMS, movers.widen_table if is_old else movers.gather_before_widening]
     for graph in model.graphs:
         _apply_once(graph, _APPLIED_ONCE)
         driver.run(graph, rules, log)
@@ -67,8 +69,6 @@ def fit(model: Model, options: Options, log: Log | None) -> None:
         clear_padded_channels(graph)
     tidy_up(model)
     if options.runtime_version is not None:
-        from toco_py.transforms.targets.litert.releases import fit_release
-
         fit_release(model, options, rules, log)
     _refuse_dynamic_tensors(model)
     for signature in {each.graph: each for each in reversed(model.signatures)}.values():

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+import toco_py
 from tests.exporters.test_versions import versions
-from tests.support import RUNTIMES, check, floats, ints, refusal
+from tests.support import DIGITS, RUNTIMES, check, floats, ints, refusal, trace
 from tests.transforms.quantize.helpers import normal, quantized, relative_error, run_on_reals, weights
 from tests.transforms.targets.gpu.running import check_on_gpu, is_whole, require_driver, summary
 from toco_py.runtimes.gpu import GpuSession
@@ -95,3 +96,33 @@ def test_the_default_target_avoids_what_is_misread():
         ]
 
     check_on_gpu(model, floats(1, 3, 3, 4), target="litert")
+
+
+def test_verify_and_inspect_use_the_accelerator(tmp_path):
+    require_driver()
+    result = toco_py.convert(DIGITS, tmp_path / "digits.tflite", target="gpu", verify=True)
+    assert "verified:  in the GPU accelerator (float16), against" in result.notes[-1]
+    report = toco_py.inspect(tmp_path / "digits.tflite", partitions=True)
+    assert report["gpu"] == {"loads": True, "delegated": result.operators.total(), "left": 0, "reasons": []}
+
+
+def test_verify_finds_an_overflow_that_the_cpu_does_not_have(tmp_path):
+    require_driver()
+    graph, _, _ = trace(lambda x: tf.sqrt(tf.square(x * 1000) + 1), [floats(2, 3)])
+    source, converted = tmp_path / "source.pb", tmp_path / "model.tflite"
+    source.write_bytes(graph.as_graph_def().SerializeToString())
+    toco_py.convert(source, converted, outputs=["out0"], target="gpu")
+    assert toco_py.verify(source, converted, samples=[floats(2, 3)])
+    assert "inf where" in str(toco_py.verify(source, converted, samples=[floats(2, 3)], target="gpu"))
+
+
+def test_inspect_says_why_a_file_does_not_load(tmp_path):
+    require_driver()
+    (tmp_path / "model.tflite").write_bytes(check(lambda x: tf.where(tf.tanh(x) > 0), floats(2, 3)).contents)
+    report = toco_py.inspect(tmp_path / "model.tflite", partitions=True)["gpu"]
+    assert not report["loads"] and "dynamic-sized" in report["reasons"][0]
+
+
+def test_without_a_driver_the_cpu_verifies(monkeypatch):
+    monkeypatch.setattr("toco_py.runtimes.gpu.has_driver", lambda: False)
+    assert "no GPU driver was found" in toco_py.convert(DIGITS, target="gpu", verify=True).notes[-1]
