@@ -118,6 +118,7 @@ def verify(
     seed: int = 0,
     tolerance: float | None = None,
     reference: str | None = None,
+    target: str | None = None,
     signatures: Names = (),
     shapes: Mapping[str, Sizes] = {},
     bind: Mapping[str, Any] = {},
@@ -127,6 +128,7 @@ def verify(
 
     The file's own input and output names say which part of the source it stands for.
     `reference` is "numpy" or the source's framework, which is the default if it is installed and only computes.
+    `target` chooses what runs the file, such as "gpu".
     """
     from toco_py.deploy.verify.verification import scaled_samples, verify_file
 
@@ -137,7 +139,9 @@ def verify(
     require("--tolerance", tolerance, optional(at_least(0, NUMBER)))
     request = make_request(signatures=signatures, shapes=shapes, bind=bind)
     scaled = scaled_samples(samples, mean, std)
-    return verify_file(open_model(source, tags), Path(converted), request, scaled, runs, seed, tolerance, reference)
+    chosen = None if target is None else find_target(str(target))
+    opened = open_model(source, tags)
+    return verify_file(opened, Path(converted), request, scaled, runs, seed, tolerance, reference, chosen)
 
 
 @public

@@ -65,6 +65,10 @@ class Target:
         """What reports call that runtime."""
         return "LiteRT"
 
+    def runtime_error(self) -> float:
+        """The relative RMS error to allow for that runtime's own rounding, if it is coarser than float32's."""
+        return 0.0
+
     def finish(self, model: Model, options: Options, observer: Observer) -> None:
         """The last step before writing: refuses what cannot run, and adds what the runtime wants besides."""
 

@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
     parser.add_argument("--html", type=Path, metavar="FILE", help="also write a page with the graph and its costs")
     add = parser.add_argument_group("for a .tflite file").add_argument
-    add("--partitions", action="store_true", help="say which operators XNNPACK takes")
+    add("--partitions", action="store_true", help="say which operators XNNPACK and the GPU accelerator take")
     add("--latency", action="store_true", help="time it in LiteRT, on one thread")
     add("--source", metavar="MODEL", help="the model that it was made from, to measure each layer's error")
     add("--samples", metavar="PATH", help="the inputs for that (default: random ones)")

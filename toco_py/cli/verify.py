@@ -5,6 +5,7 @@ import argparse
 from toco_py.api import verify
 from toco_py.cli import app, parsing
 from toco_py.cli.progress import progress_line
+from toco_py.transforms.targets import TARGETS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,13 +18,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=int, default=0, metavar="N", help="for the random inputs that are used without --samples")
     add("--tolerance", type=float, metavar="E", help="the relative error to allow (default: by the model's precision)")
     add("--reference", metavar="NAME", help="what runs the source: numpy, or its framework (the default, if installed)")
+    add("--target", choices=TARGETS, help="what runs the file (default: litert, or micro for a file planned for it)")
     parsing.add_selection(parser, can_cut=False)
 
 
 def run(arguments: argparse.Namespace) -> int:
     selection = parsing.selection(arguments)
     shapes = {name: shape for name, shape in selection.pop("inputs").items() if shape is not None}
-    names = ("samples", "mean", "std", "runs", "seed", "tolerance", "reference")
+    names = ("samples", "mean", "std", "runs", "seed", "tolerance", "reference", "target")
     settings = {name: getattr(arguments, name) for name in names}
     with progress_line() as progress:
         progress("verifying")

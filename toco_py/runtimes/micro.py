@@ -3,21 +3,14 @@
 from __future__ import annotations
 
 import importlib.util
-import os
-import pickle
 import re
-import subprocess
-import sys
-import tempfile
-import weakref
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from toco_py.errors import ConversionError
+from toco_py.runtimes.worker import Worker
 
 _ALIGNMENT = 16
 _AMPLE_ARENA = 1 << 28  # pages that are never touched cost nothing
@@ -41,55 +34,22 @@ def is_installed() -> bool:
     return importlib.util.find_spec("tflite_micro") is not None
 
 
-class _Worker:
-    """A child process, so that an abort ends only that."""
-
-    def __init__(self) -> None:
-        self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
-        # The script's own folder is no place for its imports; where the caller finds packages is.
-        program = "import runpy, sys; sys.path[:] = sys.argv[2:]; runpy.run_path(sys.argv[1], run_name='__main__')"
-        command = [sys.executable, "-c", program, Path(__file__).with_name("micro_worker.py"), *sys.path]
-        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log)  # type: ignore[arg-type]
-        self.close = weakref.finalize(self, _stop, self._process, self._log)
-
-    @property
-    def has_ended(self) -> bool:
-        return self._process.returncode is not None
-
-    def call(self, method: str, *arguments: object) -> Any:
-        requests, replies = self._process.stdin, self._process.stdout
-        assert requests
-        assert replies
-        self._logged_before = self._log.seek(0, os.SEEK_END)
-        try:
-            pickle.dump((method, arguments), requests)
-            requests.flush()
-            has_succeeded, result = pickle.load(replies)
-        except (EOFError, OSError, pickle.UnpicklingError):
-            self._process.wait()
-            raise MicroError(f"it aborted{f' ({self.log()})' if self.log() else ''}") from None
-        if not has_succeeded:
-            raise MicroError(self.log())
-        return result
-
-    def log(self) -> str:
-        """What the last call printed, in one line."""
-        self._log.seek(self._logged_before)
-        return " ".join(self._log.read().decode(errors="replace").split())[:_LONGEST_COMPLAINT].rstrip(".")
+def _new_worker() -> Worker:
+    return Worker("toco_py.runtimes.micro_worker", _failure)
 
 
-def _stop(process: subprocess.Popen[bytes], log: IO[bytes]) -> None:
-    process.kill()
-    with suppress(OSError):  # a request may be left in the pipe
-        process.__exit__(None, None, None)
-    log.close()
+def _failure(log: str, has_aborted: bool) -> MicroError:
+    said = " ".join(log.split())[:_LONGEST_COMPLAINT].rstrip(".")
+    if not has_aborted:
+        return MicroError(said)
+    return MicroError(f"it aborted ({said})" if said else "it aborted")
 
 
 class MicroSession:
     """Micro's interpreter for a file's bytes, on values as they are stored. State carries over between runs."""
 
     def __init__(self, contents: bytes) -> None:
-        self._worker = _Worker()
+        self._worker = _new_worker()
         self._worker.call("load", contents, _AMPLE_ARENA)
 
     def run(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -102,14 +62,14 @@ class MicroSession:
 
 def measure_arena(contents: bytes, guess: int) -> ArenaUse:
     """Tries sizes, as the runtime tells only what it keeps. With a right guess, that takes few tries."""
-    worker = _Worker()
+    worker = _new_worker()
     worker.call("load", contents, _AMPLE_ARENA)
     worker.call("print_allocations")
     total, head = map(int, re.findall(r"allocation (?:total|head) (\d+)", worker.log()))
 
     def loads(size: int) -> bool:
         nonlocal worker
-        worker = _Worker() if worker.has_ended else worker
+        worker = _new_worker() if worker.has_ended else worker
         try:
             worker.call("load", contents, size)
         except MicroError:

@@ -1,16 +1,10 @@
-"""Runs tflite-micro for `micro.py`, in a process of its own, as it aborts on some files and inputs.
-
-Each request on the standard input is a pickled method name with arguments. The reply is the pickled result.
-"""
+"""tflite-micro, as `micro.py` runs it in a `Worker`: it aborts on some files and inputs."""
 
 import importlib
-import os
-import pickle
-import sys
 from typing import Any
 
 
-class _Server:
+class Server:
     def __init__(self) -> None:
         self._runtime = importlib.import_module("tflite_micro").runtime
         self._interpreter: Any = None
@@ -29,22 +23,3 @@ class _Server:
 
     def print_allocations(self) -> None:
         self._interpreter.print_allocations()
-
-
-def main() -> None:
-    requests, replies = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # whatever native code prints goes to the log
-    server = _Server()
-    while requests.peek(1):
-        method, arguments = pickle.load(requests)
-        try:
-            reply = True, getattr(server, method)(*arguments)
-        except (RuntimeError, ValueError, IndexError) as error:
-            print(error, file=sys.stderr, flush=True)
-            reply = False, None
-        pickle.dump(reply, replies)
-        replies.flush()
-
-
-if __name__ == "__main__":
-    main()

@@ -46,6 +46,13 @@ class PartitionReport(TypedDict):
     left: dict[str, int]
 
 
+class GpuReport(TypedDict):
+    loads: bool
+    delegated: int
+    left: int
+    reasons: list[str]  # in the accelerator's words
+
+
 class LatencyReport(TypedDict):
     median_ms: float
     least_ms: float
@@ -101,4 +108,5 @@ class Report(TypedDict, total=False):
     app_metadata: MetadataReport
     tensor_errors: dict[str, float]
     xnnpack: PartitionReport
+    gpu: GpuReport
     latency: LatencyReport

@@ -66,6 +66,10 @@ def rows(report: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     if xnnpack := report.get("xnnpack"):
         left = _total(xnnpack["left"]) if xnnpack["left"] else "none"
         yield "XNNPACK", f"partitions: {xnnpack['partitions']}; operators taken: {xnnpack['delegated']:,}; left: {left}"
+    if gpu := report.get("gpu"):
+        taken = f"operators taken: {gpu['delegated']:,}; left: {gpu['left']:,}"
+        yield "GPU", taken if gpu["loads"] else "the file does not load"
+        yield from (("", reason) for reason in gpu["reasons"])
     if latency := report.get("latency"):
         times = f"median {latency['median_ms']:.3g} ms, least {latency['least_ms']:.3g} ms"
         yield "latency", f"{times} ({latency['runs']} runs, one thread, inputs {latency['input_shapes']})"

@@ -40,6 +40,7 @@ class Pair:
     def __init__(self, source: Source, path: Path, model: Model, chosen: Request, target: Target | None = None) -> None:
         target = target or find_target("micro" if _is_for_micro(model) else "litert")
         self._runtime, self._runtime_name = target.runtime(model), target.runtime_name()
+        self._runtime_error = target.runtime_error()
         self._source, self._path, self._model, self._shapes = source, path, model, chosen.shapes
         self._part = Model(_callable_signatures(model, chosen))
         for op in (op for graph in self._part.graphs for op in graph if isinstance(op.kind, ops.Random)):
@@ -62,6 +63,8 @@ class Pair:
     def default_tolerance(self) -> Tolerance:
         """A source that computes in 16 bits is less exact than its file in float32."""
         own = default_tolerance(self._model)
+        if self._runtime_error:
+            own = max(own, Tolerance(self._runtime_error, is_overall=True))
         half = self._lowered_source.source_precision if self._lowered_source else None
         return own if half is None else max(own, Tolerance(_HALF_TOLERANCES[half], is_overall=True))
 
