@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING
 
 from toco_py.model import Model
 from toco_py.transforms.driver import Log
+from toco_py.transforms.legalize.phase import legalize
 from toco_py.transforms.options import Observer, Options
 from toco_py.transforms.targets.firmware import FirmwareTarget
-from toco_py.transforms.targets.micro import phase
+from toco_py.transforms.targets.micro import kernels, phase
 
 if TYPE_CHECKING:
     from toco_py.runtimes.runner import Runtime
@@ -29,6 +30,21 @@ class _Micro(FirmwareTarget):
         if not micro.is_installed():
             return self.calibration_runtime(model)
         return lambda contents, threads: micro.MicroSession(contents)
+
+    def measuring_runtime(self, options: Options) -> Runtime | None:
+        from toco_py.runtimes import micro
+
+        if not micro.is_installed():
+            return None
+        from toco_py.transforms.targets.editing import edited
+
+        def fit_kernels(model: Model) -> bool:
+            legalize(model, options, self)
+            self.use_kernels(model, options._replace(quantize=None), None)
+            kernels.check_model(model, options.custom_ops)
+            return True
+
+        return lambda contents, threads: micro.MicroSession(edited(contents, fit_kernels))
 
     def runtime_name(self) -> str:
         from toco_py.runtimes import micro

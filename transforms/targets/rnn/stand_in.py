@@ -2,33 +2,24 @@
 
 from __future__ import annotations
 
-import io
-
 from toco_py import ops
-from toco_py.exporters.tflite import write_model
-from toco_py.importers.tflite.source import read_tflite
-from toco_py.input_files import scratch_folder
-from toco_py.model import Graph
+from toco_py.model import Graph, Model
 from toco_py.ops.fused_lstm import is_plain_lstm
 from toco_py.ops.opaque import Opaque
 from toco_py.schema.dtypes import INT16
 from toco_py.transforms import driver
 from toco_py.transforms.driver import transformation
+from toco_py.transforms.targets.editing import edited
 from toco_py.transforms.targets.rnn.imported import float_lstm
 
 
 def without_16_bit_lstms(contents: bytes) -> bytes:
-    path = scratch_folder() / "model.tflite"
-    path.write_bytes(contents)
-    model = read_tflite(path)
+    return edited(contents, _replace_lstms)
+
+
+def _replace_lstms(model: Model) -> bool:
     changed = [graph for graph in model.graphs if driver.run(graph, [compute_lstm_in_float])]
-    if not changed:
-        return contents
-    for graph in changed:
-        graph.sort()
-    file = io.BytesIO()
-    write_model(model, file)
-    return file.getvalue()
+    return bool(changed)
 
 
 @transformation(Opaque)
