@@ -21,7 +21,8 @@ class MicroError(ConversionError):
     """TFLite Micro refused a file or its inputs, or aborted."""
 
     def __init__(self, reason: str) -> None:
-        super().__init__(f"TFLite Micro cannot run the model: {reason}. Convert it with --target micro")
+        way_out = "Check the inputs' values, or cut the operator that fails off with --output"
+        super().__init__(f"TFLite Micro cannot run the model: {reason}. {way_out}")
         self.reason = reason
 
 

@@ -6,7 +6,7 @@ import math
 
 from toco_py import ops
 from toco_py.model import Array, Graph, Kind, Operator, costs, dims
-from toco_py.schema.dtypes import FLOAT32
+from toco_py.schema.dtypes import FLOAT32, INT8, INT16
 from toco_py.transforms.builder import Builder, Operand
 from toco_py.transforms.driver import transformation
 from toco_py.transforms.match import is_plain, made_by, reapplied
@@ -126,6 +126,23 @@ def spell_out_for_16_bits(graph: Graph, op_index: int) -> bool:
         case _:
             return False
     return graph.replace(op_index, g.reshape(result, costs.smallest_shape(op.output)))
+
+
+@transformation(ops.Add)
+def widen_in_one_step(graph: Graph, op_index: int) -> bool:
+    """Needs int8 steps that are cast to 16 bits and shifted by their zero point, which is what QUANTIZE does here."""
+    op = graph[op_index]
+    steps, offset = op.inputs
+    cast = steps.producer
+    if not cast or not isinstance(cast.kind, ops.Cast) or steps.dtype != INT16 or not offset.is_constant:
+        return False
+    (x,) = cast.inputs
+    if x.dtype != INT8 or not (x.quantization and steps.quantization and offset.quantization) or offset.rank:
+        return False
+    has_one_scale = x.quantization.scale == steps.quantization.scale == offset.quantization.scale
+    if not has_one_scale or offset.data != -x.quantization.zero_point or op.kind.options()["fused_activation_function"]:
+        return False
+    return graph.replace(op_index, Mover(graph, op.output).add(ops.Quantize(to=INT16), x))
 
 
 PREFERRED = [upsample_in_one_step, square_known_difference, drop_last_axis_of_one]

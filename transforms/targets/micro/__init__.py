@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 from toco_py.model import Model
@@ -12,7 +13,7 @@ from toco_py.transforms.targets.firmware import FirmwareTarget
 from toco_py.transforms.targets.micro import kernels, phase
 
 if TYPE_CHECKING:
-    from toco_py.runtimes.runner import Runtime
+    from toco_py.runtimes.runner import Interpreter, Runtime
 
 
 class _Micro(FirmwareTarget):
@@ -38,13 +39,17 @@ class _Micro(FirmwareTarget):
             return None
         from toco_py.transforms.targets.editing import edited
 
-        def fit_kernels(model: Model) -> bool:
-            legalize(model, options, self)
-            self.use_kernels(model, options._replace(quantize=None), None)
-            kernels.check_model(model, options.custom_ops)
-            return True
+        def load(contents: bytes, threads: int) -> Interpreter:
+            return micro.MicroSession(edited(contents, partial(self._fit_kernels, options)))
 
-        return lambda contents, threads: micro.MicroSession(edited(contents, fit_kernels))
+        return load
+
+    def _fit_kernels(self, options: Options, model: Model) -> bool:
+        """As after quantizing."""
+        legalize(model, options, self)
+        self.use_kernels(model, options._replace(quantize=None), None)
+        kernels.check_model(model, options.custom_ops)
+        return True
 
     def runtime_name(self) -> str:
         from toco_py.runtimes import micro
@@ -52,6 +57,8 @@ class _Micro(FirmwareTarget):
         return self.name if micro.is_installed() else "LiteRT, not TFLite Micro, as tflite-micro is not installed"
 
     def finish(self, model: Model, options: Options, observer: Observer) -> None:
+        if model.quantization_error is not None:
+            model.notes.append(f"measured:  in {self.runtime_name()}")
         phase.fit(model, options, observer)
 
 

@@ -67,7 +67,7 @@ _OTHER_RANKS = {
 _RESULT_TYPES = {
     "ARG_MAX": "int32",
     "ARG_MIN": "int32",
-    "CAST": "float32 int8 int16 int32 uint32",
+    "CAST": f"float32 int8 int16 int32 uint32 {_SCALED}",
     "SHAPE": "int32",
 }
 _REQUANTIZED = {

@@ -26,14 +26,13 @@ def use_micro_kernels(model: Model, options: Options, target: Target, log: drive
     floated: list[str] = []
     rules = [_noting(rewrites.widen_weights, widened), *rewrites.RULES]
     rules += [older_releases.pool_batch_as_one_image, older_releases.scale_mean_for_sum]
-    if not options.quantize:  # or these operators are yet to get their integer forms
-        rules += [integer_forms.look_up_gelu, rewrites.spell_out_gelu, rewrites.spell_out_fake_quant]
     if options.per_tensor != "none":
         rules.append(older_releases.convolve_for_channel_scales)
-    if options.integer_only:
-        rules.append(integer_forms.look_up_any_function)
-    elif not options.quantize:
-        rules.append(_noting(rewrites.compute_in_float, floated))
+    if not options.quantize:  # or the quantizer needs these operators as they are
+        rules += [integer_forms.look_up_gelu, rewrites.spell_out_gelu, rewrites.spell_out_fake_quant]
+        rules.append(rewrites.flatten_in_dense_layer)
+        in_float = _noting(rewrites.compute_in_float, floated)
+        rules.append(integer_forms.look_up_any_function if options.integer_only else in_float)
     has_changed = False
     for graph in model.graphs:
         if options.narrow_64_bit:

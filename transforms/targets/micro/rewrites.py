@@ -22,6 +22,7 @@ from toco_py.transforms.targets.micro import integer_forms, kernels
 from toco_py.transforms.targets.micro.kernels import MOST_JOINED, builtin, takes, takes_data, type_name
 
 _HIGHEST_POWER = 16
+_MOST_DENSE_AXES = 4
 _MOST_STORED_BYTES = 1 << 20
 _EXACT_IN_FLOAT32 = 1 << 24  # as are all smaller whole numbers
 
@@ -129,6 +130,20 @@ def merge_axes(graph: Graph, op_index: int) -> bool:
         return False
     results = ranks.Merger(graph, op, kernels.most_axes(op)).results()
     return results is not None and graph.replace(op_index, *results)
+
+
+@transformation(ops.FullyConnected)
+def flatten_in_dense_layer(graph: Graph, op_index: int) -> bool:
+    """The kernel reads any shape as rows, so a reshape in front of it is only bookkeeping. Needs a result of rank 2."""
+    op = graph[op_index]
+    reshape = op.inputs[0].producer
+    if not reshape or not isinstance(reshape.kind, ops.Reshape) or not _is_static(op) or op.output.rank != 2:
+        return False
+    x = reshape.inputs[0]
+    if not x.static_shape or x.rank > _MOST_DENSE_AXES or not reshape.output.has_one_use:
+        return False
+    kind = op.kind.but(keep_num_dims=False)
+    return graph.replace(op_index, Mover(graph, op.output).add(kind, x, *op.inputs[1:]))
 
 
 @transformation(ops.Concatenation)

@@ -119,3 +119,12 @@ def test_the_summary_names_what_older_releases_lack(tmp_path):
     s = Sample("i32")
     s.add(ops.Add(), s.x(), s.x())
     assert agrees_with_numpy(s, tmp_path)[0].notes[-1].endswith("(Micro as of 2023) lacks int32 ADD")
+
+
+def test_a_dense_layer_flattens_its_own_input(tmp_path):
+    s = Sample("q8")
+    s.add(ops.FullyConnected(), s.add(ops.Reshape(), s.x((2, 2, 2, 4)), [2, 16]), *s.weights(3, 16))
+    path = file_of(s.graph, tmp_path)
+    result = toco_py.convert(path, target="micro", verify=True)
+    assert result.operators == {"FULLY_CONNECTED": 1}
+    np.testing.assert_array_equal(*(invoke(load(each), s.feeds) for each in (result.contents, path.read_bytes())))

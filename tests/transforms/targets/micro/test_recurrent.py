@@ -57,7 +57,7 @@ def lstm_graph(batch=1, result="all", is_reversed=False, first=0.0, spelling="pr
     return g.graph
 
 
-def gru_graph(steps):
+def gru_graph(steps, has_history=False):
     g = Builder(Graph())
     x = g.graph.add_input(FLOAT32, (steps, 1, FEATURES))
 
@@ -65,10 +65,13 @@ def gru_graph(steps):
         keep, reset, new = inner.split(rows[0], 3, 1)
         old = inner.split(inner.dense(states[0], inner.constant(weights(3 * UNITS, UNITS))), 3, 1)
         candidate = tanh(inner, inner.plus(new, inner.mul(sigmoid(inner, inner.plus(reset, old[1])), old[2])))
-        return [gru_update(inner, sigmoid(inner, inner.plus(keep, old[0])), states[0], candidate)], []
+        hidden = gru_update(inner, sigmoid(inner, inner.plus(keep, old[0])), states[0], candidate)
+        return [hidden], [hidden] if has_history else []
 
     projected = g.plus(g.dense(x, g.constant(weights(3 * UNITS, FEATURES))), weights(3 * UNITS))
-    g.graph.outputs = recur(g, cell, [projected], [g.zeros([1, UNITS], FLOAT32)])[0]
+    histories = [g.zeros([steps, 1, UNITS], FLOAT32)] if has_history else []
+    last, histories = recur(g, cell, [projected], [g.zeros([1, UNITS], FLOAT32)], histories)
+    g.graph.outputs = histories or last
     g.graph.sort()
     return g.graph
 
@@ -220,8 +223,12 @@ def test_a_gru_projects_one_step_at_a_time(tmp_path):
     assert reported_activations(result) < 0.6 * one_projection
 
 
-def test_a_gru_in_16_bits(tmp_path):
-    graph = gru_graph(STEPS)
+@pytest.mark.parametrize("mode", INTEGERS)
+@pytest.mark.parametrize("has_history", [False, True])
+def test_integer_gru(mode, has_history, tmp_path):
+    graph = gru_graph(STEPS, has_history)
     inputs = calls(graph, 20)
     wanted = np.array([Evaluator().run(graph, [x])[0] for x in inputs])
-    assert "WHILE" in check_integers(file_of(graph, tmp_path), inputs, wanted, "int16x8", tmp_path).operators
+    operators = check_integers(file_of(graph, tmp_path), inputs, wanted, mode, tmp_path).operators
+    assert "WHILE" in operators
+    assert "CAST" not in operators

@@ -10,6 +10,8 @@ from toco_py import ops
 from toco_py.exporters.tflite import write_model
 from toco_py.importers.tflite.source import read_tflite
 from toco_py.runtimes import micro
+from toco_py.transforms.legalize import integer_quirks
+from toco_py.transforms.targets.micro import rewrites
 from toco_py.transforms.targets.micro.plan import embed_plan, plan_memory
 
 
@@ -43,3 +45,21 @@ def test_verify_runs_a_planned_file_in_micro_or_says_that_it_does_not(tmp_path, 
     in_litert = toco_py.verify(source, planned)
     assert in_litert.passed
     assert "runtime:   LiteRT, not TFLite Micro, as tflite-micro is not installed" in str(in_litert)
+
+
+def test_the_reported_error_is_micros(tmp_path, monkeypatch):
+    s = Sample("f32")
+    x = s.x(low=-9, high=9)
+    s.add(ops.Add(), s.add(ops.Relu6(), x), x)
+    path, options = file_of(s.graph, tmp_path), {"target": "micro", "quantize": "int8", "calibration": [s.feeds]}
+    right = toco_py.convert(path, **options)
+    assert right.quantization_error < 0.02
+    assert "measured:  in TFLite Micro" in right.notes
+    without_workaround = [rule for rule in rewrites.RULES if rule is not integer_quirks.rescale_before_relu6]
+    monkeypatch.setattr(rewrites, "RULES", without_workaround)
+    monkeypatch.setattr(integer_quirks, "RULES", [])
+    assert toco_py.convert(path, max_error=9, **options).quantization_error > 0.1
+    monkeypatch.setattr(micro, "is_installed", lambda: False)
+    blind = toco_py.convert(path, **options)
+    assert blind.quantization_error < 0.02
+    assert "measured:  in LiteRT, not TFLite Micro, as tflite-micro is not installed" in blind.notes
