@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import toco_py
+from tests.support import floats
 from tests.transforms.targets.micro.running import file_of
 from tests.transforms.targets.micro.samples import Sample, scaled
 from toco_py import ops
@@ -51,7 +52,8 @@ def test_the_reported_error_is_micros(tmp_path, monkeypatch):
     s = Sample("f32")
     x = s.x(low=-9, high=9)
     s.add(ops.Add(), s.add(ops.Relu6(), x), x)
-    path, options = file_of(s.graph, tmp_path), {"target": "micro", "quantize": "int8", "calibration": [s.feeds]}
+    samples = [floats(*x.shape, low=-9, high=9, seed=seed) for seed in range(40)]
+    path, options = file_of(s.graph, tmp_path), {"target": "micro", "quantize": "int8", "calibration": samples}
     right = toco_py.convert(path, **options)
     assert right.quantization_error < 0.02
     assert "measured:  in TFLite Micro" in right.notes

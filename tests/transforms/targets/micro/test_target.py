@@ -97,7 +97,8 @@ def test_refusals(function, shape, options, message):
 
 
 def test_a_quantized_operator_without_an_integer_kernel_runs_in_float_or_is_looked_up():
-    x, options = floats(1, 32), {"target": "micro", "quantize": "int8", "calibration": [[floats(1, 32)]]}
+    samples = [floats(1, 32, seed=seed) for seed in range(200)]
+    x, options = samples[0], {"target": "micro", "quantize": "int8", "calibration": samples}
     graph, _, _ = trace(tf.exp, [x])
     result = convert(graph, outputs="out0", **options).result
     assert_close(invoke(load(result.contents), [x])[0], np.exp(x), tolerance=0.02)
