@@ -57,8 +57,12 @@ class Target:
 
         return Session
 
+    def measuring_runtime(self, options: Options) -> Runtime | None:
+        """Where the reported error is measured, if elsewhere. It gets files that the target has yet to rewrite."""
+        return None
+
     def runtime(self, model: Model) -> Runtime:
-        """Where the finished model is measured and verified."""
+        """Where the finished model is verified."""
         return self.calibration_runtime(model)
 
     def runtime_name(self) -> str:

@@ -73,6 +73,9 @@ def _quantize(model: Model, options: Options, target: Target, observer: Observer
             planner = Planner(model, goal, calibration.profiles)
             search = Search(planner, calibration, observer)
             best = search.run()
+            if runtime := target.measuring_runtime(options):
+                observer.progress(f"measuring in {target.name}")
+                best = search.measure(best.candidate, f"in {target.name}", runtime)
         graphs = best.graphs
         report.refuse_excessive_error(planner, best)
         model.quantization_error = best.bound

@@ -8,6 +8,7 @@ import numpy as np
 from toco_py import ops
 from toco_py.model import Array, Graph, Operator, costs
 from toco_py.model.model import with_subgraphs
+from toco_py.runtimes.runner import Runtime
 from toco_py.schema.dtypes import INT16
 from toco_py.transforms.quantize.calibrate.gradients import OutputScales
 from toco_py.transforms.quantize.calibrate.measuring import Check, Measurement, Run, has_state, worst_of
@@ -87,8 +88,12 @@ class Calibration:
         return check
 
     def measure(
-        self, graphs: Mapping[Graph, Graph], forms: Mapping[Array, Array], divisors: Mapping[Array, np.ndarray]
+        self,
+        graphs: Mapping[Graph, Graph],
+        forms: Mapping[Array, Array],
+        divisors: Mapping[Array, np.ndarray],
+        runtime: Runtime | None = None,
     ) -> Measurement:
-        found = [check.measure(graphs[check.graph], forms, divisors) for check in self.checks]
+        found = [check.measure(graphs[check.graph], forms, divisors, runtime) for check in self.checks]
         agreement = next((each.agreement for each in found if each.agreement), None)
         return worst_of(found)._replace(agreement=agreement)

@@ -82,10 +82,13 @@ class Check:
         self.expected = dict(zip(arrays, self.run.answers(graph, arrays), strict=True))
         self.parts = {x: _parts(values) for x, values in self.expected.items()}
 
-    def measure(self, graph: Graph, forms: Mapping[Array, Array], divisors: Mapping[Array, np.ndarray]) -> Measurement:
+    def measure(
+        self, graph: Graph, forms: Mapping[Array, Array], divisors: Mapping[Array, np.ndarray], runtime: Runtime | None
+    ) -> Measurement:
         """`forms` has the quantized graph's array for each of the float graph's, which is divided by `divisors`."""
         outputs = dict(zip(self.graph.outputs, graph.outputs, strict=True))
-        answers = self.run.answers(graph, [outputs.get(x) or forms[x] for x in self.expected])
+        run = self.run._replace(runtime=runtime or self.run.runtime)
+        answers = run.answers(graph, [outputs.get(x) or forms[x] for x in self.expected])
         found, agreements = [], []
         for (x, expected), got in zip(self.expected.items(), answers, strict=True):
             if x in divisors and x not in outputs:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from toco_py.errors import ConversionError
 from toco_py.model import Graph, costs
+from toco_py.runtimes.runner import Runtime
 from toco_py.schema.dtypes import FLOAT32, INT8, INT16
 from toco_py.transforms.options import Observer
 from toco_py.transforms.quantize import ends, tuning
@@ -123,17 +124,18 @@ class Search:
         if best.failure:
             return best
         plan = with_tuned_biases(best.candidate.plan, self.planner, self.calibration.tuning_runs)
-        trial = self._measure(best.candidate._replace(plan=plan), "tuned biases")
+        trial = self.measure(best.candidate._replace(plan=plan), "tuned biases")
         return trial if trial.error * tuning.CLEAR_GAIN < best.error else best
 
     def _try(self, recipe: Recipe, what: str) -> Trial:
         self.observer.progress(f"quantizing: trying {what}")
-        return self._measure(self.planner.candidate(recipe), what)
+        return self.measure(self.planner.candidate(recipe), what)
 
-    def _measure(self, candidate: Candidate, what: str) -> Trial:
+    def measure(self, candidate: Candidate, what: str, runtime: Runtime | None = None) -> Trial:
         graphs, arrays = rewritten(self.planner.model, candidate.plan, self.planner.store)
         try:
-            trial = Trial(candidate, graphs, self.calibration.measure(graphs, arrays, candidate.plan.divisors))
+            measurement = self.calibration.measure(graphs, arrays, candidate.plan.divisors, runtime)
+            trial = Trial(candidate, graphs, measurement)
         except ConversionError as failure:
             trial = Trial(candidate, graphs, Measurement(math.inf, math.inf), failure)
         if self.observer.log:
