@@ -195,7 +195,7 @@ def _sequential_input(model: Layer) -> Tensor:
         return _input(first)
     layer = first
     while layer.input_shape is None and layer.class_name in MODELS:
-        layer = layer.members[0]
+        layer = next((each for each in layer.members if each.class_name == "InputLayer"), layer.members[0])
     tensor = _input(layer, f"{first.name}_input" if model.is_keras_2 else "input_layer")
     tensor.shape = layer.input_shape or model.input_shape
     return tensor

@@ -28,6 +28,7 @@ class Checkpoint:
         self._index = prefix.with_name(prefix.name + ".index")
         self._shards: dict[Path, np.ndarray] = {}
         if not self._index.is_file():
+            refuse_single_file(prefix)
             raise ConversionError(f"the checkpoint index {self._index} is missing. Copy the model with its variables")
         try:
             self._entries = dict(_table_entries(self._index.read_bytes()))
@@ -86,6 +87,15 @@ class Checkpoint:
         if _masked(checksum) != entry.crc32c:
             raise damaged(path, f"variable {name!r} fails its checksum")
         return data.reshape(shape)
+
+
+def refuse_single_file(path: Path) -> None:
+    """Early TensorFlow saved a checkpoint as one table, which ends as an index does."""
+    if path.is_file() and weights.map_file(path)[-len(_MAGIC) :].tobytes() == _MAGIC:
+        raise ConversionError(
+            f"{path} is a checkpoint in TensorFlow's first format: one file of weights, without a graph."
+            " Restore it in the code that built the model, and export a SavedModel"
+        )
 
 
 def _masked(checksum: int) -> int:

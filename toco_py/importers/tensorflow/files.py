@@ -11,13 +11,15 @@ from google.protobuf.message import DecodeError
 from toco_py.errors import ConversionError, damaged, listing
 from toco_py.importers.files import CHECKPOINT_SUFFIX, first_bytes, refuse_tags
 from toco_py.importers.source import Source
+from toco_py.importers.tensorflow.checkpoint import refuse_single_file
+from toco_py.importers.tensorflow.resources import is_hub_module
 from toco_py.importers.tensorflow.source import TensorFlowSource
 from toco_py.input_files import watch
 from toco_py.model import weights
 from toco_py.schema.protos import Message, message
 
 _SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
-_SIDE_FILES = ("fingerprint.pb", "keras_metadata.pb")
+_SIDE_FILES = ("fingerprint.pb", "keras_metadata.pb", "tfhub_module.pb")
 _TEXT_START = re.compile(rb"(\xef\xbb\xbf)?(\s|#[^\n]*\n)*[a-z_]+\s*[:{<][\t\r\n -~]")
 _CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0e-\x1f]")  # every binary node has one, before its op
 
@@ -34,11 +36,15 @@ def _open_protobuf(path: Path, start: bytes, tags: Collection[str] | None) -> So
         _watch_values(path, checkpoint)
         meta = _parse(path, "MetaGraphDef", is_text)
         return TensorFlowSource(path, meta.graph_def, meta, checkpoint)
-    if re.match(rb"\x08\x01\x12|\s*saved_model_schema_version|\s*meta_graphs", start.removeprefix(b"\xef\xbb\xbf")):
+    is_module = path.name in _SAVED_MODEL_FILES and is_hub_module(path.parent)  # it states no version
+    if is_module or re.match(
+        rb"\x08\x01\x12|\s*saved_model_schema_version|\s*meta_graphs", start.removeprefix(b"\xef\xbb\xbf")
+    ):
         checkpoint = path.parent / "variables" / "variables"
         _watch_values(path, checkpoint)
         meta = _choose_graph(path, _parse(path, "SavedModel", is_text).meta_graphs, tags)
         return TensorFlowSource(path, meta.graph_def, meta, checkpoint)
+    refuse_single_file(path)
     graph_def = _parse(path, "GraphDef", is_text)
     refuse_tags(path, tags)
     if not graph_def.node:
@@ -92,7 +98,7 @@ def _checkpoint_beside(meta: Path) -> Path:
 
 
 def _choose_graph(path: Path, metas: Message, tags: Collection[str] | None) -> Message:
-    wanted = set(tags or ["serve"])
+    wanted = set(tags or ([] if is_hub_module(path.parent) else ["serve"]))
     for meta in metas:
         if set(meta.meta_info_def.tags) == wanted or (len(metas) == 1 and not tags):
             return meta

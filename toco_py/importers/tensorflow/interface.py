@@ -88,6 +88,7 @@ class Interface:
         if self.scope.op_types.isdisjoint(PLACEHOLDER_OPS[:2]):
             return []
         pending, seen = [tensor.port for tensor in outputs], set()
+        pending += [(name, -1) for name in self.stateful_nodes(outputs, given)]
         while pending:
             name, index = each = pending.pop()
             if name not in seen and name in nodes and each not in cut and (index >= 0 or (name, 0) not in cut):
@@ -96,6 +97,10 @@ class Interface:
         return [
             Tensor(name, (name, 0)) for name, node in nodes.items() if name in seen and node.op in PLACEHOLDER_OPS[:2]
         ]
+
+    def stateful_nodes(self, outputs: list[Tensor], given: list[Tensor]) -> list[str]:
+        """Those that must run in this order, though no edge says so."""
+        return []
 
     def is_placeholder(self, tensor: Tensor) -> bool:
         return self.scope.nodes[tensor.port[0]].op in PLACEHOLDER_OPS
@@ -141,6 +146,8 @@ class Interface:
         for where, (tensor, value) in bindings.items():
             feeds[where] = graph.constant(bound_value(tensor.name, value, *self.declared_type(tensor)))
         importer = NodeImporter(self.scope, graph, feeds)
+        for name in self.stateful_nodes(outputs, [*inputs, *(tensor for tensor, _ in bindings.values())]):
+            importer.fetch((name, -1))
         snapshot = TensorFlowOp(op="Snapshot", attrs={}, result_count=1)  # reads an output that is a variable
         fetched = [importer.fetch(tensor.port) for tensor in outputs]
         graph.outputs = [

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Container, Iterator
 
 from toco_py.errors import ConversionError, NodeError
+from toco_py.importers.tensorflow.cudnn import CUDNN_OPS, keras_gates
 from toco_py.importers.tensorflow.kinds import FLOW_KINDS, Merge, NextIteration, Switch, TensorFlowOp
 from toco_py.importers.tensorflow.scope import TABLE_OPS, VARIABLE_OPS, Port, Scope, fixed_count
 from toco_py.model import Array, Graph
@@ -128,6 +130,8 @@ class NodeImporter:
         )
         if op in scope.library.definitions:
             kind = kind.but(op="PartitionedCall", attrs={"f": scope.library.function(op)})
+        elif op in CUDNN_OPS:
+            kind = kind.but(attrs=ChainMap({"keras_gates": keras_gates(scope, node)}, attrs))  # type: ignore[arg-type]
         elif op not in op_definitions():
             kind = kind.but(writes=name in self._custom_effects)
         names = [name] if count < 2 else [name, *(f"{name}:{index}" for index in range(1, count))]

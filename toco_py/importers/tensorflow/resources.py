@@ -1,5 +1,6 @@
 """Finds the saved values of a graph's variables and tables."""
 
+import re
 from collections.abc import Callable, Iterable
 from functools import cache, cached_property
 from pathlib import Path, PureWindowsPath
@@ -8,6 +9,7 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 
 from toco_py.errors import ConversionError
+from toco_py.importers.links import is_own_file
 from toco_py.importers.tensorflow.attributes import decode_tensor
 from toco_py.importers.tensorflow.checkpoint import Checkpoint
 from toco_py.importers.tensorflow.functions import CALL_OPS, Library
@@ -24,6 +26,11 @@ _RESTORING_OPS = ("Assign", "AssignVariableOp", "LookupTableImport", "LookupTabl
 class _Saved(NamedTuple):
     key: bytes
     slice_spec: bytes  # empty, or the full shape and then `start,length` or `-` for each axis
+
+
+def is_hub_module(folder: Path) -> bool:
+    """TF1's kind, which is a SavedModel without tags and without the ops that restore it."""
+    return (folder / "tfhub_module.pb").is_file()
 
 
 class Resources:
@@ -81,8 +88,21 @@ class Resources:
         )
 
     def _restore(self, name: str, what: str) -> list[np.ndarray]:
+        if self._checkpoint_prefix and not self._restore_op and is_hub_module(self._path.parent):
+            return [self._saved_under_its_name(name)]
         entries = self._bindings.get(name) or self._captured.get(name) or self._refuse_unsaved(name, what)
         return [_cut(self._checkpoint.read(saved.key), saved.slice_spec) for saved in entries]
+
+    def _saved_under_its_name(self, name: str) -> np.ndarray:
+        """The parts of a partitioned variable are saved as one."""
+        found = re.fullmatch(r"(.+)/part_(\d+)", name)
+        if not found:
+            return self._checkpoint.read(name.encode())
+        whole, parts = self._checkpoint.read(found[1].encode()), []
+        while (node := self.scope.nodes.get(f"{found[1]}/part_{len(parts)}")) is not None:
+            parts.append([dim.size for dim in node.attr["shape"].shape.dim])
+        axis = next((axis for axis, size in enumerate(whole.shape) if [size] != parts[0][axis : axis + 1]), 0)
+        return np.split(whole, np.cumsum([shape[axis] for shape in parts]), axis)[int(found[2])]
 
     def _refuse_unsaved(self, name: str, what: str) -> NoReturn:
         if self._checkpoint_prefix is None:
@@ -93,11 +113,11 @@ class Resources:
         raise ConversionError(f"{self._path} neither restores nor initialises {what} {name!r}. Save it with the model")
 
     def _read_asset(self, name: bytes) -> bytes:
-        """Only files in the model's own folder are read, whatever path the graph names."""
+        """Only the model's own files are read, whatever path the graph names."""
         folder = self._path.parent.resolve()
         file_name = PureWindowsPath(name.decode(errors="replace").replace("\0", "")).name
         for path in (folder / "assets" / file_name, folder / file_name):
-            if path.is_file() and path.resolve().is_relative_to(folder):
+            if is_own_file(folder, path):
                 return path.read_bytes()
         raise ConversionError(f"the model needs the file {file_name!r}. Copy it into {folder / 'assets'}")
 

@@ -1,9 +1,12 @@
 """A TensorFlow model as a source: a graph, with the signatures, checkpoint and assets that it may have."""
 
+from __future__ import annotations
+
 from collections import Counter
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -22,6 +25,9 @@ from toco_py.model import Array, Graph, Kind, Model, Shape, Signature, Type, dim
 from toco_py.schema.dtypes import RESOURCE, STRING
 from toco_py.schema.protos import Message, message
 
+if TYPE_CHECKING:
+    from toco_py.importers.tensorflow.inner_interface import InnerInterface
+
 _INIT_SIGNATURE = "__saved_model_init_op"
 _INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
 
@@ -39,6 +45,7 @@ class TensorFlowSource(Source):
         self.live_values: dict[str, np.ndarray] = {}  # of a session's variables
         self.scope = Resources(graph_def, path, checkpoint, self.meta).scope
         self.interface = Interface(self.scope, graph_def.versions.producer)
+        self._inner_interfaces: dict[str, InnerInterface] = {}
 
     @cached_property
     def signature_keys(self) -> list[str]:
@@ -83,6 +90,12 @@ class TensorFlowSource(Source):
 
         return not has_side_effects(self.meta, self.scope, request.outputs)
 
+    @property
+    def assets(self) -> list[Message]:
+        collections = self.meta.collection_def
+        packed = collections["saved_model_assets"].any_list.value if "saved_model_assets" in collections else ()
+        return [*self.meta.asset_file_def, *(message("AssetFileDef").FromString(each.value) for each in packed)]
+
     def initializer(self) -> Graph | None:
         meta, nodes = self.meta, self.scope.nodes
         roots = [
@@ -102,20 +115,18 @@ class TensorFlowSource(Source):
         if not roots:
             return None
         graph = Graph("initializer")
-        assets = list(meta.asset_file_def)
-        if "saved_model_assets" in meta.collection_def:
-            packed = meta.collection_def["saved_model_assets"].any_list.value
-            assets += [message("AssetFileDef").FromString(each.value) for each in packed]
-        feeds = {port(asset.tensor_info.name): graph.constant(asset.filename.encode(), STRING) for asset in assets}
+        feeds = {port(asset.tensor_info.name): graph.constant(asset.filename.encode(), STRING) for asset in self.assets}
         importer = NodeImporter(self.scope, graph, feeds)
         for name in roots:
             importer.fetch((name, -1))
         return graph
 
     def upstream_of_inputs(self, request: Request) -> Model | None:
-        interface = self.interface
         unshaped = [name for name, sizes in request.inputs.items() if sizes is None and name not in request.shapes]
-        tensors = [interface.find(name, "input") for name in unshaped if port(name)[0] in self.scope.nodes]
+        if not unshaped:
+            return None
+        interface = self.interface_for(self._chosen_keys(request)[0], request)
+        tensors = [interface.find(name, "input") for name in unshaped if name not in self._tensor_keys]
         cuts = [
             each for each in tensors if not interface.is_placeholder(each) and interface.declared_type(each)[1] is None
         ]
@@ -133,6 +144,31 @@ class TensorFlowSource(Source):
         model.resized = resized
         return model
 
+    @cached_property
+    def _tensor_keys(self) -> set[str]:
+        signatures = self.meta.signature_def.values()
+        return {name for signature in signatures for name in (*signature.inputs, *signature.outputs)}
+
+    def _cuts_inside_functions(self, request: Request) -> bool:
+        names = {*request.inputs, *request.outputs, *request.bindings} - self._tensor_keys
+        return bool(self.scope.library.definitions) and any(port(name)[0] not in self.scope.nodes for name in names)
+
+    def interface_for(self, key: str, request: Request) -> Interface:
+        """Functions are spelt out only for a request that names something inside one."""
+        return self._inner_interface(key) if self._cuts_inside_functions(request) else self.interface
+
+    def _inner_interface(self, key: str) -> InnerInterface:
+        from toco_py.importers.tensorflow.inner_interface import InnerInterface
+
+        if key not in self._inner_interfaces:
+            outputs = [tensor.port for tensor in self._declared(key)[1].values()]
+            outputs = outputs or [(name, 0) for name in self.interface.likely_outputs()]
+            self._inner_interfaces[key] = InnerInterface(self.scope, self.graph_def.versions.producer, outputs)
+        return self._inner_interfaces[key]
+
+    def cut_after(self, refused: Collection[str], request: Request) -> list[str]:
+        return self._inner_interface(self._chosen_keys(request)[0]).cuts_after(refused)
+
     def _chosen_keys(self, request: Request) -> list[str]:
         for key in request.signatures:
             if key not in self.signature_keys:
@@ -141,12 +177,12 @@ class TensorFlowSource(Source):
         if request.signatures:
             return list(dict.fromkeys(request.signatures))
         keys = self.signature_keys
-        if request.outputs:
+        if request.outputs or self._cuts_inside_functions(request):
             named = [key for key in keys if any(name in self._declared(key)[1] for name in request.outputs)]
             return (named or keys or [DEFAULT_SIGNATURE])[:1]
         return keys or [DEFAULT_SIGNATURE]
 
-    def _declared(self, key: str) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    def _declared(self, key: str, interface: Interface | None = None) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         """A signature's inputs and outputs by key."""
 
         def tensors(infos: Message) -> dict[str, Tensor]:
@@ -158,7 +194,7 @@ class TensorFlowSource(Source):
                         f"{name!r} of signature {key!r} is sparse or ragged. Export a signature of its dense parts"
                     )
                 shape = decode_shape(info.tensor_shape) if info.HasField("tensor_shape") else None
-                found[name] = Tensor(name, self.interface.find(info.name, "tensor").port, shape)
+                found[name] = Tensor(name, (interface or self.interface).find(info.name, "tensor").port, shape)
             return found
 
         if key not in self.signature_keys:
@@ -169,8 +205,8 @@ class TensorFlowSource(Source):
         self, key: str, request: Request, inferred: Mapping[str, Type], known: set[str], resized: dict[Array, Shape]
     ) -> Signature:
         """`known` has the keys of all chosen signatures: a name that only another one has does not concern this one."""
-        interface = self.interface
-        declared_inputs, declared_outputs = self._declared(key)
+        interface = self.interface_for(key, request)
+        declared_inputs, declared_outputs = self._declared(key, interface)
 
         def find_all(names: Mapping[str, object], role: str, declared: dict[str, Tensor]) -> dict[str, Tensor]:
             return {
