@@ -4,11 +4,11 @@ import importlib
 import sys
 from pathlib import Path
 
-from benchmarks.registry import select
+from benchmarks.registry import KERAS_FILES, MODELS
 
 
 def main(name: str, folder: str) -> None:
-    (model,) = select([name])
+    (model,) = [each for each in (*MODELS, *KERAS_FILES) if each.name == name]
     module, function = model.builder.split(".")
     builder = getattr(importlib.import_module(f"benchmarks.models.{module}"), function)
     builder(Path(folder), *model.arguments)

@@ -108,11 +108,10 @@ def test_assets_that_are_links(tmp_path):
 
 def test_a_hub_module_of_tensorflow_1(tmp_path):
     weights, folder = floats(5, 2), tmp_path / "module"
+    (folder / "variables").mkdir(parents=True)
     with tf.Graph().as_default() as graph:
         x = v1.placeholder(tf.float32, [None, 5])
-        parts = v1.get_variable(
-            "w", partitioner=v1.fixed_size_partitioner(2), initializer=tf.constant(weights)
-        )
+        parts = v1.get_variable("w", partitioner=v1.fixed_size_partitioner(2), initializer=tf.constant(weights))
         y = x @ tf.convert_to_tensor(parts) + v1.get_variable("b", initializer=3.0, use_resource=False)
         meta = v1.train.export_meta_graph()
         meta.signature_def["default"].CopyFrom(v1.saved_model.predict_signature_def({"x": x}, {"y": y}))

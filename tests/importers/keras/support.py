@@ -9,6 +9,7 @@ import pytest
 import tf_keras
 
 from tests.support import RUNTIMES, assert_close, convert
+from toco_py import ConversionError
 from toco_py.importers.keras import through_tensorflow
 
 both = pytest.mark.parametrize("k", [keras, tf_keras], ids=["Keras 3", "Keras 2"])
@@ -37,10 +38,16 @@ def save(model, folder, suffix=".keras"):
     return path
 
 
+def without_keras():
+    def refuse(*arguments):
+        raise ConversionError("it is not to be used")
+
+    return mock.patch.object(through_tensorflow, "load_keras", refuse)
+
+
 def read(path, **options):
     """Converts with the reader alone."""
-    refusal = through_tensorflow.ConversionError("it is not to be used")
-    with mock.patch.object(through_tensorflow, "load_keras", side_effect=refusal):
+    with without_keras():
         return convert(path, **options)
 
 

@@ -98,7 +98,7 @@ class Resources:
         found = re.fullmatch(r"(.+)/part_(\d+)", name)
         if not found:
             return self._checkpoint.read(name.encode())
-        whole, parts = self._checkpoint.read(found[1].encode()), []
+        whole, parts = self._checkpoint.read(found[1].encode()), list[list[int]]()
         while (node := self.scope.nodes.get(f"{found[1]}/part_{len(parts)}")) is not None:
             parts.append([dim.size for dim in node.attr["shape"].shape.dim])
         axis = next((axis for axis, size in enumerate(whole.shape) if [size] != parts[0][axis : axis + 1]), 0)

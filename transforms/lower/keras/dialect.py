@@ -47,7 +47,10 @@ class _Keras(Dialect):
             return g.cast(x, FLOAT32) if not is_operator and (x.dtype in HALVES or x.dtype == FLOAT64) else x
 
         args, kwargs = map_leaves(operand, [call.args, call.kwargs])
-        return g.completed(apply_layer(g, call.layer, args, kwargs))
+        try:
+            return g.completed(apply_layer(g, call.layer, args, kwargs))
+        except AttributeError as error:
+            raise refusal(f"it is given something else in the place of a tensor ({error})") from error
 
     def unsupported(self, op: Operator) -> Refusal:
         cause = "it holds Python code, which is never run" if op.kind.name == "Lambda" else "its class is not known"

@@ -23,8 +23,9 @@ Masks = Sequence[Array | None]
 
 def _aligned(g: Builder, inputs: Sequence[Array]) -> list[Array]:
     """An operand of a lower rank gains axes right after its batch."""
-    rank = max(x.rank for x in inputs)
-    return [g.expand(x, *[1] * (rank - x.rank)) for x in promoted(g, *inputs)]
+    operands = promoted(g, *inputs)
+    rank = max(x.rank for x in operands)
+    return [g.expand(x, *[1] * (rank - x.rank)) for x in operands]
 
 
 @lowers("Add")
