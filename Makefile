@@ -26,4 +26,5 @@ $(VENV)/installed: pyproject.toml
 
 $(VENV)/installed-dev: $(VENV)/installed
 	$(BIN)/pip install -q -e ".[dev]"
+	$(BIN)/pip install -q --no-deps tensorflow-model-optimization # it pins NumPy 1, and runs with 2
 	touch $@

@@ -53,6 +53,14 @@ MODELS = (
     ),
 )
 
+# For `python -m benchmarks.keras_files`.
+KERAS_FILES = (
+    Model("teachable_machine_h5", "keras", "keras_files.teachable_machine"),
+    Model("resnet50_keras", "keras", "keras_files.application", ("ResNet50",)),
+    Model("efficientnet_b0_keras", "keras", "keras_files.application", ("EfficientNetB0", 255)),
+    Model("lstm_medium_keras", "keras", "keras_files.lstm_stack"),
+)
+
 
 def select(names: Sequence[str]) -> list[Model]:
     """The models with these names or in these groups; all of them if no name is given."""

@@ -11,12 +11,14 @@ import sys
 import tempfile
 import time
 import traceback
+from functools import partial
 from pathlib import Path
 
 import google_crc32c
 import tensorflow as tf
 
 import toco_py
+from tests.importers.keras.support import without_keras
 from tests.random_graphs import Builder, Value
 from tests.support import DIGITS, floats, trace
 from toco_py.errors import InternalError
@@ -150,12 +152,30 @@ def onnx_mutants(folder):
     return mutant
 
 
+def keras_mutants(folder):
+    from tests.importers.keras.mutants import keras_mutant, seed_files
+
+    return partial(keras_mutant, folder, seed_files(folder), flip_bytes, ODD_NUMBERS)
+
+
+def archive_mutants(folder):
+    seeds = [Path(shutil.make_archive(folder / "seed", form, DIGITS)).read_bytes() for form in ("zip", "tar", "gztar")]
+
+    def mutant(rng):
+        (folder / "download").write_bytes(flip_bytes(rng, rng.choice(seeds)))
+        return folder / "download", {}
+
+    return mutant
+
+
 READERS = {
     "stablehlo": stablehlo_mutants,
     "graph": graph_mutants,
     "checkpoint": checkpoint_mutants,
     "tflite": tflite_mutants,
     "onnx": onnx_mutants,
+    "keras": keras_mutants,
+    "archive": archive_mutants,
 }
 
 
@@ -163,7 +183,8 @@ def try_mutant(mutant, seed):
     """Says whether it converted."""
     path, arguments = mutant(random.Random(seed))
     try:
-        return bool(toco_py.convert(path, **arguments).size)
+        with without_keras():  # it would take a second to try what the reader refuses
+            return bool(toco_py.convert(path, **arguments).size)
     except InternalError:
         raise
     except toco_py.ConversionError:

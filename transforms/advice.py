@@ -26,7 +26,10 @@ def with_working_flags(
             flags.append("--flex-ops")
     if not options.custom_ops and _attempt(convert, in_float._replace(custom_ops=True)):
         flags.append("--custom-ops")
-    return NodesRefusedError(error.refusals, flags)
+    offering = NodesRefusedError(error.refusals, flags)
+    for line in error.advice:
+        offering.advise(line)
+    return offering
 
 
 def _attempt(convert: Callable[[Options], Model], options: Options) -> Model | None:

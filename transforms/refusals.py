@@ -23,8 +23,10 @@ class NodesRefusedError(ConversionError):
         self.refusals = list(dict.fromkeys(refusals))
         offer = f", or keep those nodes with {' or '.join(flags)}" if flags else ""
         super().__init__(_message(self.refusals) + offer)
+        self.advice: list[str] = []
 
     def advise(self, line: str) -> None:
+        self.advice.append(line)
         self.with_flags += f"\n{line}"
         self.args = (self.with_flags,)
 
