@@ -191,6 +191,7 @@ def branching(x):
         (lambda x: tf.reduce_mean(x, [2, 3]), [1, 3, 16, 32], {}, "Add --channels-last"),
         (branching, [1, 16, 32, 3], {}, "is a branch"),
         (lambda x: models.classifier(x[None]), [16, 32, 3], {}, "takes one image"),
+        (tf.nn.softmax, [1, 4], {"input_type": "uint8"}, "only to a float image"),
         (tf.nn.softmax, [1, 4], {"task": "segment"}, "takes one image"),
     ],
 )

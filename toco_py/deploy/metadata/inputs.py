@@ -19,7 +19,7 @@ from toco_py.runtimes.samples.scaling import (
     takes_reals,
 )
 from toco_py.schema.dtypes import FLOAT32, UINT8, dtype_name
-from toco_py.transforms.options import Options, PerChannel
+from toco_py.transforms.options import INTEGER_MODES, Options, PerChannel
 
 _ZERO_PIXEL = {"uint8": 0, "int8": -128}  # as each type of input stores it
 _MOST_STEPS_OFF = 1.5  # published files round a mean of 127.5 either way, and take 128 for a std of 127.5
@@ -82,6 +82,11 @@ def with_input_scale(model: Model, options: Options, normalization: Normalizatio
     """An input that is to become 8-bit gets the scale with which it takes the pixels as they are."""
     image, input_type = adapters.image_input(model), _input_type(options)
     if not image or not normalization or input_type not in _ZERO_PIXEL or image[1].dtype != FLOAT32:
+        if input_type != "float32" and options.quantize not in INTEGER_MODES and not options.input_stats:
+            raise ConversionError(
+                f"--mean and --std give an 8-bit scale only to a float image. For --input-type {input_type},"
+                " add --input-stats NAME=MEAN,STD"
+            )
         return options
     name = image[0]
     mean, std = normalization.mean[0] + _ZERO_PIXEL[input_type], normalization.std[0]
