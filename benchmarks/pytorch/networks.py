@@ -117,7 +117,8 @@ class Yolo(nn.Module):
         centres, strides = [], []
         for grid, stride in zip(grids, self.STRIDES, strict=True):
             height, width = grid.shape[2:]
-            rows, columns = torch.meshgrid(torch.arange(height) + 0.5, torch.arange(width) + 0.5, indexing="ij")
+            down, across = (torch.arange(size, dtype=grid.dtype) + 0.5 for size in (height, width))
+            rows, columns = torch.meshgrid(down, across, indexing="ij")
             centres.append(torch.stack([columns, rows], -1).view(-1, 2))
             strides.append(torch.full((height * width, 1), float(stride)))
         centre = torch.cat(centres).transpose(0, 1).unsqueeze(0)

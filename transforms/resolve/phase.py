@@ -37,6 +37,9 @@ class Resolver:
         self.is_initializing = False  # writes then set initial values
         self.narrows_weights = False  # a float32 matrix was cast to 16 bits
         self.widens_halves = False
+        self.is_quantized = False  # the source rounds its activations, or stores large weights as integers
+        self.quantized_layers: set[str] = set()  # the nodes whose weights were integers
+        self.notes: list[str] = []  # lines for the summary
         self.variables: dict[str, Variable] = {}  # those that the file keeps, by shared name
         self.tables: dict[object, tuple[int, np.ndarray, np.ndarray]] = {}  # the id, keys and values of each
         self._extra_entries = {op: Entry.of(function) for op, function in options.lowerings.items()}

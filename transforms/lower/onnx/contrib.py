@@ -132,7 +132,9 @@ def group_norm(
     channels_last: int = 1,
     epsilon: float = 1e-5,
 ) -> Array:
-    y = group_normalization(g, g.move_axis(x, -1, 1) if channels_last else x, gain, shift, num_groups=groups, epsilon=epsilon)
+    y = group_normalization(
+        g, g.move_axis(x, -1, 1) if channels_last else x, gain, shift, num_groups=groups, epsilon=epsilon
+    )
     y = swish(g, y) if activation else y
     return g.move_axis(y, 1, -1) if channels_last else y
 

@@ -74,7 +74,9 @@ def _attend_with_past(
 ) -> tuple[Array, _Heads]:
     """The result, and the heads with their past. It reads the attributes that its three ops share."""
     if g.attributes.get("past_present_share_buffer") or g.attributes.get("do_rotary"):
-        raise NodeError("TFLite has no form for its shared cache or its rotation. Export the model without optimizing it")
+        raise NodeError(
+            "TFLite has no form for its shared cache or its rotation. Export the model without optimizing it"
+        )
     if past:
         heads = _Heads(heads.query, g.concat([past[0], heads.key], 2), g.concat([past[1], heads.value], 2))
     biases = [bias, mask and _padding_bias(g, mask, heads, g.attributes.get("mask_filter_value", _USUAL_FILTER))]
@@ -127,7 +129,7 @@ def quantized_attention(
     x: Array,
     weights: Array,
     bias: Array,
-    x_scale: Array,
+    x_scale: Array | None,
     scale: Array,
     mask: Array | None = None,
     x_zero: Array | None = None,
@@ -137,7 +139,7 @@ def quantized_attention(
     num_heads: int,
 ) -> list[Array | None]:
     """`quantized_dynamically` may have given it the reals."""
-    reals = x if x.dtype == FLOAT32 else dequantized(g, x, Grid(x_scale, x_zero), [])
+    reals = dequantized(g, x, Grid(x_scale, x_zero), []) if x_scale else x
     projected = dynamic_product(g, reals, weights, scale, zero_point, bias)
     return _self_attention(g, _thirds(g, projected), num_heads, mask, past, None)
 

@@ -57,7 +57,11 @@ class Grid(NamedTuple):
             return trailing_ones(g, parameter, x.rank - 1 - axis) if parameter.rank == 1 else parameter
         blocks = np.arange(static_size(x.shape[axis], "the length of the blocked axis"), dtype=np.int32)
         blocks //= self.block_size
-        return g.constant(parameter.data.take(blocks, axis)) if parameter.is_constant else g.gather(parameter, blocks, axis)
+        return (
+            g.constant(parameter.data.take(blocks, axis))
+            if parameter.is_constant
+            else g.gather(parameter, blocks, axis)
+        )
 
 
 def integers_of(x: Array) -> np.ndarray:

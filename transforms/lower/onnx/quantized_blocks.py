@@ -79,7 +79,9 @@ def _hybrid_product(g: Lowering, x: Array, steps: np.ndarray, scales: np.ndarray
     signed = steps.view(INT8) - np.int8(_MIDDLE)
     signed[is_empty] = 0
     weights = g.constant(signed.reshape(units, -1).view(INT4))
-    weights.quantization = Quantization(np.where(is_empty, 1, scales).astype(FLOAT16), np.zeros(1, INT64), 0, block_size)
+    weights.quantization = Quantization(
+        np.where(is_empty, 1, scales).astype(FLOAT16), np.zeros(1, INT64), 0, block_size
+    )
     note_hybrid_layer(g)
     y = hybrid_dense(g, x, weights)
     offsets = (_MIDDLE - zero_points) * scales

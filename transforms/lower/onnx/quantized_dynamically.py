@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from toco_py import ops
+from toco_py.errors import NodeError
 from toco_py.importers.onnx.scope import OnnxOp
 from toco_py.model import Array, Graph, Operator, Quantization
 from toco_py.schema.dtypes import ABSENT, FLOAT32, INT8, INT16, INT64
@@ -13,6 +14,7 @@ from toco_py.transforms.lower.onnx.convolution import convolution
 from toco_py.transforms.lower.onnx.dialect import lowers
 from toco_py.transforms.lower.onnx.products import matmul
 from toco_py.transforms.lower.onnx.quantized import LARGEST_WEIGHT, Grid, dequantized
+from toco_py.transforms.lower.onnx.recurrent import lstm
 from toco_py.transforms.lower.onnx.windows import WINDOW_ATTRIBUTES
 from toco_py.transforms.match import made_by
 from toco_py.transforms.resolve.lowering import Lowering
@@ -33,6 +35,8 @@ def fuse_dynamic_products(graph: Graph) -> None:
                     _fuse_with_scaling(graph, quantizer, product)
                 elif product.kind.name == "com.microsoft.MatMulIntegerToFloat":
                     _fuse_scaled_product(graph, quantizer, product)
+                elif product.kind.name == "com.microsoft.QAttention":
+                    _fuse_attention(graph, quantizer, product)
     graph.anchor = None
     graph.remove_dead()
 
@@ -70,6 +74,13 @@ def _fuse_scaled_product(graph: Graph, quantizer: Operator, product: Operator) -
     if [a, a_scale, a_zero] == quantizer.outputs:
         operands = quantizer.inputs[0], weights, weight_scale, weight_zero, bias
         graph.replace(product.index, _add_node(graph, product, _DYNAMIC_PRODUCT, *operands))
+
+
+def _fuse_attention(graph: Graph, quantizer: Operator, attention: Operator) -> None:
+    x, weights, bias, x_scale, scale, mask, x_zero, *others = _inputs(graph, attention, 9)
+    if [x, x_scale, x_zero] == quantizer.outputs:
+        absent = graph.absent()
+        graph.set_inputs(attention, [quantizer.inputs[0], weights, bias, absent, scale, mask, absent, *others])
 
 
 def has_hybrid_layers(g: Lowering) -> bool:
@@ -131,7 +142,9 @@ def scaled_product(
     zero_point: Array | None = None,
     bias: Array | None = None,
 ) -> Array:
-    y = matmul(g, dequantized(g, a, Grid(a_scale, a_zero, -2), []), dequantized(g, weights, Grid(scale, zero_point, -1)))
+    y = matmul(
+        g, dequantized(g, a, Grid(a_scale, a_zero, -2), []), dequantized(g, weights, Grid(scale, zero_point, -1))
+    )
     return g.plus(y, bias) if bias else y
 
 
@@ -160,3 +173,22 @@ def dynamic_convolution(
 def _as_filters(weights: np.ndarray) -> np.ndarray:
     """[out, in, *window] as CONV_2D has them."""
     return np.moveaxis(weights if weights.ndim == 4 else weights[:, :, None], 1, -1)
+
+
+@lowers(
+    "com.microsoft.DynamicQuantizeLSTM",
+    also_reads=["activations", "activation_alpha", "activation_beta", "clip", "direction", "hidden_size"],
+)
+def dynamic_lstm(g: Lowering, x: Array, *operands: Array | None, input_forget: int = 0) -> list[Array | None]:
+    """Its weights have a column for each unit, where LSTM's have a row."""
+    weights, recurrent_weights, *others, scale, zero_point, recurrent_scale, recurrent_zero_point = operands
+
+    def reals(steps: Array | None, step: Array | None, zero: Array | None) -> Array:
+        if not steps or not step or not zero:
+            raise NodeError("it lacks weights or their scales. Check that the source model runs")
+        sizes = [g.dim(steps, 0), 1, -1]
+        grid = Grid(g.reshape(step, sizes), g.reshape(zero, sizes))
+        return g.move_axis(dequantized(g, steps, grid), 1, 2)
+
+    matrices = reals(weights, scale, zero_point), reals(recurrent_weights, recurrent_scale, recurrent_zero_point)
+    return lstm(g, x, *matrices, *others, input_forget=input_forget)

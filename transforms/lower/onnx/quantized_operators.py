@@ -8,10 +8,11 @@ import numpy as np
 
 from toco_py import ops
 from toco_py.errors import NodeError
-from toco_py.model import Array
-from toco_py.schema.dtypes import FLOAT32, INT32
+from toco_py.model import Array, Quantization
+from toco_py.schema.dtypes import FLOAT32, INT8, INT32, INT64
 from toco_py.transforms.builder import Builder
 from toco_py.transforms.compose.arrays import trailing_ones
+from toco_py.transforms.folding import FREE_BYTES
 from toco_py.transforms.lower.onnx.activations import leaky_relu
 from toco_py.transforms.lower.onnx.convolution import convolution
 from toco_py.transforms.lower.onnx.dialect import lowers
@@ -193,14 +194,28 @@ def _centered(g: Builder, x: Array, zero_point: Array | None, axis: int) -> Arra
     return g.constant(steps.data - zero.data) if steps.is_constant and zero.is_constant else g.sub(steps, zero)
 
 
+def _widened_on_loading(g: Builder, weights: Array) -> Array | None:
+    """Large weights that fit in a byte stay so in the file."""
+    if not weights.is_constant or weights.base.size <= FREE_BYTES:
+        return None
+    zero_point = np.iinfo(INT8).min - min(int(weights.data.min()), 0)
+    if weights.data.max() + zero_point > np.iinfo(INT8).max or zero_point > np.iinfo(INT8).max:
+        return None
+    stored = g.constant(weights.data + zero_point, INT8)
+    stored.quantization = Quantization(np.ones(1, FLOAT32), np.array([zero_point], INT64))
+    return g.add(ops.Dequantize(), stored)
+
+
 def _exact_sums(g: Builder, x: Array, weights: Array, terms: Array, product: Callable[[Array, Array], Array]) -> Array:
     """A product of int32 arrays, through float32. `terms` are the weights with a row for each sum."""
     largest = np.abs(terms.data).sum(-1).max(initial=0) if terms.is_constant else None
     if largest is None and isinstance(terms.shape[-1], int):
         largest = terms.shape[-1] * _LARGEST_STEP
     if largest is not None and largest * _DIGIT > _MOST_EXACT_SUM:
-        raise NodeError("its sums are too long to be exact in TFLite. Quantize with QuantizeLinear and DequantizeLinear")
-    filters = as_floats(g, weights)
+        raise NodeError(
+            "its sums are too long to be exact in TFLite. Quantize with QuantizeLinear and DequantizeLinear"
+        )
+    filters = _widened_on_loading(g, weights) or as_floats(g, weights)
 
     def sums(digits: Array) -> Array:
         return g.cast(product(g.cast(digits, FLOAT32), filters), INT32)
