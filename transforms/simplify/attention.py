@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from toco_py import ops
-from toco_py.model import Array, Graph, dims
+from toco_py.model import Array, Graph
 from toco_py.schema.dtypes import FLOAT32
 from toco_py.transforms.builder import Builder
 from toco_py.transforms.driver import transformation
@@ -44,13 +44,9 @@ def guard_the_mask_instead_of_the_weights(graph: Graph, op_index: int) -> bool:
     op, g = graph[op_index], Builder(graph)
     is_nan, zero, weights = op.inputs
     test, softmax = made_by(is_nan, ops.NotEqual), made_by(weights, ops.Softmax)
-    if (
-        not test
-        or not softmax
-        or test.inputs != [weights] * 2
-        or zero.scalar() != 0
-        or weights.shape != op.output.shape
-    ):
+    if not test or not softmax or test.inputs != [weights] * 2:
+        return False
+    if zero.scalar() != 0 or weights.shape != op.output.shape:
         return False
     (logits,) = softmax.inputs
     if _is_finite(logits):
@@ -61,7 +57,7 @@ def guard_the_mask_instead_of_the_weights(graph: Graph, op_index: int) -> bool:
             continue
         if _is_finite(mask):
             return graph.replace(op_index, weights)
-        if made_by(scores, (ops.BatchMatMul, ops.Mul)) and mask.rank:
+        if mask.rank and mask.shape != logits.shape:
             sees_any = g.less(-math.inf, g.reduce(ops.ReduceMax, mask, [-1], keep_dims=True))
             finite_weights = g.add(softmax.kind, g.plus(scores, g.where(sees_any, mask, 0)))
             return graph.replace(op_index, g.mul(finite_weights, g.cast(sees_any, FLOAT32)))
@@ -111,8 +107,6 @@ def share_repeated_heads(graph: Graph, op_index: int) -> bool:
     if shared is None or op.kind.adj_x or a.rank != 4 or a.shape[:2] != b.shape[:2]:
         return False
     (batch, heads, rows, depth), groups = a.shape, shared.shape[1]
-    if dims.static([depth]) is None and depth != b.shape[-2 + op.kind.adj_y]:
-        return False
     grouped_shape = batch, groups, heads // groups * rows, depth
     grouped = reshaped(graph, a, grouped_shape)
     if grouped is None:

@@ -2,6 +2,7 @@
 
 from toco_py import ops
 from toco_py.model import Graph
+from toco_py.schema.dtypes import INT32, INT64
 from toco_py.transforms.builder import Builder
 from toco_py.transforms.driver import transformation
 from toco_py.transforms.match import made_by
@@ -14,6 +15,8 @@ def broadcast_last(graph: Graph, op_index: int) -> bool:
     spread = [x for x in op.inputs if not (x.is_constant and not x.rank)]
     first = made_by(spread[0], ops.BroadcastTo) if spread else None
     if not first or op.output.dtype not in ops.BroadcastTo.dtypes or op.output.shape != first.output.shape:
+        return False
+    if isinstance(op.kind, ops.Cast) and (spread[0].dtype, op.kind.to) == (INT32, INT64):  # sizes widen last
         return False
     seeds = {}
     for x in spread:

@@ -97,6 +97,15 @@ def test_needs_no_transpose(name, size):
         assert "TRANSPOSE" not in converted.operators, converted.text
 
 
+def test_one_dimensional_layers_stay_images():
+    def block(x):
+        y = tf.nn.conv1d(x, floats(3, 3, 3), 1, "SAME")
+        return x + tf.tanh(y - tf.reduce_mean(y, 2, keepdims=True))
+
+    converted = check(lambda x: block(block(block(x))), IMAGE[0], shapes=[[None, None, 3]], more=[[floats(2, 4, 3)]])
+    assert converted.operators["SQUEEZE"] + converted.operators["EXPAND_DIMS"] <= 4, converted.text
+
+
 def random_step(rng, x, earlier):
     shape, rank = sizes(x), len(x.shape)
     axis = rng.randrange(rank)

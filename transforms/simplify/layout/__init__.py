@@ -9,7 +9,7 @@ from toco_py.transforms.simplify.layout.reshapes import move_reshapes as move_re
 
 def move_transposes(graph: Graph) -> bool:
     """Needs a sorted graph. Says whether it moved anything."""
-    if not any(isinstance(op.kind, ops.Transpose) for op in graph):
+    if not any(isinstance(op.kind, ops.Transpose | ops.Squeeze) for op in graph):
         return False
     from toco_py.transforms.simplify.layout.sinking import sink_transposes
 

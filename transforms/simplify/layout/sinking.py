@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from toco_py import ops
 from toco_py.model import Array, Graph, Operator, Shape, dims
@@ -25,9 +26,17 @@ from toco_py.transforms.simplify.layout.storing import (
     storing_cost,
     transposing_cost,
 )
-from toco_py.transforms.simplify.layout.views import Layout, View, merged, permuted_layout
+from toco_py.transforms.simplify.layout.views import NO_AXIS, Layout, View, merged, permuted_layout
 
 Permutation = Sequence[int]
+
+
+class _Choice(NamedTuple):
+    """A layout that an operator could work in."""
+
+    cost: int
+    layout: Layout
+    operands: list[View]  # as it would take them
 
 
 def sink_transposes(graph: Graph) -> bool:
@@ -46,12 +55,35 @@ def _is_transpose(op: Operator) -> bool:
     return isinstance(op.kind, ops.Transpose) and op.inputs[1].is_constant and can_be_viewed(op)
 
 
+def _with_added_axes(shape: Shape, wider: Shape) -> Permutation | None:
+    """The axes of `wider` among those of `shape`, if it only has more of size 1."""
+    axes, count = [], 0
+    for dim in wider:
+        is_own = shape[count : count + 1] == (dim,)
+        axes.append(count if is_own else NO_AXIS)
+        count += is_own
+    is_wider = len(shape) == count < len(wider) <= USUAL_RANK
+    return (
+        axes if is_wider and all(dim == 1 for dim, axis in zip(wider, axes, strict=True) if axis == NO_AXIS) else None
+    )
+
+
 def _wanted_permutations(graph: Graph) -> dict[Array, Permutation]:
-    """The transpose that lies ahead of an array, behind operators that keep its axes."""
+    """The transpose that lies ahead of an array, behind operators that keep its axes.
+
+    It has NO_AXIS where an axis is added for an operator on images.
+    """
     wanted: dict[Array, Permutation] = {}
     for op in reversed(list(graph)):
         if _is_transpose(op):
-            wanted[op.inputs[0]] = permutation(op)
+            perm, later = permutation(op), wanted.get(op.output, ())
+            wanted[op.inputs[0]] = (
+                [axis if axis == NO_AXIS else perm[axis] for axis in later] if NO_AXIS in later else perm
+            )
+        elif isinstance(op.kind, ops.Reshaping) and can_be_viewed(op):
+            is_for_images = any(isinstance(user.kind, ops.Windowed | ops.Padding) for user in op.output.users)
+            if is_for_images and (axes := _with_added_axes(op.inputs[0].shape, op.output.shape)):
+                wanted[op.inputs[0]] = axes
         elif isinstance(op.kind, MOVABLE_KINDS) and not isinstance(op.kind, ops.Conv2D):
             for y in filter(wanted.__contains__, op.outputs):
                 for x in op.inputs:
@@ -142,7 +174,8 @@ class _Sinker:
             return [x]
         if not isinstance(op.kind, ops.Reshaping) or not can_be_viewed(op):
             return []
-        if x not in self.views and not any(map(_is_transpose, op.output.users)):
+        may_cancel = NO_AXIS in self.wanted.get(op.output, ()) or any(map(_is_transpose, op.output.users))
+        if x not in self.views and not may_cancel:
             return []
         self.storer.note_reshape(op)
         if (view := self._view(x).reshaped(op.output.shape)) is None:
@@ -155,10 +188,15 @@ class _Sinker:
         viewed = [self.views[x] for x in movable.data if x in self.views]
         if not any(self._is_worth_following(view, op) for view in viewed):
             return False
-        choices = self._choices(movable, viewed)
-        _, layout, views = min(choices, key=lambda choice: choice[0], default=(0, None, []))
-        if layout is None:
+        best = None
+        for choice in self._choices(movable, viewed):
+            if best is None or choice.cost < best.cost:
+                best = choice
+            if not best.cost:
+                break
+        if best is None:
             return False
+        _, layout, views = best
         data = [self._moved(x, view, op) for x, view in zip(movable.data, views, strict=True)]
         for y, result in zip(op.outputs, movable.apply(self.storer.g, layout, data), strict=True):
             self.views[y] = movable.result_view(layout, result, y)
@@ -171,8 +209,8 @@ class _Sinker:
         is_transposed = isinstance(op.kind, ops.Elementwise) and view.stored.rank == len(view.shape)
         return not view.is_in_order or op.output in self.wanted or (is_transposed and view.stored.shape != view.shape)
 
-    def _choices(self, movable: Movable, viewed: list[View]) -> Iterator[tuple[int, Layout, list[View]]]:
-        """The layouts that the operator could work in, each with its cost and the operands as it would take them."""
+    def _choices(self, movable: Movable, viewed: list[View]) -> Iterator[_Choice]:
+        """Those of the operands come first."""
         op, rank = movable.op, movable.rank
         operands = [self._with_rank(x, rank) for x in movable.data]
         shape = operands[0].shape
@@ -191,7 +229,7 @@ class _Sinker:
             cost = sum(
                 storing_cost(view) for x, view in zip(movable.data, taken, strict=True) if not self._has(x, view)
             )
-            yield cost + self._cost_ahead(movable, layout, wanted), layout, taken
+            yield _Choice(cost + self._cost_ahead(movable, layout, wanted), layout, taken)
 
     def _cost_ahead(self, movable: Movable, layout: Layout, wanted: Permutation | None) -> int:
         """That of the move which the results would still need. Reshapes may hide that they need none."""
@@ -201,7 +239,7 @@ class _Sinker:
         axes = [part.axis for part in layout if part.size != 1]
         goal = [axis for axis in wanted or range(y.rank) if axis in axes]
         if axes == sorted(axes, key=goal.index):
-            return 0 if len(layout) == y.rank else reshaping_cost(y.shape)
+            return 0 if len(layout) == len(wanted or y.shape) else reshaping_cost(y.shape)
         return transposing_cost(y.shape)
 
     def _with_rank(self, x: Array, rank: int) -> View:

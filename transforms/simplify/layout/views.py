@@ -25,8 +25,8 @@ Layout: TypeAlias = tuple[Part, ...]
 
 
 def permuted_layout(shape: Shape, perm: Sequence[int]) -> Layout:
-    """That of an array which is stored as its transpose."""
-    return tuple(Part(axis, 0, shape[axis]) for axis in perm)
+    """That of an array which is stored as its transpose, with an axis of size 1 for each NO_AXIS."""
+    return tuple(Part(axis, 0, 1 if axis == NO_AXIS else shape[axis]) for axis in perm)
 
 
 def logical_order(layout: Layout) -> list[int]:

@@ -4,15 +4,14 @@ Without VNNI, its products of unsigned and signed bytes saturate. Those tests th
 """
 
 import numpy as np
-import onnx
-import onnxruntime
 import pytest
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
-from onnx import numpy_helper, parser
-from onnxruntime import quantization
 
 import toco_py
+from tests.transforms.lower.onnx.cases import onnx, onnxruntime
 
+quantization = pytest.importorskip("onnxruntime.quantization")
+numpy_helper = onnx.numpy_helper
 RNG = np.random.default_rng(0)
 HEADER = '<ir_version: 10, opset_import: ["" : 21, "com.microsoft" : 1]>'
 
@@ -22,7 +21,7 @@ def normal(*shape, scale=1.0):
 
 
 def saved(path, text, **constants):
-    model = parser.parse_model(HEADER + text)
+    model = onnx.parser.parse_model(HEADER + text)
     for number, node in enumerate(model.graph.node):
         node.name = f"{node.op_type}_{number}"
     model.graph.initializer.extend(numpy_helper.from_array(np.asarray(x), name) for name, x in constants.items())
@@ -127,6 +126,7 @@ def test_a_quantized_model_takes_other_options(tmp_path):
     options = {"quantize": "int8", "input_type": "int8", "output_type": "int8", "integer_only": True}
     result = toco_py.convert(path, **options, channels_last=True, verify=True)
     assert not result.operators.keys() & {"DEQUANTIZE", "TRANSPOSE", "FAKE_QUANT"}
+    assert "quantized: int8, all operators" in toco_py.convert(path, target="micro").notes
 
 
 ENCODER = """g (int64[N,T] ids) => (float[N,T,64] y, float[N,16,T] z) {
