@@ -75,7 +75,7 @@ def _wanted_permutations(graph: Graph) -> dict[Array, Permutation]:
     """
     wanted: dict[Array, Permutation] = {}
     for op in reversed(list(graph)):
-        if _is_transpose(op):
+        if _is_transpose(op) and operator_cost(op):
             perm, later = permutation(op), wanted.get(op.output, ())
             wanted[op.inputs[0]] = (
                 [axis if axis == NO_AXIS else perm[axis] for axis in later] if NO_AXIS in later else perm

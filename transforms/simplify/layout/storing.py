@@ -40,11 +40,12 @@ def reshaping_cost(shape: Shape) -> int:
 
 def operator_cost(op: Operator) -> int:
     """Without the work that is the same in every layout."""
-    if isinstance(op.kind, ops.Transpose) and not View.of(op.inputs[0]).transposed(permutation(op)).is_in_order:
-        return transposing_cost(op.output.shape)
+    if isinstance(op.kind, ops.Transpose):
+        view = View.of(op.inputs[0]).transposed(permutation(op))
+        return storing_cost(view) if view.is_in_order else transposing_cost(view.shape)
     if op.output.elements is not None:  # most of shape arithmetic merges with its like
         return 0
-    return reshaping_cost(op.output.shape) if isinstance(op.kind, ops.Reshaping | ops.Transpose) else _OPERATOR_COST
+    return reshaping_cost(op.output.shape) if isinstance(op.kind, ops.Reshaping) else _OPERATOR_COST
 
 
 def permutation(transpose: Operator) -> list[int]:
