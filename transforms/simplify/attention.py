@@ -14,21 +14,23 @@ from toco_py.transforms.driver import transformation
 from toco_py.transforms.match import either_way, finite_constant, made_by, reshaped, solely_made_by, with_scalar
 
 _MOST_STEPS = 6
+_MOST_FACTOR = 1e6
 
 
 def _is_finite(x: Array, steps: int = _MOST_STEPS) -> bool:
     """A matrix product is taken to be."""
     if x.is_constant:
         return finite_constant(x) is not None
-    op = x.producer if steps else None
-    match op and op.kind:
+    if not steps or not (op := x.producer):
+        return False
+    match op.kind:
         case ops.BatchMatMul() | ops.Tanh():
             return True
         case ops.SelectV2():
             operands = op.inputs[1:]
         case ops.Reshaping() | ops.Transpose() | ops.BroadcastTo() | ops.Slice() | ops.StridedSlice():
             operands = op.inputs[:1]
-        case ops.Add() | ops.Mul() if any(y.scalar() is not None and abs(y.scalar() or 0) < 1e3 for y in op.inputs):
+        case ops.Add() | ops.Mul() if (found := with_scalar(op)) and abs(found[1]) < _MOST_FACTOR:
             operands = op.inputs
         case _:
             return False
@@ -67,7 +69,7 @@ def guard_the_mask_instead_of_the_weights(graph: Graph, op_index: int) -> bool:
 def _scaled(x: Array) -> tuple[Array, float] | None:
     op = solely_made_by(x, ops.Mul)
     found = with_scalar(op) if op and x.dtype == FLOAT32 else None
-    return found if found and 1e-6 < abs(found[1]) < 1e6 else None
+    return found if found and 1 / _MOST_FACTOR < abs(found[1]) < _MOST_FACTOR else None
 
 
 @transformation(ops.BatchMatMul)
