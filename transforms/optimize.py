@@ -11,7 +11,19 @@ from toco_py.transforms.folding import resolve_constant
 from toco_py.transforms.fuse import activations, affine, convolutions, hybrid_layers, normalization, piecewise, siblings
 from toco_py.transforms.invariants import checked
 from toco_py.transforms.options import Options
-from toco_py.transforms.simplify import internal, joins, layout, products, shapes, transposes, trivial
+from toco_py.transforms.simplify import (
+    attention,
+    broadcasts,
+    internal,
+    joins,
+    layout,
+    products,
+    roots,
+    shapes,
+    sizes,
+    transposes,
+    trivial,
+)
 from toco_py.transforms.target import Target
 
 SIMPLIFY = [
@@ -33,6 +45,9 @@ SIMPLIFY = [
     trivial.broadcast_implicitly,
     trivial.merge_scales,
     trivial.multiply_instead_of_power,
+    broadcasts.broadcast_last,
+    sizes.widen_sizes_last,
+    sizes.narrow_sizes_first,
     joins.drop_empty_parts,
     joins.cancel_split,
     transposes.merge_transposes,
@@ -54,6 +69,10 @@ RECOGNIZE = [
     normalization.recognize_l2_normalization,
     normalization.center_before_scaling,
     normalization.apply_gain_last,
+    roots.multiply_by_inverse_root,
+    attention.guard_the_mask_instead_of_the_weights,
+    attention.scale_one_operand,
+    attention.share_repeated_heads,
     convolutions.recognize_depthwise,
     convolutions.fuse_dilation,
     convolutions.recognize_upsampling,

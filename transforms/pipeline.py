@@ -50,6 +50,8 @@ def _run_phases(
     log = observer.log
     model = resolve(source, request, options, target, observer)
     _check_memory_plan(model, target)
+    if model.quantized_layers is not None:
+        options = options._replace(quantize="int8")
     if options.channels_last:
         from toco_py.transforms.simplify.layout.interface import put_channels_last
 
@@ -133,7 +135,9 @@ def _resolve(source: Source, request: Request, options: Options, target: Target,
         if options.quantize not in INTEGER_MODES:
             precision.restore_output_types(model, declared)
     resolver.refuse_leftovers(model.entry_graphs)
-    model.notes += notes
+    model.notes += notes + resolver.notes
+    if resolver.is_quantized and not options.quantize:
+        model.quantized_layers = resolver.quantized_layers
     if resolver.variables or resolver.tables:
         state.remove_unread_writes(model)
         state.add_initializer(model, resolver)

@@ -58,6 +58,26 @@ def attention(x):
     return heads(x @ MATRIX) @ tf.transpose(heads(x @ MATRIX.T), [0, 2, 1])
 
 
+def guarded(logits):
+    weights = tf.nn.softmax(logits)
+    return tf.where(tf.not_equal(weights, weights), 0.0, weights)
+
+
+def masked_scores(x, penalty):
+    """The first query sees no key."""
+    return x @ tf.transpose(x, [0, 2, 1]) + tf.where(x[0] * np.float32([[0], [1], [1]]) > 0, 0.0, penalty)
+
+
+def with_repeated_heads(x, axis):
+    batch, _, length, _ = tf.unstack(tf.shape(x))
+    repeated = tf.broadcast_to(tf.expand_dims(x[:, :2], axis), [batch, 2, 2, length, 4])
+    return tf.matmul(x, tf.reshape(repeated, [batch, 4, length, 4]), transpose_b=True)
+
+
+def long_size(x):
+    return tf.cast(tf.shape(x)[0], tf.int64)
+
+
 def to_nchw(x):
     return tf.transpose(x, [0, 3, 1, 2])
 
@@ -203,6 +223,34 @@ RULES = {
     "ReorderWeightsInsteadOfChannels": (
         [lambda x: tf.gather(x @ MATRIX, [1, 2, 0, 3], axis=1), lambda x: tf.gather(x, [1, 2, 0, 3], axis=1) @ MATRIX],
         [lambda x: tf.gather(x, [1, 1, 0, 3], axis=1) @ MATRIX, lambda x: tf.gather(x @ MATRIX, [1, 2, 0])],
+    ),
+    "GuardTheMaskInsteadOfTheWeights": (
+        [Case(lambda x, penalty=penalty: guarded(masked_scores(x, penalty)), CUBE) for penalty in (-1e30, -np.inf)],
+        [guarded],
+    ),
+    "ScaleOneOperand": ([Case(lambda x: (x * 0.5) @ (x * 3), CUBE)], [Case(lambda x: (x * 1e-9) @ (x * 1e9), CUBE)]),
+    "ShareRepeatedHeads": (
+        [
+            Case(lambda x: with_repeated_heads(x, 2), IMAGE, settings)
+            for settings in ({}, {"shapes": [[None, 4, None, 4]], "more": [[floats(3, 4, 5, 4)]]})
+        ],
+        [Case(lambda x: with_repeated_heads(x, 1), IMAGE)],
+    ),
+    "MultiplyByInverseRoot": (
+        [lambda x: x / tf.sqrt(tf.reduce_mean(x * x, 1, keepdims=True) + 1e-5)],
+        [lambda x: x / tf.sqrt(tf.reduce_mean(x * x, 1, keepdims=True))],
+    ),
+    "BroadcastLast": (
+        [Case(lambda x: x + tf.sin(tf.broadcast_to(x[:1], tf.shape(x))), IMAGE, ANY_BATCH)],
+        [lambda x: (lambda y: (y, tf.sin(y)))(tf.broadcast_to(x[:1], [5, 4]))],
+    ),
+    "WidenSizesLast": (
+        [Case(lambda x: tf.range(long_size(x) * 2 + 1) < 3, IMAGE, ANY_BATCH)],
+        [Case(lambda x: long_size(x) * 2**31, IMAGE, ANY_BATCH)],
+    ),
+    "NarrowSizesFirst": (
+        [Case(lambda x: tf.cast(long_size(x) * long_size(x), tf.int32), IMAGE, ANY_BATCH)],
+        [Case(lambda x: tf.cast(long_size(x) * 2**31 // 2**30, tf.int32), IMAGE, ANY_BATCH)],
     ),
     "MoveReshapes": (
         [Case(lambda x: tf.nn.relu(tf.nn.conv1d(x, FILTER[0], 1, "SAME") + VECTOR), IMAGE[0])],
@@ -438,7 +486,7 @@ RULES = {
         [interior(lambda x: tf.stack([x, -x], 2))],
     ),
     "MultiplyInsteadOfBroadcast": (
-        [interior(lambda x: tf.broadcast_to(x[:, None], [3, 2, 4]))],
+        [lambda x: tf.nn.softmax(tf.broadcast_to(tf.sin(x)[:, None], [3, 2, 4]))],
         [lambda x: tf.broadcast_to(tf.sin(x), [2, 3, 4])],
     ),
     "DoubleThroughDepth": (

@@ -27,6 +27,7 @@ class Model:
         self.quantization_error: float | None = None  # as measured on samples
         self.source_precision: DType | None = None  # the 16-bit float that float32 has replaced
         self.least_runtime_version: str | None = None  # once it is written
+        self.quantized_layers: set[str] | None = None  # if it is to stay quantized, the nodes with integer weights
         self.resized: dict[Array, Shape] = {}  # inputs whose sizes the user changed, with the shapes that they had
         # What only a model that was read from a .tflite file has:
         self.unnamed_metadata: list[bytes] = []

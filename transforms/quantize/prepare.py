@@ -18,7 +18,9 @@ _MOST_FOLDED_BYTES = 1 << 24
 
 
 def prepare(model: Model, goal: Goal, log: driver.Log | None) -> None:
-    rules = [widen_weights, widen_hybrid_weights, resolve_constant]
+    rules = [widen_weights, resolve_constant]
+    if model.quantized_layers is None:
+        rules.append(widen_hybrid_weights)
     if goal.dtype != FLOAT32:
         rules += [fold_test_of_constants, recover_trained_range, spell_out_for_integers, use_leaky_relu]
     for graph in model.graphs:

@@ -18,6 +18,7 @@ from toco_py.transforms.quantize.apply.rewrite import rewritten
 from toco_py.transforms.quantize.calibrate.calibration import Calibration
 from toco_py.transforms.quantize.calibrate.profiles import THREADS
 from toco_py.transforms.quantize.goal import goal_of
+from toco_py.transforms.quantize.inherited import inherited_recipe
 from toco_py.transforms.quantize.plan.planner import Planner, Recipe
 from toco_py.transforms.quantize.plan.search import Search
 from toco_py.transforms.quantize.prepare import materialize_weights, prepare
@@ -59,7 +60,10 @@ def _quantize(model: Model, options: Options, target: Target, observer: Observer
         goal = goal_of(model, options, target)
     if options.calibration is None:
         planner = Planner(model, goal, {})
-        candidate = planner.candidate(Recipe(equalizes=goal.dtype == FLOAT32, compensates=True))
+        recipe = Recipe(equalizes=goal.dtype == FLOAT32, compensates=True)
+        if model.quantized_layers is not None:
+            recipe = inherited_recipe(planner.operators, model.quantized_layers)
+        candidate = planner.candidate(recipe)
         graphs = rewritten(model, candidate.plan, planner.store).graphs
         model.notes += report.coverage(planner, candidate.plan)
     else:

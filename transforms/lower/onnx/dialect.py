@@ -7,7 +7,7 @@ from typing import Any
 
 from toco_py.errors import NodeError
 from toco_py.importers.onnx.scope import CALL, Unreadable
-from toco_py.model import Array
+from toco_py.model import Array, Graph
 from toco_py.schema.dtypes import ABSENT, FLOAT32
 from toco_py.transforms.compose.halves import HALVES
 from toco_py.transforms.lower.onnx.operands import opset_of, widened
@@ -18,7 +18,8 @@ from toco_py.transforms.resolve.lowering import Lowering
 _MODULES = (
     "basics", "arithmetic", "activations", "shapes", "slicing", "products", "convolution", "pools", "reductions",
     "normalization", "indexing", "resize", "attention", "recurrent", "branches", "loops", "sequences", "sampling",
-    "regions", "signals", "random", "losses", "counting", "packing",
+    "regions", "signals", "random", "losses", "counting", "packing", "quantized", "quantized_operators",
+    "quantized_dynamically", "quantized_blocks", "contrib", "contrib_attention",
 )  # fmt: skip
 # These get 16-bit floats as they are. All others compute in float32.
 _TAKE_HALVES = frozenset({
@@ -37,6 +38,12 @@ _ATTRIBUTE_TYPES: dict[str, tuple[type, type | None]] = {
 
 class _Onnx(Dialect):
     function_attributes = ("then_branch", "else_branch", "body")
+
+    def prepare(self, graph: Graph) -> None:
+        if any(op.kind.name == "DynamicQuantizeLinear" for op in graph):
+            from toco_py.transforms.lower.onnx.quantized_dynamically import fuse_dynamic_products
+
+            fuse_dynamic_products(graph)
 
     def lower(self, g: Lowering, entry: Entry | None, inputs: Sequence[Array]) -> list[Array]:
         given: list[Any] = [None if x.dtype == ABSENT else x for x in inputs]

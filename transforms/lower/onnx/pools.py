@@ -95,10 +95,15 @@ def max_pool(g: Lowering, x: Array, *, storage_order: int = 0) -> list[Array | N
     if pooling.has_same_border:
         y = pooling.pooled(ops.MaxPool, pooling.x, ops.Border.SAME)
     else:  # delegates pad only with zeros, which will do after a ReLU
-        is_rectified = pooling.is_dense and made_by(x, (ops.Relu, ops.Relu6))
+        is_rectified = pooling.is_dense and _is_never_negative(x)
         y = pooling.pooled(ops.MaxPool, pooling.padded(pooling.x, pooling.reached, None if is_rectified else lowest))
     places = _places_of_maxima(pooling, y, lowest, bool(storage_order)) if is_wanted(g, 1) else None
     return [g.move_axis(y, -1, 1), places]
+
+
+def _is_never_negative(x: Array) -> bool:
+    op = made_by(x, (ops.Relu, ops.Relu6, ops.FakeQuant))
+    return op is not None and (not isinstance(op.kind, ops.FakeQuant) or op.kind.min >= 0)
 
 
 def _places_of_maxima(pooling: _Pooling, maxima: Array, lowest: float, is_column_major: bool) -> Array:

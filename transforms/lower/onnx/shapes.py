@@ -26,6 +26,7 @@ from toco_py.transforms.lower.onnx.operands import (
     sizes_in,
     value_of,
 )
+from toco_py.transforms.match import made_by
 from toco_py.transforms.resolve.lowering import Lowering
 
 
@@ -151,6 +152,10 @@ def constant_of_shape(g: Lowering, shape: Array, *, value: np.ndarray | None = N
 def sequence(g: Lowering, start: Array, limit: Array, step: Array) -> Array:
     """A limit on the wrong side of the start gives nothing, where the kernel fails."""
     start, limit, step = (g.reshape(x, []) for x in (start, limit, step))
+    count = made_by(limit, ops.Cast) if start.scalar() == 0 and step.scalar() == 1 else None
+    if count and limit.dtype == FLOAT32 and count.inputs[0].elements is not None:  # a float range up to a size
+        size = count.inputs[0]
+        return g.cast(sequence(g, g.constant(0, size.dtype), size, g.constant(1, size.dtype)), FLOAT32)
     if start.dtype.kind == "i" and start.dtype.itemsize >= 4 and step.scalar() == 1:
         first, last = start.values()[0], limit.values()[0]
         if dims.is_size(first) and dims.is_size(last - first) and follows_from_sizes(last):
