@@ -1,6 +1,6 @@
 """The fused LSTM builtin, in the form that answers the same on every call.
 
-Its kernel keeps the hidden and the cell state in variable tensors. An operator in front of it sets each of them.
+Its kernel keeps the hidden and the cell state in variable tensors. An operator in front of it clears each of them.
 """
 
 from __future__ import annotations
@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from toco_py.model import Array, Graph, Operator
+from toco_py.model import Array, Graph, Operator, Quantization, Shape, dims
 from toco_py.ops.base import Activation, Scaling
 from toco_py.ops.opaque import Opaque
-from toco_py.schema.dtypes import ABSENT
+from toco_py.schema.dtypes import ABSENT, FLOAT32, DType
 
 CODE = "UNIDIRECTIONAL_SEQUENCE_LSTM"
 # Positions among the operands. The gates' order is input, forget, cell, output.
@@ -25,13 +25,13 @@ _INTERMEDIATE_COUNT = 5
 
 
 class FusedLstm(Opaque):
-    """A plain LSTM with four gates, whose states come from `SetState`."""
+    """A plain LSTM with four gates, whose states come from `ClearState`."""
 
     scaling = Scaling.FREE
 
 
-class SetState(Opaque):
-    """Copies a constant into a variable tensor. It is a SQUEEZE, as LiteRT computes a constant RESHAPE only once."""
+class ClearState(Opaque):
+    """Copies zeros into a variable tensor. It is a SQUEEZE, as LiteRT computes a constant RESHAPE only once."""
 
 
 class LstmOperands(NamedTuple):
@@ -77,28 +77,25 @@ def lstm_kind(graph: Graph, operands: LstmOperands, time_major: bool, cell_clip:
     )
 
 
-def set_state(graph: Graph, value: Array, origin: str) -> Array:
-    """A variable tensor that holds a constant's value at the start of every call."""
-    source = graph.constant(value.data[np.newaxis])
-    kind = SetState(
+def cleared_state(
+    graph: Graph, shape: Shape, origin: str, dtype: DType = FLOAT32, quantization: Quantization | None = None
+) -> Array:
+    """A variable tensor that holds zeros at the start of every call. CMSIS-NN would ignore any other first state."""
+    stored_zero = quantization.zero_point.item() if quantization else 0
+    zeros = graph.constant(np.full((1, *(dims.static(shape) or ())), stored_zero, dtype))
+    kind = ClearState(
         code="SQUEEZE",
         table="SqueezeOptions",
         settings={"squeeze_dims": (0,)},
-        result_types=(value.type,),
+        result_types=((dtype, shape),),
         reads_state=True,
     )
-    state = graph.add_operator(kind, [source], origin).output
+    state = graph.add_operator(kind, [zeros], origin).output
     state.is_variable = True
-    state.quantization = source.quantization = value.quantization
+    state.quantization = zeros.quantization = quantization
     return state
 
 
-def initial_value(state: Array) -> np.ndarray:
-    """What `set_state` was given, as it is stored."""
-    assert state.producer
-    return np.asarray(state.producer.inputs[0].data[0])
-
-
 def keeps_state(op: Operator) -> bool:
-    """Whether it is an LSTM whose state nothing sets, so that one call goes on where the last one ended."""
+    """Whether it is an LSTM whose state nothing clears, so that one call goes on where the last one ended."""
     return op.kind.code == CODE and any(x.is_variable and not x.producer for x in op.inputs)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from toco_py import ops
 from toco_py.errors import listing
 from toco_py.model import Array, Graph, Model, Operator, costs
@@ -56,14 +54,10 @@ def float_lstm(graph: Graph, op: Operator, x: Array) -> Array | None:
         return None
     if not all(map(_is_own_state, (old.hidden, old.cell))):
         return None
-    zeros = np.zeros((x.static_shape[1 if options["time_major"] else 0], costs.element_count(old.biases[0])), FLOAT32)
-
-    def state(variable: Array) -> Array:
-        value = real_values(variable, fused_lstm.initial_value(variable)) if variable.producer else zeros
-        return fused_lstm.set_state(graph, graph.constant(value), op.origin)
-
+    shape = x.static_shape[1 if options["time_major"] else 0], costs.element_count(old.biases[0])
+    hidden, cell = (fused_lstm.cleared_state(graph, shape, op.origin) for _ in range(2))
     of_input, of_state, biases = ([graph.constant(real_values(w, w.data), FLOAT32) for w in each] for each in weights)
-    new = LstmOperands(x, of_input, of_state, biases, state(old.hidden), state(old.cell))
+    new = LstmOperands(x, of_input, of_state, biases, hidden, cell)
     kind = fused_lstm.lstm_kind(graph, new, bool(options["time_major"]), options["cell_clip"])
     return graph.add(kind, *new.in_order(graph))
 
@@ -74,8 +68,10 @@ def _stored(weights: Array) -> Array:
 
 
 def _is_own_state(x: Array) -> bool:
+    """Whether only one LSTM reads it, and nothing sets it to other than zeros."""
     setter = x.producer
     if setter is None:
         return x.has_one_use
     is_read_once = sum(user.index >= 0 for user in x.users) == 1  # calibration also makes it an output
-    return is_read_once and setter.kind.code == "SQUEEZE" and setter.inputs[0].is_constant
+    source = setter.inputs[0] if setter.kind.code == "SQUEEZE" else x
+    return is_read_once and source.is_constant and not real_values(source, source.data).any()

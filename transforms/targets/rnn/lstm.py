@@ -9,7 +9,7 @@ import numpy as np
 
 from toco_py import ops
 from toco_py.model import Array, Graph, Operator, costs
-from toco_py.ops.fused_lstm import LstmOperands, lstm_kind, set_state
+from toco_py.ops.fused_lstm import LstmOperands, cleared_state, lstm_kind
 from toco_py.schema.dtypes import FLOAT32
 from toco_py.transforms.builder import Builder
 from toco_py.transforms.control_flow.variables import loop_of
@@ -40,16 +40,14 @@ class _Gate(NamedTuple):
 
 
 def fuse_lstm(graph: Graph, loop: Operator) -> bool:
-    """Needs constant first states, a fixed number of steps, and no reader of the last cell state."""
+    """Needs first states of zero, a fixed number of steps, and no reader of the last cell state."""
     _, body = loop_of(loop)
     is_static = all(x.static_shape is not None and not x.quantization for x in (*loop.inputs, *body.arrays.values()))
     cell = next(_cells(body), None) if is_static and not loop.kind.is_stateful else None
     steps = sequences.counters_by_step(loop) if cell else None
     if cell is None or not steps:
         return False
-    first_hidden, first_cell = (loop.inputs[body.inputs.index(x)] for x in (cell.hidden, cell.cell))
-    # The integer kernel stores the first hidden state on the scale of the later ones.
-    if not first_hidden.is_constant or not first_cell.is_constant or np.abs(first_hidden.data).max() > 1:
+    if any(loop.inputs[body.inputs.index(x)].scalar() != 0 for x in (cell.hidden, cell.cell)):
         return False
     gates = [gate for logits in cell.logits if (gate := _gate(logits, cell, loop, steps))]
     if len(gates) < len(cell.logits) or len(affine.summed([gate.of_input for gate in gates])) > 1:
@@ -60,9 +58,7 @@ def fuse_lstm(graph: Graph, loop: Operator) -> bool:
         return False
 
     graph.anchor, g = loop, Builder(graph)
-    hidden, cell_state = (
-        set_state(graph, g.constant(x.data.reshape(cell.batch, -1)), loop.origin) for x in (first_hidden, first_cell)
-    )
+    hidden, cell_state = (cleared_state(graph, (cell.batch, len(gates[0].bias)), loop.origin) for _ in range(2))
     operands = LstmOperands(
         layout.sequence(g, gates[0].of_input),
         [g.constant(gate.of_input.weights) for gate in gates],

@@ -12,8 +12,9 @@ from tests.support import RUNTIMES, assert_close, floats
 from tests.support import invoke as invoke_litert
 from tests.transforms.control_flow.test_rnns import save
 from tests.transforms.targets.micro.running import file_of, invoke, load, real_answers, reported_activations
+from toco_py.importers.tflite.source import read_tflite
 from toco_py.model import Graph
-from toco_py.ops.fused_lstm import CODE, LstmOperands, lstm_kind
+from toco_py.ops.fused_lstm import CELL, CODE, LstmOperands, lstm_kind
 from toco_py.runtimes import micro
 from toco_py.runtimes.evaluation import Evaluator
 from toco_py.schema.dtypes import FLOAT32
@@ -107,7 +108,7 @@ def check_integers(source, inputs, wanted, mode, folder):
         {"batch": 3},
         {"batch": 2, "result": "last", "is_reversed": True},
         {"is_reversed": True, "spelling": "joined"},
-        {"first": 1.0, "cell_clip": 2},
+        {"cell_clip": 2},
     ],
     ids=str,
 )
@@ -125,7 +126,7 @@ def test_a_loop_that_computes_an_lstm_is_fused(options, tmp_path):
         {"activations": (sigmoid, tanh, sigmoid)},
         {"activations": (tanh, tanh, tanh)},
         {"cell_clip": 0.5},
-        {"first": 9.0},
+        {"first": 1.0},
     ],
     ids=lambda options: next(iter(options)),
 )
@@ -134,12 +135,15 @@ def test_a_look_alike_stays_a_loop(options, tmp_path):
 
 
 @pytest.mark.parametrize("mode", INTEGERS)
-@pytest.mark.parametrize("options", [{}, {"batch": 2, "first": 1.0, "is_reversed": True}], ids=str)
+@pytest.mark.parametrize("options", [{}, {"batch": 2, "is_reversed": True}], ids=str)
 def test_integer_lstm(mode, options, tmp_path):
     graph = lstm_graph(**options)
     inputs = calls(graph, 20)
     wanted = np.array([Evaluator().run(graph, [x])[0] for x in inputs])
     assert check_integers(file_of(graph, tmp_path), inputs, wanted, mode, tmp_path).operators[CODE] == 1
+    (lstm,) = (op for op in read_tflite(tmp_path / "integers.tflite").graphs[0] if op.kind.code == CODE)
+    assert lstm.kind.options()["cell_clip"] >= 8  # CMSIS-NN always clips
+    assert lstm.inputs[CELL].quantization.scale >= 2**-12  # the Arduino library spoils a finer state
 
 
 def test_without_tflite_micro_a_16_bit_lstm_is_measured_and_verified_all_the_same(tmp_path, monkeypatch):
@@ -157,10 +161,11 @@ def test_without_tflite_micro_a_16_bit_lstm_is_measured_and_verified_all_the_sam
 @pytest.mark.parametrize("library", [keras, tf_keras], ids=["keras3", "keras2"])
 def test_a_bidirectional_keras_stack_leaves_nothing_to_the_cpu_under_vela(library, tmp_path):
     layers, x = library.layers, library.Input((6, FEATURES), batch_size=1)
-    model = library.Model(x, layers.LSTM(5)(layers.Bidirectional(layers.LSTM(4, return_sequences=True))(x)))
+    code = layers.LSTM(5)(layers.Bidirectional(layers.LSTM(4, return_sequences=True))(x))
+    model = library.Model(x, layers.LSTM(3)(layers.RepeatVector(4)(code)))
     source, inputs = save(model, tmp_path / "model"), [floats(1, 6, FEATURES, seed=seed) for seed in range(20)]
     wanted = np.array(model(np.concatenate(inputs)))[:, None]
-    assert check_integers(source, inputs, wanted, "int8", tmp_path).operators[CODE] == 3
+    assert check_integers(source, inputs, wanted, "int8", tmp_path).operators[CODE] == 4
     pytest.importorskip("ethosu.vela")
     toco_py.convert(source, tmp_path / "npu.tflite", target="vela", calibration=inputs, **INTEGERS["int8"])
     command = [sys.executable, "-m", "ethosu.vela", "npu.tflite", "--accelerator-config", "ethos-u55-128"]
