@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from toco_py import ops
 from toco_py.model import Array, Operator
-from toco_py.ops.fused_lstm import SetState
+from toco_py.ops.fused_lstm import ClearState
 from toco_py.schema.dtypes import ABSENT, FLOAT32, INT8, INT16, UINT8, DType
 
 Use = tuple[Operator, int]  # an operand by its position. A graph's outputs are the operands of its sink.
@@ -41,7 +41,7 @@ def activations(op: Operator) -> list[Array]:
 
 
 def computes_in_float(op: Operator) -> bool:
-    is_boundary = isinstance(op.kind, ops.Quantize | ops.Dequantize | SetState)
+    is_boundary = isinstance(op.kind, ops.Quantize | ops.Dequantize | ClearState)
     return not is_boundary and any(x.dtype.kind in "fc" for x in (*op.inputs, *op.outputs))
 
 

@@ -53,21 +53,20 @@ def integer_lstm(
         recurrent_weights.append(recurrent)
         biases.append(_constant(graph, steps.astype(INT64 if grid.dtype == INT16 else INT32), scale))
 
-    def state(variable: Array, on: Grid) -> Array:
-        value = graph.constant(on.stored(fused_lstm.initial_value(variable)))
-        value.quantization = on.quantization
-        return fused_lstm.set_state(graph, value, op.origin)
-
-    hidden, cell = state(old.hidden, grid), state(old.cell, _cell_grid(old.cell, profiles.get(old.cell)))
+    cell_range = _cell_range(profiles.get(old.cell))
+    cell_grid = Grid(INT16, cell_range / -np.iinfo(INT16).min, 0)
+    hidden, cell = (
+        fused_lstm.cleared_state(graph, old.cell.shape, op.origin, each.dtype, each.quantization)
+        for each in (grid, cell_grid)
+    )
     new = LstmOperands(x, input_weights, recurrent_weights, biases, hidden, cell)
-    return fused_lstm.lstm_kind(graph, new, options["time_major"], options["cell_clip"]), new.in_order(graph)
+    clip = min(options["cell_clip"] or cell_range, cell_range)  # CMSIS-NN takes 0, which means none, for a bound
+    return fused_lstm.lstm_kind(graph, new, options["time_major"], clip), new.in_order(graph)
 
 
-def _cell_grid(cell: Array, profile: Profile | None) -> Grid:
-    seen = max(-profile.low, profile.high) if profile else _LARGEST_CELL_RANGE
-    peak = _CELL_MARGIN * max(seen, float(np.abs(fused_lstm.initial_value(cell)).max()))
-    exponent = math.ceil(math.log2(np.clip(peak, _LEAST_CELL_RANGE, _LARGEST_CELL_RANGE)))
-    return Grid(INT16, 2.0**exponent / -np.iinfo(INT16).min, 0)
+def _cell_range(profile: Profile | None) -> float:
+    peak = _CELL_MARGIN * max(-profile.low, profile.high) if profile else _LARGEST_CELL_RANGE
+    return 2.0 ** math.ceil(math.log2(np.clip(peak, _LEAST_CELL_RANGE, _LARGEST_CELL_RANGE)))
 
 
 def _constant(graph: Graph, stored: np.ndarray, scale: float) -> Array:

@@ -8,13 +8,16 @@ import numpy as np
 
 from toco_py import ops
 from toco_py.model import Operator, costs
-from toco_py.schema.dtypes import INT16
+from toco_py.schema.dtypes import FLOAT32, INT16
 from toco_py.transforms.quantize import storage, tuning
 from toco_py.transforms.quantize.calibrate.calibration import work
 from toco_py.transforms.quantize.grids import step_count
+from toco_py.transforms.quantize.kernels import activations
 from toco_py.transforms.quantize.plan.planner import Candidate, Planner, Recipe
 from toco_py.transforms.quantize.scale_groups import ScaleGroup
 from toco_py.transforms.quantize.techniques.ranges import rounding_weights
+
+_FEW_BYTES = 512  # of activations: less than any model's bookkeeping
 
 
 class Step(NamedTuple):
@@ -108,8 +111,19 @@ def widening_steps(planner: Planner, candidate: Candidate) -> list[Step]:
     return sorted(steps, key=lambda step: -step.gain)
 
 
+def _widened_bytes(op: Operator) -> int:
+    """Its activations in 16 bits, beside their 8-bit forms."""
+    return (INT16.itemsize + 1) * sum(map(costs.element_count, activations(op)))
+
+
 def worthwhile_widening(planner: Planner, candidate: Candidate) -> list[Step]:
-    """The fewest steps that are expected to remove most of what widening can remove."""
+    """The fewest steps that are expected to remove most of what widening can remove.
+
+    Where RAM is scarce, only those that are not likely to raise the peak.
+    """
     steps = widening_steps(planner, candidate)
+    if not planner.goal.target.has_ample_memory:
+        peak = max(map(costs.peak_bytes, planner.model.entry_graphs)) // FLOAT32.itemsize
+        steps = [step for step in steps if max(map(_widened_bytes, step.widened), default=0) <= max(peak, _FEW_BYTES)]
     gains = np.cumsum([step.gain for step in steps])
     return steps[: int(np.searchsorted(gains, tuning.WIDENED_SHARE * gains[-1])) + 1] if steps else []
