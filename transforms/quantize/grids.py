@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from toco_py import ops
-from toco_py.model import Quantization
+from toco_py.model import Array, Quantization
 from toco_py.model.quantized import quantized
 from toco_py.ops.constraints import fixed_scale
 from toco_py.schema.dtypes import INT8, INT16, DType
@@ -17,6 +17,11 @@ class Grid(NamedTuple):
     dtype: DType
     scale: float
     zero_point: int
+
+    @staticmethod
+    def of(x: Array) -> "Grid":
+        assert x.quantization
+        return Grid(x.dtype, x.quantization.scale.item(), x.quantization.zero_point.item())
 
     @property
     def quantization(self) -> Quantization:

@@ -10,7 +10,7 @@ from toco_py.schema.dtypes import ABSENT, FLOAT32, INT8, INT16, UINT8, DType
 
 Use = tuple[Operator, int]  # an operand by its position. A graph's outputs are the operands of its sink.
 
-# DIV has a kernel, but it fails at run time when a divisor rounds to zero.
+# DIV has a kernel, but it fails at run time on some divisors, and gets negative ones wrong.
 _NEVER = "DIV REDUCE_PROD "
 _MISSING_KERNELS = {
     INT8: _NEVER.split(),
@@ -23,6 +23,8 @@ _MISSING_KERNELS = {
 }
 # Variables and what loops carry are more accurate in float, so they become integers only on demand.
 CARRIERS = ops.If | ops.While | ops.ReadVariable | ops.AssignVariable
+# So do these, which jump where their operand is rounded.
+WHOLE_NUMBERS = ops.Floor | ops.Ceil | ops.Round
 
 
 class Tie(NamedTuple):
@@ -63,7 +65,7 @@ def has_integer_kernel(op: Operator, dtype: DType, is_strict: bool) -> bool:
         return False
     if isinstance(kind, ops.FakeQuant):
         return True
-    if isinstance(kind, CARRIERS):
+    if isinstance(kind, CARRIERS | WHOLE_NUMBERS):
         return is_strict
     if isinstance(kind, ops.Cast):  # small integers are their own quantized form
         return is_strict and op.inputs[0].dtype.kind in "biu" and not op.inputs[0].quantization

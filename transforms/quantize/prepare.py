@@ -5,11 +5,12 @@ import numpy as np
 from toco_py import ops
 from toco_py.model import Array, Graph, Model, Operator, costs
 from toco_py.model.quantized import real_values, stored_values
-from toco_py.schema.dtypes import FLOAT32
+from toco_py.schema.dtypes import FLOAT32, INT16, UINT8
 from toco_py.transforms import driver
 from toco_py.transforms.builder import Builder
 from toco_py.transforms.driver import transformation
 from toco_py.transforms.folding import known_value, resolve_constant
+from toco_py.transforms.quantize import compositions
 from toco_py.transforms.quantize.goal import Goal
 from toco_py.transforms.quantize.grids import Grid, step_count
 from toco_py.transforms.quantize.techniques.rounding import float_values
@@ -23,6 +24,10 @@ def prepare(model: Model, goal: Goal, log: driver.Log | None) -> None:
         rules.append(widen_hybrid_weights)
     if goal.dtype != FLOAT32:
         rules += [fold_test_of_constants, recover_trained_range, spell_out_for_integers, use_leaky_relu]
+    if goal.dtype == INT16 and not goal.may_promote:
+        rules += compositions.FOR_16_BITS
+    if goal.is_strict and goal.dtype != UINT8:
+        rules.append(compositions.multiply_by_inverse_roots)
     for graph in model.graphs:
         driver.run(graph, rules, log)
         graph.sort()
@@ -67,7 +72,7 @@ def recover_trained_range(graph: Graph, op_index: int) -> bool:
         return False
     if not quantization or quantization.scale.size > 1:
         return False
-    low, high = Grid(x.dtype, quantization.scale.item(), quantization.zero_point.item()).bounds
+    low, high = Grid.of(x).bounds
     kind = ops.FakeQuant(min=low, max=high, num_bits=step_count(x.dtype).bit_length())
     return graph.replace(op_index, graph.add(kind, first.inputs[0]))
 

@@ -9,18 +9,18 @@ import numpy as np
 from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 
 from toco_py.model import Model
-from toco_py.schema.dtypes import FLOAT32, INT8
+from toco_py.schema.dtypes import INT8
 from toco_py.transforms import driver
 from toco_py.transforms.legalize import integer_quirks
 from toco_py.transforms.options import Observer, Options
 from toco_py.transforms.quantize import report
 from toco_py.transforms.quantize.apply.rewrite import rewritten
 from toco_py.transforms.quantize.calibrate.calibration import Calibration
-from toco_py.transforms.quantize.calibrate.profiles import THREADS
+from toco_py.transforms.quantize.calibrate.profiler import THREADS
 from toco_py.transforms.quantize.goal import goal_of
-from toco_py.transforms.quantize.inherited import inherited_recipe
-from toco_py.transforms.quantize.plan.planner import Planner, Recipe
+from toco_py.transforms.quantize.plan.planner import Planner
 from toco_py.transforms.quantize.plan.search import Search
+from toco_py.transforms.quantize.plan.without_samples import plan_without_samples
 from toco_py.transforms.quantize.prepare import materialize_weights, prepare
 from toco_py.transforms.quantize.samples import Samples
 from toco_py.transforms.quantize.techniques.logits import center_logits
@@ -60,10 +60,7 @@ def _quantize(model: Model, options: Options, target: Target, observer: Observer
         goal = goal_of(model, options, target)
     if options.calibration is None:
         planner = Planner(model, goal, {})
-        recipe = Recipe(equalizes=goal.dtype == FLOAT32, compensates=True)
-        if model.quantized_layers is not None:
-            recipe = inherited_recipe(planner.operators, model.quantized_layers)
-        candidate = planner.candidate(recipe)
+        candidate = plan_without_samples(planner)
         graphs = rewritten(model, candidate.plan, planner.store).graphs
         model.notes += report.coverage(planner, candidate.plan)
     else:

@@ -27,6 +27,9 @@ def coverage(planner: Planner, plan: Plan) -> list[str]:
     if goal.dtype == FLOAT32:
         spared = [op.origin for op in operators if op in planner.sensitive and shrinkable(op, goal.mode)]
         lines = [f"in float:  {listing(dict.fromkeys(spared), 3)}, whose small results matter"] if spared else []
+        halved = [op.origin for op, mode in plan.storage.items() if mode == "float16" != goal.mode]
+        if halved:
+            lines.append(f"in float16: {listing(dict.fromkeys(halved), 3)}, whose errors would grow too large")
         if not plan.storage:
             return [
                 f"quantized: nothing, as no {'other ' if spared else ''}weights are large enough to gain from it",

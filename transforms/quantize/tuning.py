@@ -53,6 +53,16 @@ BLOCK_SHRINKS = (1.0, 0.94, 0.88, 0.8)  # of a 4-bit block's scale
 NEGLIGIBLE_SHARE = 0.02  # of the squared error: layers that together add less are rounded to nearest
 ERROR_OF_4_BITS, ERROR_OF_FLOAT16 = 100, 0.001  # times the squared error of 8 bits
 
+# Without samples. Fitted on the small models.
+NOISE_ROUGHNESS = 0.45  # the white part of the noise that stands in for samples
+NOISE_DAMPING = 0.2  # added to the diagonal of the moments that noise gives
+UNSAFE_ERROR, SAFE_ERROR = 0.15, 0.05  # expected on noise: above the first, layers get 16 bits until it is the second
+
+# Layers that compute in float. Fitted on the small models; the last two are where the faster kernel changes, on x86-64.
+SMALL_CELL_WEIGHTS = 4096  # up to so many, a recurrent layer's are float16: 8 bits with their scales save little
+LARGE_CELL_WEIGHTS = 1 << 15  # from so many, a recurrent layer quantizes its input on the fly
+SHORT_SUM = 48  # a layer with no more terms does not
+
 # The search. Fitted on the large models.
 TOLERABLE_ERROR = 0.06
 WEAKER_EQUALIZATION = 0.85  # the power to which the divisors are raised

@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pytest
 import tensorflow as tf
+from ai_edge_litert import schema_py_generated as schema
 
 from tests.support import session, trace
 from tests.transforms.quantize.helpers import normal, quantized, uniform, weights
@@ -108,6 +109,7 @@ def test_the_rounding_of_a_constant_channel_is_made_up_for(monkeypatch):
     draw = lambda rng: [np.float32(np.c_[np.full(64, 0.023), rng.uniform(-2, 2, (64, 7))])]
     result = quantized(lambda x: x @ matrix + 1, draw, input_type="int8", output_type="int8")
     monkeypatch.setattr("toco_py.transforms.quantize.apply.rewrite._Rewriter._input_mean_error", lambda *_: 0)
+    monkeypatch.setattr("toco_py.transforms.quantize.plan.search.with_tuned_biases", lambda plan, *_: plan)
     assert result.error < quantized(lambda x: x @ matrix + 1, draw, input_type="int8", output_type="int8").error
 
 
@@ -167,3 +169,47 @@ def test_no_bias_is_added_where_a_norm_would_blow_it_up():
         return (padded - mean) * tf.math.rsqrt(variance + 1e-12), ruined_by_plain_ranges
 
     assert quantized(function, uniform((6, 64))).error < 0.05
+
+
+def test_noise_finds_the_layers_that_are_unsafe_to_round():
+    matrix = weights(64, 64)
+
+    def function(x):
+        x = nn.relu(x @ weights(64, 64, seed=1))
+        return (nn.relu(x @ (matrix + weights(64, 64, seed=2) / 50)) - nn.relu(x @ matrix)) @ weights(64, 64, seed=3)
+
+    result = quantized(function, uniform((4, 64)), "dynamic")
+    assert result.error < 0.05 and "in float16: " in result.notes and "int8[64,64]" in result.converted.text
+
+
+def test_noise_shows_how_to_cancel_rounding_errors(monkeypatch):
+    function = lambda x: nn.relu(x @ weights(4, 256)) @ weights(256, 64)
+    result = quantized(function, uniform((16, 4)), "dynamic")
+    monkeypatch.setattr("toco_py.transforms.quantize.plan.without_samples.run_on_noise", lambda _: None)
+    assert result.error < 0.8 * quantized(function, uniform((16, 4)), "dynamic").error
+
+
+def test_logits_take_steps_only_where_classes_compete(monkeypatch):
+    matrix = 4 * weights(16, 10) + 12 * normal(16, 1)
+    function, draw = lambda x: nn.softmax(x @ matrix), uniform((32, 16), low=-0.5, high=0.5)
+    result = quantized(function, draw, integer_only=True)
+    monkeypatch.setattr("toco_py.transforms.quantize.quantizer.center_logits", lambda *_: None)
+    assert result.error < 0.3 * quantized(function, draw, integer_only=True).error
+
+
+@pytest.mark.parametrize("mode", ["dynamic", "int8"])
+@pytest.mark.parametrize("style", ["clustered", "pruned"])
+def test_compressible_weights_stay_so(style, mode):
+    def stored(*shape):
+        values = weights(*shape)
+        if style == "pruned":
+            return values * (normal(*shape, seed=1) > 0.5)
+        return np.float32([-0.13, -0.05, 0.04, 0.11])[np.digitize(normal(*shape), [-0.7, 0, 0.7])]
+
+    function = lambda x: nn.softmax(nn.relu(nn.conv2d(x, stored(3, 3, 16, 96), 1, "VALID"))[0, 0] @ stored(96, 32))
+    result = quantized(function, uniform((1, 3, 8, 16)), mode)
+    model = schema.ModelT.InitFromPackedBuf(result.contents, 0)
+    large = [each.data for each in model.buffers if each.data is not None and len(each.data) > 3000]
+    assert len(large) == 2 and result.error < 0.03
+    for values in large:
+        assert np.mean(values == 0) > 0.68 if style == "pruned" else len(set(values)) == 4

@@ -17,6 +17,8 @@ CASES = {
     "product": lambda x, y: [x @ y, tf.matmul(x, y, transpose_b=True), x @ normal(1, 4, 4, 3)],
     "sums": lambda x, y: [x + y, x - y, 2 - x, x + normal(4), tf.add_n([x, y, x * y]), -x, x * y + 1e-9],
     "products": lambda x, y: [x * y, x * normal(4), x / 3, tf.square(x)],
+    "quotients": lambda x, y: [x / (tf.abs(y) + 1), x / (y - 3), 1 / (y + np.float32([9, -9, 9, -9]))],
+    "whole numbers": lambda x, y: [tf.floor(10 * x), tf.round(10 * y), tf.math.ceil(10 * x) + y, tf.floor(900 * y)],
     "squared difference": tf.math.squared_difference,
     "extremes": lambda x, y: [tf.maximum(x, 3 * y), tf.minimum(x, 0.4)],
     "clamps": lambda x, y: [nn.relu(x), nn.relu6(x), tf.clip_by_value(x, -1, 1)],
@@ -67,11 +69,20 @@ CASES = {
 
 WITHOUT_KERNEL = {
     "int8": set(),
-    "int16x8": {
-        *("arg max", "clamps", "depth", "elu", "equal", "flags", "greater", "hard swish", "l2 normalization"),
-        *("less", "log softmax", "prelu", "squared difference", "tile"),
+    "int16x8": {"arg max", "equal", "flags", "greater", "less"},
+    "uint8": {
+        "abs",
+        "elu",
+        "exp",
+        "fill",
+        "grouped conv",
+        "log",
+        "product",
+        "quotients",
+        "rsqrt",
+        "sqrt",
+        "squared difference",
     },
-    "uint8": {"abs", "elu", "exp", "fill", "grouped conv", "log", "product", "rsqrt", "sqrt", "squared difference"},
 }
 
 

@@ -86,8 +86,8 @@ def test_interface_types(inputs, outputs):
 
 
 def test_integer_only_lists_what_has_no_kernel():
-    function = lambda x: tf.sin(tf.floor(x @ weights(8, 8)))
-    with pytest.raises(ConversionError, match=r"no int8 kernel: FLOOR .*, SIN "):
+    function = lambda x: tf.sin(tf.cos(x @ weights(8, 8)))
+    with pytest.raises(ConversionError, match=r"no int8 kernel: COS .*, SIN "):
         quantized(function, uniform((2, 8)), integer_only=True)
 
 

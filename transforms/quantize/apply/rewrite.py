@@ -12,10 +12,11 @@ from toco_py.schema.dtypes import FLOAT32, INT8, INT16, INT32, INT64, UINT8
 from toco_py.transforms.builder import Builder
 from toco_py.transforms.match import reshaped
 from toco_py.transforms.quantize import storage
+from toco_py.transforms.quantize.apply import stand_ins
 from toco_py.transforms.quantize.apply.lstm import integer_lstm
 from toco_py.transforms.quantize.apply.weight_store import WeightStore
 from toco_py.transforms.quantize.grids import Grid, covering
-from toco_py.transforms.quantize.kernels import has_bias
+from toco_py.transforms.quantize.kernels import WHOLE_NUMBERS, has_bias
 from toco_py.transforms.quantize.plan.plan import Plan
 from toco_py.transforms.quantize.techniques.rounding import (
     Rounded,
@@ -89,7 +90,7 @@ class _Rewriter:
                 array = self._add(ops.Dequantize(), array, x)
                 array = array if divisors is None else self._add(ops.Mul(), array, x, g.constant(divisors))
             elif own and own.dtype.itemsize < grid.dtype.itemsize:
-                array = self._widened(array, own, grid, x)
+                array = stand_ins.widened(self.graph, array, own, grid)
             else:
                 if own is None and divisors is not None:
                     array = self._add(ops.Mul(), array, x, g.constant(1 / divisors))
@@ -97,17 +98,6 @@ class _Rewriter:
                 array.quantization, array.elements = grid.quantization, None
             self.forms[x, grid] = array
         return self.forms[x, grid]  # type: ignore[no-any-return]
-
-    def _widened(self, array: Array, own: Grid, grid: Grid, source: Array) -> Array:
-        """TensorFlow's interpreter has no QUANTIZE from 8 bits to 16. A cast keeps the steps; a sum rescales them."""
-        steps = Grid(INT16, own.scale, 0)
-        array = self._add(ops.Cast(to=INT16), array, source)
-        array.quantization = steps.quantization
-        offset = self.g.constant(-own.zero_point, INT16)
-        offset.quantization = steps.quantization
-        array = self._add(ops.Add(pot_scale_int16=False), array, source, offset)
-        array.quantization = grid.quantization
-        return array
 
     def _add(self, kind: ops.Builtin, array: Array, source: Array, *others: Array) -> Array:
         return self.graph.add_operator(
@@ -132,6 +122,10 @@ class _Rewriter:
             kind, inputs = self._float_operands(op, kind)
         elif isinstance(kind, ops.FakeQuant):
             self.made[op.output] = self._form(op.inputs[0], grids[0]), grids[0]
+            return None
+        elif isinstance(kind, WHOLE_NUMBERS):
+            operand = self._integer_operand(op, 0)
+            self.made[op.output] = stand_ins.whole_numbers(self.graph, kind, operand, plan.grids[op.output])
             return None
         elif isinstance(kind, ops.Layer):
             inputs = self._layer_operands(op, kind)

@@ -12,7 +12,7 @@ from toco_py.runtimes.runner import Runtime
 from toco_py.schema.dtypes import INT16
 from toco_py.transforms.quantize.calibrate.gradients import OutputScales
 from toco_py.transforms.quantize.calibrate.measuring import Check, Measurement, Run, has_state, worst_of
-from toco_py.transforms.quantize.calibrate.profiles import Profiler
+from toco_py.transforms.quantize.calibrate.profiler import Profiler
 from toco_py.transforms.quantize.goal import Goal
 from toco_py.transforms.quantize.samples import Samples
 
@@ -23,7 +23,7 @@ _WORK_PER_CALL = 1_000_000
 _WORK_PER_ELEMENT = 16  # in multiply-adds, for an operator that only passes over its data
 
 
-class _Budget(NamedTuple):
+class Budget(NamedTuple):
     """How many samples a step may take: as many as the work allows, between two limits."""
 
     work: float  # in multiply-adds
@@ -34,11 +34,11 @@ class _Budget(NamedTuple):
         return int(np.clip(self.work / work_per_sample, self.least, self.most))
 
 
-_HELD_OUT = _Budget(work=2e10, least=8, most=256)
-_MEASURED = _Budget(work=2e9, least=8, most=512)
-_MEASURED_FOR_A_LIMIT = _Budget(work=4e10, least=24, most=512)
-_TUNED = _Budget(work=4e9, least=0, most=64)
-_DIFFERENTIATED = _Budget(work=4e9, least=3, most=32)
+_HELD_OUT = Budget(work=2e10, least=8, most=256)
+_MEASURED = Budget(work=2e9, least=8, most=512)
+_MEASURED_FOR_A_LIMIT = Budget(work=4e10, least=24, most=512)
+_TUNED = Budget(work=4e9, least=0, most=64)
+_DIFFERENTIATED = Budget(work=4e9, least=3, most=32)
 
 
 def work(op: Operator) -> int:
@@ -57,7 +57,7 @@ class Calibration:
         self._profiler = Profiler(len(samples), progress, goal.runtime)
         self.tuning_runs: dict[Graph, Run] = {}
         self.checks = [self._observe(graph, positions) for graph, positions in samples.positions.items()]
-        self.profiles = self._profiler.profiles()
+        self.profiles = self._profiler.tallies.profiles()
         self.sample_count = sum(len(check.run.positions) for check in self.checks)  # that models are measured on
 
     def _observe(self, graph: Graph, positions: list[int]) -> Check:

@@ -19,7 +19,7 @@ from toco_py.schema.dtypes import FLOAT32, INT16
 from toco_py.silence import without_native_logs
 from toco_py.transforms.match import made_by
 from toco_py.transforms.quantize import tuning
-from toco_py.transforms.quantize.calibrate.profiles import THREADS
+from toco_py.transforms.quantize.calibrate.profiler import THREADS
 from toco_py.transforms.quantize.ends import judged_arrays
 from toco_py.transforms.quantize.samples import Sample, Samples
 

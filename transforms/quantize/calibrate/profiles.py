@@ -1,30 +1,22 @@
-"""Runs the float model on samples, and sums up what each tensor held in a bounded amount of memory."""
+"""Sums up what each tensor held, in a bounded amount of memory."""
 
-import os
-from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from toco_py import ops
-from toco_py.model import Array, Graph, Operator
-from toco_py.model.model import with_subgraphs
-from toco_py.runtimes.runner import Runner, Runtime, computed_arrays
+from toco_py.model import Array, Graph
 from toco_py.transforms.quantize import tuning
 from toco_py.transforms.quantize.calibrate.gradients import OutputScales, squared_gradients
+from toco_py.transforms.quantize.calibrate.patches import MOST_PATCHES, random_patches, takes_patches
 from toco_py.transforms.quantize.kernels import reals
-from toco_py.transforms.quantize.samples import Sample
 
-THREADS = max((os.cpu_count() or 1) // 2, 1)
 MASK = 1e9  # stands in for the infinities and near infinities that mask attention
 MASKED_BELOW = -5000.0
 _MOST_EXTREMES = 128
 _ROW_ELEMENTS = 1 << 15
 _LAYER_ROWS, _LAYER_ROW_ELEMENTS = 4096, 1 << 21  # a layer's inputs also give a covariance
 _WIDE_ROW = 512  # NumPy reduces narrow rows slowly
-_MOST_ITERATIONS = 4096  # of one run of a loop
-_ITERATIONS_PER_VISIT = 32
-_LEAST_FOLLOWED, _FOLLOWED_ITERATIONS = 24, 3000  # the samples, and the iterations in all, on which loops are profiled
 
 
 class Profile(NamedTuple):
@@ -38,6 +30,7 @@ class Profile(NamedTuple):
     row_count: float  # in one visit
     least_peak: float  # the lowest maximum of a row, for what a softmax reads
     limits: tuple[float, float] = (-np.inf, np.inf)  # beyond which no value lies, or none matters
+    patches: np.ndarray | None = None  # of a convolution's result: a random choice of the windows that it read
 
     @property
     def low(self) -> float:
@@ -60,6 +53,9 @@ class _Tally:
         self.lows: list[np.ndarray] = []
         self.highs: list[np.ndarray] = []
         self.rows: list[np.ndarray] = []
+        self.is_convolved = x.producer is not None and takes_patches(x.producer)
+        self.sample_count = sample_count
+        self.patches: list[np.ndarray] = []
         self.stride = 1  # rows are kept from every so many visits
         self.visits = self.total_rows = self.backward_passes = 0
         self.weights = np.zeros(self.channels)
@@ -89,6 +85,13 @@ class _Tally:
         self.visits += 1
         self.total_rows += len(rows)
 
+    def takes_patches(self) -> bool:
+        """Of many samples, every so many give one."""
+        is_due = (
+            len(self.patches) <= self.visits * MOST_PATCHES / self.sample_count and len(self.patches) < MOST_PATCHES
+        )
+        return self.is_convolved and is_due and not self.is_settled
+
     def profile(self) -> Profile:
         rows = np.concatenate(self.rows)
         if self.backward_passes:
@@ -97,7 +100,9 @@ class _Tally:
             weights = np.full(self.channels, 1 / (np.square(rows, dtype=float).mean() * self.channels + 1e-30))
         lows, highs = np.array(self.lows), np.array(self.highs)
         limits = _limit(lows.min(1), lows.min(), -np.inf), _limit(highs.max(1), highs.max(), np.inf)
-        return Profile(lows, highs, self.visits, rows, weights, self.total_rows / self.visits, self.least_peak, limits)
+        patches = np.concatenate(self.patches) if self.patches else None
+        row_count = self.total_rows / self.visits
+        return Profile(lows, highs, self.visits, rows, weights, row_count, self.least_peak, limits, patches)
 
 
 def _limit(extremes: np.ndarray, extreme: float, otherwise: float) -> float:
@@ -113,62 +118,16 @@ def _extremes(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return (low, high) if fold == 1 else (low.reshape(fold, -1).min(0), high.reshape(fold, -1).max(0))
 
 
-class Profiler:
-    def __init__(self, sample_count: int, progress: Callable[[str], None], runtime: Runtime) -> None:
-        self._runtime, self._progress = runtime, progress
-        self._sample_count, self._seen = sample_count, 0
+class Tallies:
+    def __init__(self, sample_count: int) -> None:
+        self._sample_count = sample_count
         self._tallies: dict[Array, _Tally] = {}
-        self._runners: dict[Graph, Runner] = {}
-        self._callers: dict[Graph, list[Operator]] = {}  # the loops and branches that can run again
-        self._follows_loops, self._followed, self._iterations = True, 0, 0
         self._rng = np.random.default_rng(0)
 
     def profiles(self) -> dict[Array, Profile]:
         return {x: tally.profile() for x, tally in self._tallies.items()}
 
-    def fit(self, graph: Graph, samples: Iterable[Sample], differentiate_every: int, scales: OutputScales) -> None:
-        """On every so many samples, also finds how much each tensor matters."""
-        for number, sample in enumerate(samples):
-            values = self._run_sample(graph, sample)
-            if number % differentiate_every == 0:
-                for x, squares in squared_gradients(graph, values, scales, self._rng):
-                    if tally := self._tallies.get(x):
-                        tally.weights += squares.reshape(-1, tally.channels).sum(0)
-                        tally.backward_passes += 1
-
-    def widen_ranges(self, graph: Graph, samples: Iterable[Sample]) -> None:
-        """These samples only add to the extremes of the tensors that have been seen."""
-        for tally in self._tallies.values():
-            tally.is_settled = True
-        for sample in samples:
-            self._run_sample(graph, sample)
-
-    def _run_sample(self, graph: Graph, sample: Sample) -> dict[Array, np.ndarray]:
-        self._seen += 1
-        self._progress(f"calibrating: sample {self._seen} of {self._sample_count}")
-        # Long loops are followed on evenly spread samples, unless they have branches that few samples may take.
-        progress = self._seen / self._sample_count
-        is_behind = self._followed < _LEAST_FOLLOWED * progress or self._iterations < _FOLLOWED_ITERATIONS * progress
-        self._follows_loops = is_behind or graph not in self._runners
-        self._followed += self._follows_loops
-        return self._run(graph, sample)
-
-    def _run(self, graph: Graph, sample: Sample) -> dict[Array, np.ndarray]:
-        values = self._values(graph, sample)
-        self._tally([values])
-        return values
-
-    def _values(self, graph: Graph, sample: Sample) -> dict[Array, np.ndarray]:
-        if graph not in self._runners:
-            self._runners[graph] = Runner(graph, computed_arrays(graph), threads=THREADS, runtime=self._runtime)
-            self._callers[graph] = [op for op in graph if isinstance(op.kind, ops.If | ops.While) and _can_replay(op)]
-        values = self._runners[graph].run(sample)
-        for op in self._callers[graph]:
-            if all(x.is_constant or x in values for x in op.inputs):
-                self._replay(op, [x.data if x.is_constant else values[x] for x in op.inputs])
-        return values
-
-    def _tally(self, runs: list[dict[Array, np.ndarray]]) -> None:
+    def add(self, runs: list[dict[Array, np.ndarray]]) -> None:
         """Several iterations of a loop count as one visit, which is much faster."""
         for x in reals(runs[0]):
             values = [run[x] for run in runs if run[x].size]
@@ -178,39 +137,21 @@ class Profiler:
                 self._tallies[x] = _Tally(x, self._sample_count)
             if len(values) > 1 and values[0].size <= _ROW_ELEMENTS and len({each.shape for each in values}) == 1:
                 values = [np.stack(values) if values[0].ndim else np.array(values)[:, None]]
+            tally = self._tallies[x]
             for value in values:
-                self._tallies[x].add(value, self._rng)
+                tally.add(value, self._rng)
+            if tally.takes_patches() and x.producer and (images := runs[-1].get(x.producer.inputs[0])) is not None:
+                count = -(-MOST_PATCHES // self._sample_count)
+                tally.patches.append(random_patches(x.producer, images, count, self._rng))
 
-    def _replay(self, op: Operator, operands: Sample) -> None:
-        """The runtime shows nothing of a subgraph's inside, so each branch and iteration runs again on its own."""
-        if isinstance(op.kind, ops.If):
-            self._run(op.kind.then_branch if operands[0].all() else op.kind.else_branch, operands[1:])
-        elif isinstance(op.kind, ops.While) and (self._follows_loops or _has_branches(op)):
-            cond, body = op.kind.cond, op.kind.body
-            tests, steps = [], []
-            for _ in range(_MOST_ITERATIONS):
-                tests.append(self._values(cond, operands))
-                if not tests[-1][cond.outputs[0]].all():
-                    break
-                steps.append(self._values(body, operands))
-                operands = [steps[-1][x] for x in body.outputs]
-                self._iterations += 1
-                if len(steps) == _ITERATIONS_PER_VISIT:
-                    self._tally(tests)
-                    self._tally(steps)
-                    tests, steps = [], []
-            for runs in filter(None, (tests, steps)):
-                self._tally(runs)
+    def add_gradients(self, graph: Graph, values: dict[Array, np.ndarray], scales: OutputScales) -> None:
+        """Finds how much each tensor matters."""
+        for x, squares in squared_gradients(graph, values, scales, self._rng):
+            if tally := self._tallies.get(x):
+                tally.weights += squares.reshape(-1, tally.channels).sum(0)
+                tally.backward_passes += 1
 
-
-def _has_branches(loop: Operator) -> bool:
-    return any(isinstance(op.kind, ops.If) for graph in with_subgraphs(loop.kind.subgraphs) for op in graph)
-
-
-def _can_replay(op: Operator) -> bool:
-    return all(map(_runs_alone, op.kind.subgraphs))
-
-
-def _runs_alone(graph: Graph) -> bool:
-    """Variables and tables belong to the interpreter that runs the whole model."""
-    return all(not isinstance(op.kind, ops.OnResource) and all(map(_runs_alone, op.kind.subgraphs)) for op in graph)
+    def settle(self) -> None:
+        """Further values only add to the extremes of the tensors that have been seen."""
+        for tally in self._tallies.values():
+            tally.is_settled = True

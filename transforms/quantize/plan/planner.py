@@ -30,7 +30,6 @@ from toco_py.transforms.quantize.techniques.saturation import without_saturated
 from toco_py.transforms.quantize.techniques.smoothing import smoothings
 
 _LARGE_TABLE = 1 << 20  # elements
-_LARGE_CELL_WEIGHTS = 1 << 15  # elements, from which quantizing a cell's input on the fly is faster than floats
 
 
 class Recipe(NamedTuple):
@@ -42,6 +41,7 @@ class Recipe(NamedTuple):
     compensates: bool = False
     floated: frozenset[Operator] = frozenset()  # they compute in float, on weights of 8 bits
     exact: frozenset[Operator] = frozenset()  # they also keep their float weights
+    halved: frozenset[Operator] = frozenset()  # their weights are float16
     widened: frozenset[Operator] = frozenset()  # they compute on 16-bit activations
 
 
@@ -62,7 +62,8 @@ class Planner:
         self.operators = [op for graph in model.graphs for op in graph]
         self.store = WeightStore(model, profiles)
         self.sensitive = sensitive_operators(model)
-        self._recurrent = recurrent_operators(model) if goal.dtype == INT8 and profiles else set()
+        has_8_bits = goal.mode in ("int8", "dynamic", "int4")
+        self._recurrent = recurrent_operators(model) if has_8_bits and (profiles or goal.dtype == FLOAT32) else set()
         self.profiles, self._constants = profiles, dict[Use, np.ndarray]()
         if profiles:
             precise = set(self.operators) if goal.dtype == INT16 else self._recurrent
@@ -84,7 +85,7 @@ class Planner:
             per_tensor=goal.per_tensor,
         )
         if recipe.equalizes and goal.dtype == FLOAT32:
-            plan = plan._replace(smoothing=smoothings(model, plan.storage, self.profiles, self.store.shared))
+            plan = plan._replace(smoothing=smoothings(model, plan.storage, self.profiles, self.store.fixed))
         if recipe.compensates and self.profiles:
             plan = plan._replace(plainly_rounded=self._negligible(plan, sum(error for _, error in candidate.noise)))
         return candidate._replace(plan=plan)
@@ -96,7 +97,7 @@ class Planner:
             divisors = {}
             if recipe.equalizes:
                 divisors = channel_divisors(
-                    model, integer, self.profiles, goal, self.store.shared, self._caution.equalization_floor
+                    model, integer, self.profiles, goal, self.store.fixed, self._caution.equalization_floor
                 )
                 divisors = {x: each**recipe.strength for x, each in divisors.items()}
             groups = ScaleGroups(model, integer, wide, goal)
@@ -249,14 +250,8 @@ class Planner:
         goal, modes = self.goal, {}
         for op in self.operators if goal.mode else ():
             if op not in integer and op not in goal.kept and op not in recipe.exact and op not in self.sensitive:
-                mode = goal.mode if goal.dtype == FLOAT32 else "int8"
-                if op in recipe.floated:
-                    mode = "dynamic" if mode == "int4" else "int8"
-                elif (
-                    op in self._recurrent and op.inputs[1:] and costs.element_count(op.inputs[1]) >= _LARGE_CELL_WEIGHTS
-                ):
-                    mode = "dynamic"
-                if mode and storage.shrinkable(op, mode):
+                mode = self._storage_mode(op, recipe)
+                if storage.shrinkable(op, mode):
                     modes[op] = mode
         # Weights that another operator reads in float would be stored twice.
         floats = {
@@ -271,6 +266,25 @@ class Planner:
             for op, mode in modes.items()
             if floats.isdisjoint(_memory(op.inputs[at]) for at in storage.shrinkable(op, mode))
         }
+
+    def _storage_mode(self, op: Operator, recipe: Recipe) -> str:
+        """For the weights of an operator that computes in float."""
+        goal = self.goal
+        mode = goal.mode if goal.mode and goal.dtype == FLOAT32 else "int8"
+        if not storage.shrinkable(op, mode):
+            return mode
+        if op in recipe.halved:
+            return "float16"
+        if op in recipe.floated:
+            return "dynamic" if mode == "int4" else "int8"
+        if not isinstance(op.kind, ops.FullyConnected | ops.Conv2D) or mode == "float16":
+            return mode
+        size, depth = op.inputs[1].base.size, op.inputs[1].base[0].size
+        if op in self._recurrent and size <= tuning.SMALL_CELL_WEIGHTS:
+            return "float16"
+        if op in self._recurrent and mode == "int8" and size >= tuning.LARGE_CELL_WEIGHTS:
+            return "dynamic"
+        return "int8" if mode == "dynamic" and depth <= tuning.SHORT_SUM else mode
 
     def weight_noise(self, plan: Plan) -> dict[Operator, float]:
         """The squared relative output error expected of each operator's rounded weights."""

@@ -16,6 +16,7 @@ from toco_py.transforms.match import solely_made_by
 from toco_py.transforms.quantize import tuning
 from toco_py.transforms.quantize.calibrate.profiles import Profile
 from toco_py.transforms.quantize.kernels import has_bias, has_stored_weights
+from toco_py.transforms.quantize.techniques.clusters import has_compressible_weights
 
 _LEAST_ROWS, _MOST_ROWS = 30, 256
 _RIVALS = 6  # the highest logits of a row; the others count as one more
@@ -35,7 +36,12 @@ def center_logits(model: Model, profiles: dict[Array, Profile], fixed: frozenset
         for op in graph:
             if isinstance(op.kind, ops.Softmax) and op.kind.beta == 1 and op.output in graph.outputs:
                 layer = solely_made_by(op.inputs[0], (ops.FullyConnected, ops.Conv2D))
-                if layer and layer not in fixed and _is_pointwise(layer, profiles):
+                if (
+                    layer
+                    and layer not in fixed
+                    and _is_pointwise(layer, profiles)
+                    and not has_compressible_weights(layer)
+                ):
                     _center(graph, layer, profiles)
 
 

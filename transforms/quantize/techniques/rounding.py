@@ -70,8 +70,12 @@ def round_to_8_bits(
     inputs: np.ndarray | None = None,
     compensates: bool = True,
     is_per_tensor: bool = False,
+    doubt: float = 0.0,
 ) -> Rounded:
-    """`inputs` are samples of the layer's input channels. Without them, only neighbouring taps compensate."""
+    """`inputs` are samples of the layer's input channels. Without them, only neighbouring taps compensate.
+
+    `doubt` damps their moments, where they are not real ones.
+    """
     peaks = peaks_of(rows, name)
     if is_per_tensor:
         peaks = np.full_like(peaks, peaks.max())
@@ -93,7 +97,7 @@ def round_to_8_bits(
         costs = np.square(errors).sum((2, 3)) + np.square(errors.sum(2)).sum(2) / 2
         scales = trials[costs.argmin(0), np.arange(len(rows)), 0, 0]
     targets = rows / scales[:, None, None]
-    return Rounded(_round_in_turn(targets, window, inputs, None, -127, 127), scales)
+    return Rounded(_round_in_turn(targets, window, inputs, None, -127, 127, doubt), scales)
 
 
 def round_to_4_bits(rows: np.ndarray, name: str, inputs: np.ndarray | None = None) -> Rounded:
@@ -149,19 +153,25 @@ def _tap_feedback(window: tuple[int, ...]) -> np.ndarray:
     return _feedback(tuning.NEIGHBOUR_CORRELATION ** np.linalg.norm(places[:, None] - places, axis=-1))
 
 
-def _channel_feedback(inputs: np.ndarray) -> np.ndarray:
+def _channel_feedback(inputs: np.ndarray, doubt: float) -> np.ndarray:
     """The fewer the samples, the less their correlations are believed."""
     count, channels = inputs.shape
     inputs = inputs / max(float(np.abs(inputs).max()), 1e-30)
     moments = inputs.T @ inputs
     power = np.diag(moments)
     damping = tuning.DAMPING + tuning.DAMPING_PER_CHANNEL_AND_ROW * channels / count
-    moments[np.diag_indices(channels)] += power * damping + tuning.DAMPING * float(power.mean()) + 1e-12
+    moments[np.diag_indices(channels)] += power * damping + (tuning.DAMPING + doubt) * float(power.mean()) + 1e-12
     return _feedback(moments)
 
 
 def _round_in_turn(
-    rows: np.ndarray, window: tuple[int, ...], inputs: np.ndarray | None, units: np.ndarray | None, low: int, high: int
+    rows: np.ndarray,
+    window: tuple[int, ...],
+    inputs: np.ndarray | None,
+    units: np.ndarray | None,
+    low: int,
+    high: int,
+    doubt: float = 0.0,
 ) -> np.ndarray:
     """`units` [outputs, inputs] is the size of each weight's step, if that is not 1."""
     _, taps, channels = rows.shape
@@ -170,7 +180,7 @@ def _round_in_turn(
         return np.clip(nearest, low, high, out=nearest).astype(INT8)  # type: ignore[no-any-return, unused-ignore]
     parts = np.array_split(np.arange(channels), -(-channels // _MOST_COUPLED_CHANNELS))
     spans = [slice(part[0], part[-1] + 1) for part in parts]
-    feedbacks = [] if inputs is None else [_channel_feedback(inputs[:, span]) for span in spans]
+    feedbacks = [] if inputs is None else [_channel_feedback(inputs[:, span], doubt) for span in spans]
     errors = np.ascontiguousarray(rows.transpose(1, 2, 0))  # weights, until they are rounded
     errors = errors.copy() if np.may_share_memory(errors, rows) else errors
     steps = np.empty(errors.shape, INT8)
