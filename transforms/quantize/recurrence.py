@@ -9,6 +9,7 @@ from toco_py.transforms.quantize.kernels import CARRIERS, has_stored_weights, re
 
 Edges = Mapping[Hashable, list[Hashable]]  # between operators, float arrays and variables
 _LEAST_UNROLLED_STEPS = 3
+_GATES = ops.Tanh | ops.Logistic
 
 
 def recurrent_operators(model: Model) -> set[Operator]:
@@ -21,7 +22,8 @@ def recurrent_operators(model: Model) -> set[Operator]:
             sources[first].append(other)
             sources[other].append(first)
         # Transformers share weights between their blocks too.
-        cycles += [cycle for cycle in _cycles(sources) if not _has(cycle, ops.Softmax) and _has(cycle, ops.Tanh)]
+        unrolled = [cycle for cycle in _cycles(sources) if not _has(cycle, ops.Softmax) and _has(cycle, _GATES)]
+        cycles += map(_with_outer_steps, unrolled)
     cells = [cycle for cycle in cycles if _has(cycle, ops.Arithmetic | ops.Layer) and not _has(cycle, ops.FakeQuant)]
     found = {op for cell in cells for op in cell}
     return found | _gate_terms(found, sources)
@@ -50,7 +52,7 @@ def _sources(operators: list[Operator]) -> dict[Hashable, list[Hashable]]:
 
 def _unrolled_steps(operators: list[Operator]) -> list[tuple[Operator, Operator]]:
     """Pairs of dense layers with the same weights."""
-    if sum(isinstance(op.kind, ops.Tanh) for op in operators) < _LEAST_UNROLLED_STEPS:
+    if sum(isinstance(op.kind, _GATES) for op in operators) < _LEAST_UNROLLED_STEPS:
         return []
     pool, readers = weights.ConstantPool(), defaultdict[Array, list[Operator]](list)
     for op in operators:
@@ -59,6 +61,18 @@ def _unrolled_steps(operators: list[Operator]) -> list[tuple[Operator, Operator]
     return [
         (first, op) for first, *others in readers.values() if len(others) + 1 >= _LEAST_UNROLLED_STEPS for op in others
     ]
+
+
+def _with_outer_steps(cycle: list[Operator]) -> list[Operator]:
+    """The first step's gates come before the cycle, and the last step's after it."""
+    found = dict.fromkeys(cycle)
+    for op in cycle:  # which grows
+        neighbours = [*(x.producer for x in reals(op.inputs)), *(user for x in reals(op.outputs) for user in x.users)]
+        for other in neighbours:
+            if other and other not in found and isinstance(other.kind, ops.Arithmetic | ops.Split | _GATES):
+                found[other] = None
+                cycle.append(other)
+    return cycle
 
 
 def _cycles(sources: Edges) -> Iterator[list[Operator]]:

@@ -19,6 +19,7 @@ class ScaleGroup(NamedTuple):
     dtype: DType
     fixed: Grid | None  # by a kernel, by training or by the user
     is_trained: bool
+    is_used: bool  # by an integer operator; the grid of a float input or output may not be
 
 
 class Requantized(NamedTuple):
@@ -55,7 +56,8 @@ class ScaleGroups:
         for root, group in self._sets.groups(forms).items():
             members = [x.array if isinstance(x, Requantized) else x for x in group]
             dtype = group[0].dtype if isinstance(group[0], Requantized) else self._dtype(group[0])
-            self.by_root[root] = ScaleGroup(members, dtype, self._fixed.get(root), root in trained_roots)
+            is_used = any(op in integer for x in members for op in (x.producer, *x.users))
+            self.by_root[root] = ScaleGroup(members, dtype, self._fixed.get(root), root in trained_roots, is_used)
 
     def _operand(self, use: Use) -> Array | Requantized:
         op, position = use

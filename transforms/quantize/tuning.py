@@ -6,8 +6,7 @@
 from typing import NamedTuple
 
 # Ranges. Fitted on the large models.
-DRIFT = 0.08  # of the logarithm of how much further unseen values go, after 64 samples
-DRIFT_SAMPLES, DRIFT_DECAY = 64, 0.2  # that scale falls with this power of the number of samples
+DRIFT_SAMPLES, DRIFT_DECAY = 64, 0.2  # Caution.drift is for so many samples, and falls with this power of their number
 CLIPPING_HARM = 4.0  # clipping errs one way and in neighbouring elements at once, so it harms more than noise does
 LEAST_HEADROOM = 1.3
 HEADROOM_PER_DISPERSION = 6.0
@@ -16,18 +15,18 @@ SENSITIVITY_FLOOR = 0.1  # of the mean channel's: a few backward passes miss cha
 
 class Caution(NamedTuple):
     clipping_weight: float  # of the error that is estimated of clipping
+    drift: float  # the mean logarithm of how much larger real inputs are than the samples
     headroom_budget: float  # times the squared error, that may be spent on widening ranges
     equalization_floor: float  # of the typical channel's range: a channel that was quiet in the samples may not stay so
 
 
 # The first is fitted on the small models, the second on the large ones, whose test photos are unlike their samples.
-WELL_SAMPLED = Caution(clipping_weight=0.7, headroom_budget=0.1, equalization_floor=1.0)
-POORLY_SAMPLED = Caution(clipping_weight=2.0, headroom_budget=1.5, equalization_floor=5.0)
-CHANNELS_PER_SAMPLE = (1.0, 4.0)  # of the widest layer: up to the first a model is well sampled, from the second poorly
-LEAST_CHANNELS = 100  # that any model counts as having, so that few samples always call for caution
+WELL_SAMPLED = Caution(clipping_weight=0.7, drift=0.02, headroom_budget=0.03, equalization_floor=1.0)
+POORLY_SAMPLED = Caution(clipping_weight=2.0, drift=0.08, headroom_budget=1.5, equalization_floor=5.0)
+CHANNELS_PER_SAMPLE = (2.0, 8.0)  # of the widest layer: up to the first a model is well sampled, from the second poorly
 
 # Tails. Fitted on the small models.
-CLASSIFIER_CLIPPING_WEIGHT = 0.1  # large activations go with certain answers, which clipping them hardly changes
+CLASSIFIER_CLIPPING_WEIGHT = 0.06  # large activations go with certain answers, which clipping them hardly changes
 TAIL_SHORTENING = 0.5  # tails are shorter than the exponential ones that their highest samples suggest
 PEAK_MARGIN = 3.0  # in lengths of a channel's tail, that equalization allows beyond its peak
 
@@ -50,7 +49,7 @@ COMPENSATED_SHARE = 0.5  # of the squared error, that compensation typically lea
 NEIGHBOUR_CORRELATION = 0.7  # assumed of adjacent pixels
 DAMPING, DAMPING_PER_CHANNEL_AND_ROW = 0.02, 0.3  # added to the diagonal of the inputs' moments
 BLOCK_SHRINKS = (1.0, 0.94, 0.88, 0.8)  # of a 4-bit block's scale
-NEGLIGIBLE_SHARE = 0.02  # of the squared error: layers that together add less are rounded to nearest
+NEGLIGIBLE_SHARE = 0.01  # of the squared error: layers that together add less are rounded to nearest
 ERROR_OF_4_BITS, ERROR_OF_FLOAT16 = 100, 0.001  # times the squared error of 8 bits
 
 # Without samples. Fitted on the small models.
@@ -69,6 +68,7 @@ WEAKER_EQUALIZATION = 0.85  # the power to which the divisors are raised
 CLEAR_GAIN = 0.87  # a ratio of two errors that is seldom chance
 GAIN_FOR_FLOAT, GAIN_FOR_FLOAT_ENDS, GAIN_FOR_16_BITS = 0.85, 0.95, 0.7  # the ratios that pay for such a cost
 MOST_WORK_AT_ENDS = 0.02  # of the model's
+NEGLIGIBLE_WORK = 10_000  # multiply-adds
 ERROR_FOR_16_BITS = 0.15
 WIDENED_SHARE = 0.9  # of the squared error that 16 bits could remove
 

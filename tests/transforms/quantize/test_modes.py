@@ -124,7 +124,7 @@ def test_loops_and_branches(options):
     result = quantized(recurrence, draw, shapes=[(None, 1, 8)], **options)
     assert {"WHILE", "IF"} <= set(result.operators)
     matrices = [x for x in tensors(result.contents) if len(x.shape) == 2 and x.shape[0] > 1]
-    assert [x.type for x in matrices].count(TensorType.INT8) == (4 if options else 3)  # the fourth is tiny
+    assert [x.type for x in matrices].count(TensorType.INT8) == (4 if options else 2)  # or the cell is in float
     assert has_floats(result.contents) != bool(options)
     assert result.error < 0.04
 
@@ -253,7 +253,7 @@ def test_a_counter_is_followed_through_nested_loops():
         return tf.scan(lambda state, row: tf.tanh(state @ weights(64, 64) / 2 + row), x, tf.zeros([1, 64]))
 
     result = quantized(function, uniform((5, 1, 64)), "dynamic", shapes=[[None, 1, 64]])
-    assert result.operators["WHILE"] == 3 and "int8[64,64]" in result.converted.text
+    assert result.operators["WHILE"] == 3 and "float16[64,64]" in result.converted.text
 
 
 def test_only_a_bounded_loop_can_be_all_integers():

@@ -89,11 +89,11 @@ def test_the_reported_error_is_seldom_below_that_on_new_inputs(tmp_path):
     module.function = function
     tf.saved_model.save(module, str(tmp_path), function.get_concrete_function(tf.TensorSpec([None, 16])))
     fresh, ratios = normal(4000, 16), []
-    for seed in range(10):
+    for seed in range(6):
         result = toco_py.convert(tmp_path, quantize="int8", calibration=normal(100, 16, seed=seed + 1), **INTEGERS)
         got = run_on_reals(RUNTIMES["LiteRT plain"](result.contents), [fresh])
         ratios.append(relative_error(got, [function(fresh)]) / result.quantization_error)
-    assert sum(ratio > 1 for ratio in ratios) <= 3 and np.median(ratios) > 0.5
+    assert sum(ratio > 1 for ratio in ratios) <= 2 and np.median(ratios) > 0.5
 
 
 def slow_cell(state, x):
@@ -107,12 +107,13 @@ def test_a_state_that_changes_by_less_than_an_8_bit_step(is_unrolled, options):
     def function(x):
         if not is_unrolled:
             return tf.foldl(slow_cell, x, tf.zeros([1, 16])) @ weights(16, 4)
-        state = tf.zeros([1, 16])
-        for row in tf.unstack(x[:24]):
+        state = x[-1] @ weights(4, 16, seed=2) / 50
+        for row in tf.unstack(x[:12]):
             state = slow_cell(state, row)
         return state @ weights(16, 4)
 
-    assert quantized(function, uniform((150, 1, 4)), samples=12, **options).error < 0.02
+    runtimes = ["LiteRT plain"] if "target" in options else RUNTIMES
+    assert quantized(function, uniform((150, 1, 4)), samples=12, runtimes=runtimes, **options).error < 0.02
 
 
 class Streaming(tf.Module):

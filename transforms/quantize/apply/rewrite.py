@@ -89,7 +89,7 @@ class _Rewriter:
             if grid is None:
                 array = self._add(ops.Dequantize(), array, x)
                 array = array if divisors is None else self._add(ops.Mul(), array, x, g.constant(divisors))
-            elif own and own.dtype.itemsize < grid.dtype.itemsize:
+            elif own and own.dtype.itemsize < grid.dtype.itemsize and self.plan.widens_by_cast:
                 array = stand_ins.widened(self.graph, array, own, grid)
             else:
                 if own is None and divisors is not None:

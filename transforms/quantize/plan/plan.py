@@ -22,5 +22,6 @@ class Plan(NamedTuple):
     plainly_rounded: frozenset[Operator] = frozenset()  # operators whose weights' errors are not made to cancel
     per_tensor: frozenset[Operator] = frozenset()  # layers whose weights must have one scale
     wide: frozenset[Operator] = frozenset()  # integer operators of an 8-bit model whose activations have 16 bits
+    widens_by_cast: bool = True  # from 8 bits to 16, where the runtime's QUANTIZE cannot
     bias_offsets: Mapping[Operator, np.ndarray] = {}  # of integer layers
     smoothing: Mapping[Operator, np.ndarray] = {}  # of dynamic-range layers' inputs: divisors, or a rotation

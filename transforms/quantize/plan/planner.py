@@ -83,6 +83,7 @@ class Planner:
             corrects_biases=recipe.corrects_biases,
             plainly_rounded=frozenset(() if recipe.compensates else self.operators),
             per_tensor=goal.per_tensor,
+            widens_by_cast=not goal.target.quantizes_to_more_bits,
         )
         if recipe.equalizes and goal.dtype == FLOAT32:
             plan = plan._replace(smoothing=smoothings(model, plan.storage, self.profiles, self.store.fixed))
@@ -121,12 +122,7 @@ class Planner:
         for x, grid in grids.items():  # a cast leaves bytes unsigned
             if grid.dtype == UINT8 != goal.dtype:
                 wanted |= {use: grid.as_dtype(goal.dtype) for use in x.uses if use[0] in integer and use not in wanted}
-        used = [
-            (group, choice)
-            for root, choice in chosen.items()
-            for group in [groups.by_root[root]]
-            if any(op in integer for x in group.members for op in (x.producer, *x.users))
-        ]
+        used = [(groups.by_root[root], choice) for root, choice in chosen.items() if groups.by_root[root].is_used]
         plan = Plan(integer, {}, grids, wanted, inputs, divisors, self._constants, wide=wide)
         noise = [(group, choice.noise) for group, choice in used]
         return Candidate(recipe, plan, noise, sum(choice.unseen_clipping for _, choice in used))

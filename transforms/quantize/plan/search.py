@@ -4,6 +4,7 @@ import math
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+from toco_py import ops
 from toco_py.errors import ConversionError
 from toco_py.model import Graph, costs
 from toco_py.runtimes.runner import Runtime
@@ -55,7 +56,11 @@ class Search:
             best = self._improve(plain)
         if plain.expected_error < tuning.CLEAR_GAIN * best.expected_error:
             best = plain
-        if best.candidate.plan.integer and goal.may_promote and goal.target.has_fast_floats:
+        if (
+            goal.may_promote
+            and goal.target.has_fast_floats
+            and any(map(costs.multiply_adds, best.candidate.plan.integer))
+        ):
             best = self._float_ends(best)
         if best.candidate.plan.integer and self.calibration.tuning_runs and goal.mode != "uint8":
             best = self._tune_biases(best)
@@ -100,15 +105,18 @@ class Search:
         return best
 
     def _float_ends(self, best: Trial) -> Trial:
-        """Next to float outputs, an operator in float adds no conversion."""
-        planner, recipe = self.planner, best.candidate.recipe
-        tail = {op for graph in planner.model.entry_graphs for op in ends.tail(graph)} & best.candidate.plan.integer
-        is_cheap = sum(map(work, tail)) < tuning.MOST_WORK_AT_ENDS * sum(map(work, planner.operators))
-        if not tail or not is_cheap or planner.goal.output_dtype != FLOAT32:
-            return best
-        return self._better(
-            best, "the last operators in float", tuning.GAIN_FOR_FLOAT_ENDS, floated=recipe.floated | tail
-        )
+        """Next to float inputs and outputs, an operator in float adds no conversion."""
+        planner, goal = self.planner, self.planner.goal
+        affordable = tuning.MOST_WORK_AT_ENDS * sum(map(work, planner.operators))
+        for find, dtype in (ends.head, goal.input_dtype), (ends.tail, goal.output_dtype):
+            end = best.candidate.plan.integer.intersection(
+                op for graph in planner.model.entry_graphs for op in find(graph)
+            )
+            computes = any(not isinstance(op.kind, ops.Mover) for op in end)
+            if computes and dtype == FLOAT32 and sum(map(work, end)) < max(affordable, tuning.NEGLIGIBLE_WORK):
+                floated = best.candidate.recipe.floated | end
+                best = self._better(best, "an end in float", tuning.GAIN_FOR_FLOAT_ENDS, floated=floated)
+        return best
 
     def _widen(self, best: Trial) -> Trial:
         """Where floats are not allowed, gives 16 bits to the tensors that make most of a large error."""

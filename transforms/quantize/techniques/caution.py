@@ -13,11 +13,13 @@ from toco_py.transforms.quantize.calibrate.profiles import Profile
 
 def caution_for(model: Model, profiles: Mapping[Array, Profile]) -> tuning.Caution:
     """A few samples show all that a narrow model can do. A wide one has channels for much that none of them holds."""
-    layers = [op for graph in model.entry_graphs for op in graph if isinstance(op.kind, ops.Layer)]
-    widths = [len(profiles[op.output].weights) for op in layers if op.output in profiles]
-    results = [x for graph in model.entry_graphs for op in graph for x in op.outputs if x in profiles]
-    sample_count = min((profiles[x].visits for x in results), default=1)
-    channels_per_sample = max([tuning.LEAST_CHANNELS, *widths]) / sample_count
+    hidden = [
+        profiles[op.output]
+        for graph in model.entry_graphs
+        for op in graph
+        if isinstance(op.kind, ops.Layer) and op.output in profiles and op.output not in graph.outputs
+    ]
+    channels_per_sample = max((len(each.weights) / each.visits for each in hidden), default=0)
     covered = tuning.WELL_SAMPLED
     if all(made_by(x, (ops.Softmax, ops.Logistic)) for graph in model.entry_graphs for x in graph.outputs):
         covered = covered._replace(clipping_weight=tuning.CLASSIFIER_CLIPPING_WEIGHT)

@@ -81,7 +81,8 @@ def choose_grids(
             ranges[root] = _best_range(list(seen.values()), sources, rounding, group.dtype, policy)
         elif bounds := _implied_bounds(group.members) or goal.default_range:
             chosen[root] = Choice(covering(group.dtype, *bounds))
-    budget = policy.caution.headroom_budget * sum(each.rounding for each in ranges.values()) / (len(ranges) or 1)
+    roundings = [found.rounding for root, found in ranges.items() if groups.by_root[root].is_used]
+    budget = policy.caution.headroom_budget * sum(roundings) / (len(roundings) or 1)
     for root, found in ranges.items():
         group = groups.by_root[root]
         headroom = _headroom(found, budget, group.dtype)
@@ -139,7 +140,8 @@ def _ends(sources: list[Profile], extreme: float, limit: float, policy: RangePol
     """The upper ends that a range may have, and the error from clipping at each."""
     allowed = slice(tails.AT_EXTREME - (_CLIPPABLE if policy.clips else 0), None)
     ends = np.minimum(extreme * tails.FRACTIONS[allowed], max(limit, extreme))
-    errors = sum(tails.clipping(each, extreme, policy.has_headroom)[allowed] for each in sources)
+    drift = policy.caution.drift if policy.has_headroom else None
+    errors = sum(tails.clipping(each, extreme, drift)[allowed] for each in sources)
     return ends, errors * policy.caution.clipping_weight * (ends < limit)
 
 

@@ -52,10 +52,11 @@ def unseen_clipping(profile: Profile, ends: np.ndarray) -> np.ndarray:
     return np.asarray(errors * _harm(profile) * (ends < profile.limits[1]))
 
 
-def clipping(profile: Profile, extreme: float, has_headroom: bool) -> np.ndarray:
+def clipping(profile: Profile, extreme: float, drift: float | None) -> np.ndarray:
     """The squared output error from an upper end at each fraction of `extreme`.
 
     The rows speak for the bulk of the values, and the samples' peaks for the tail that so few rows miss.
+    Without a `drift`, nothing is allowed for inputs that go further than the samples.
     """
     ends, errors = extreme * FRACTIONS, np.zeros(len(FRACTIONS))
     if extreme <= 0:
@@ -72,9 +73,9 @@ def clipping(profile: Profile, extreme: float, has_headroom: bool) -> np.ndarray
         )
         errors = np.maximum(errors, squares - 2 * ends * total + ends**2 * count)
     errors *= _harm(profile)
-    if not has_headroom:
+    if drift is None:
         return errors
-    return np.asarray(np.maximum(_with_drift(errors, profile), errors + unseen_clipping(profile, ends)))
+    return np.asarray(np.maximum(_with_drift(errors, profile, drift), errors + unseen_clipping(profile, ends)))
 
 
 def _harm(profile: Profile) -> float:
@@ -82,10 +83,10 @@ def _harm(profile: Profile) -> float:
     return min(math.sqrt(profile.row_count), tuning.CLIPPING_HARM)
 
 
-def _with_drift(errors: np.ndarray, profile: Profile) -> np.ndarray:
+def _with_drift(errors: np.ndarray, profile: Profile, drift: float) -> np.ndarray:
     """Real inputs may be larger than the samples: the more so, the fewer and the more varied those were."""
     scarcity = (tuning.DRIFT_SAMPLES / profile.visits) ** tuning.DRIFT_DECAY
-    drift = tuning.DRIFT * math.sqrt(dispersion_of(profile.highs)) * scarcity + 1e-9
+    drift = drift * math.sqrt(dispersion_of(profile.highs)) * scarcity + 1e-9
     growths = FRACTIONS[AT_EXTREME:]
     chances = growths ** (-1 / drift)
     padded = np.concatenate([np.full(AT_EXTREME, errors[0]), errors])
