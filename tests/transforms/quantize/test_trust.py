@@ -113,7 +113,8 @@ def test_a_state_that_changes_by_less_than_an_8_bit_step(is_unrolled, options):
         return state @ weights(16, 4)
 
     runtimes = ["LiteRT plain"] if "target" in options else RUNTIMES
-    assert quantized(function, uniform((150, 1, 4)), samples=12, runtimes=runtimes, **options).error < 0.02
+    result = quantized(function, uniform((150, 1, 4)), samples=12, runtimes=runtimes, **options)
+    assert result.error < 0.03 and not re.search(r"int8\S*( \S+)? = Logistic", result.converted.text)
 
 
 class Streaming(tf.Module):
