@@ -24,6 +24,7 @@ class Target:
     keeps_infinities = True  # it has the operators that give an empty reduction or Rsqrt(0) the source's value
     has_fast_floats = True  # leaving a layer in float for accuracy is affordable
     has_ample_memory = True  # an RNN may project all its inputs before its loop, and each result gets a name
+    quantizes_to_more_bits = False  # its QUANTIZE takes int8 to int16, which TensorFlow's interpreter refuses
     plans_memory = False
     has_flex_delegate = True
     runs_sparse_weights = True

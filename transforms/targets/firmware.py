@@ -23,7 +23,7 @@ ETHOS_U = "ethos-u"  # the custom op that Vela compiles a model into
 
 
 class FirmwareTarget(Target):
-    needs_static_shapes = runs_one_signature = True
+    needs_static_shapes = runs_one_signature = quantizes_to_more_bits = True
     keeps_infinities = has_fast_floats = has_ample_memory = has_flex_delegate = runs_sparse_weights = False
     modes = ("int8", "int16x8")
     preferred_forms = firmware_forms.PREFERRED
