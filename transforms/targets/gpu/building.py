@@ -14,6 +14,7 @@ from toco_py.transforms.builder import Builder, Operand, Size
 from toco_py.transforms.driver import Transformation, display_name
 
 FULL_RANK = 4
+LARGEST_HALF = float(np.finfo(FLOAT16).max)
 
 
 def shape_of(x: Array) -> tuple[int, ...]:
@@ -117,7 +118,7 @@ Rewrite = Callable[[StaticBuilder, Operator], Array | Sequence[Array] | None]
 def rewrite(*kinds: type[Kind]) -> Callable[[Rewrite], Transformation]:
     """Makes a rule of `function(g, op)`, which gives the results' elements in any shape, or None to decline.
 
-    It is offered only operators whose shapes are static, and whose results are not empty.
+    It is offered only operators whose shapes are static, and whose results are not all empty.
     """
 
     def decorate(function: Rewrite) -> Transformation:
@@ -125,7 +126,7 @@ def rewrite(*kinds: type[Kind]) -> Callable[[Rewrite], Transformation]:
             op = graph[op_index]
             if isinstance(op.kind, Opaque | ops.Custom | ops.Caller) or not op.inputs or not op.outputs:
                 return False
-            if not is_static(op) or any(0 in y.shape for y in op.outputs):
+            if not is_static(op) or all(0 in y.shape for y in op.outputs):
                 return False
             g = StaticBuilder(graph)
             results = function(g, op)

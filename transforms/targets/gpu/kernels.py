@@ -9,7 +9,7 @@ from toco_py.transforms.targets.gpu.compositions import has_slope_for_each_chann
 from toco_py.transforms.targets.gpu.loops import MOST_OPERATORS
 
 _FOR_ANY_DTYPE = """
-BITCAST CAST CONCATENATION GATHER PAD PADV2 RESHAPE SELECT_V2 SLICE STRIDED_SLICE TRANSPOSE
+CAST CONCATENATION GATHER PAD PADV2 RESHAPE SELECT_V2 SLICE STRIDED_SLICE TRANSPOSE
 """
 _FOR_INTEGERS = """
 ABS ADD ARG_MAX DIV EMBEDDING_LOOKUP EQUAL FLOOR_DIV FLOOR_MOD GREATER GREATER_EQUAL LESS LESS_EQUAL
@@ -46,8 +46,8 @@ def problem(op: Operator) -> str | None:
     assert isinstance(kind, ops.Builtin)
     if isinstance(kind, ops.While):
         return f"a loop is unrolled only if its steps are known, and take at most {MOST_OPERATORS:,} operators"
-    if isinstance(kind, ops.TopK):
-        return "the accelerator's kernel picks wrong elements"
+    if isinstance(kind, ops.TopK | ops.Bitcast):
+        return "the accelerator's kernel gives wrong results"
     if kind.code not in _CODES:
         return "the accelerator has no kernel for it"
     arrays = [x for x in (*op.inputs, *op.outputs) if x.dtype != ABSENT]

@@ -12,11 +12,18 @@ from toco_py.schema.dtypes import FLOAT16, FLOAT32, INT8, UINT8
 from toco_py.transforms.driver import transformation
 from toco_py.transforms.legalize import integer_quirks
 from toco_py.transforms.legalize.quirks import unfuse_activation
-from toco_py.transforms.targets.gpu.building import FULL_RANK, StaticBuilder, is_stored, rewrite, shape_of, size_of
+from toco_py.transforms.targets.gpu.building import (
+    FULL_RANK,
+    LARGEST_HALF,
+    StaticBuilder,
+    is_stored,
+    rewrite,
+    shape_of,
+    size_of,
+)
 from toco_py.transforms.targets.litert.dense_forms import as_convolution, in_older_form
 
 _NEWEST_CLASSIC_DENSE = 9
-_LARGEST_HALF = float(np.finfo(FLOAT16).max)
 
 
 @rewrite(ops.FullyConnected)
@@ -44,7 +51,7 @@ def store_weights_as_halves(g: StaticBuilder, op: Operator) -> Array | None:
     if not stored.is_constant or stored.dtype not in (INT8, UINT8) or stored.file_fields:
         return None
     values = real_values(stored, stored.data)
-    if np.abs(values).max() > _LARGEST_HALF:
+    if np.abs(values).max() > LARGEST_HALF:
         return g.constant(values)
     return g.graph.add(ops.Dequantize(), g.constant(values, FLOAT16))
 

@@ -15,7 +15,7 @@ from toco_py.transforms.builder import Builder
 from toco_py.transforms.legalize.dtypes import data_positions
 from toco_py.transforms.match import is_plain, with_scalar
 from toco_py.transforms.partition import Partition
-from toco_py.transforms.targets.gpu.half_precision import LARGEST_HALF
+from toco_py.transforms.targets.gpu.building import LARGEST_HALF, StaticBuilder, rewrite
 
 _STAND_IN = 2.0**14  # scores are taken to stay below half of this
 _LEAST_STAND_IN = 1024.0  # after scaling
@@ -162,3 +162,32 @@ def _levelled(g: Builder, scores: Array, mask: _Mask) -> Array:
     for count in range(1, mask.terms):
         result = g.plus(result, g.clip(g.plus(scores, (count + 0.5) * mask.size), -_LEAST_GAP, 0))
     return result
+
+
+@rewrite(ops.Softmax)
+def spell_out_softmax_of_infinities(g: StaticBuilder, op: Operator) -> Array | None:
+    """The kernel keeps a running maximum, and gives NaN for a row that starts with minus infinity."""
+    (x,) = op.inputs
+    if x.dtype != FLOAT32 or not _may_be_infinite(x):
+        return None
+    powers = g.add(ops.Exp(), g.sub(x, g.reduce(ops.ReduceMax, x, [-1], keep_dims=True)))
+    return g.div(powers, g.reduce(ops.Sum, powers, [-1], keep_dims=True))
+
+
+def _may_be_infinite(scores: Array) -> bool:
+    """In float16: by a constant that had to stay huge, by a logarithm, or by an input that is added as a mask."""
+    sources = [scores]
+    for x in sources:
+        op = x.producer
+        if x.is_constant:
+            if (np.abs(weights.compact(x.data)) >= 2 * _STAND_IN).any():
+                return True
+        elif op is None:
+            if any(isinstance(each.producer.kind, ops.Additive) for each in sources if each.producer):
+                return True
+        elif isinstance(op.kind, ops.Log):
+            return True
+        elif isinstance(op.kind, (*_CHOOSING, ops.Arithmetic)) and len(sources) < _MOST_ARRAYS_SEARCHED:
+            is_bounded = isinstance(op.kind, ops.Maximum) and with_scalar(op) is not None
+            sources += [] if is_bounded else [each for each in op.inputs if each.dtype == FLOAT32]
+    return False

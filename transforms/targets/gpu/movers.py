@@ -13,6 +13,7 @@ from toco_py.schema.dtypes import BOOL, FLOAT32, INT8, INT32, UINT8
 from toco_py.transforms.match import made_by
 from toco_py.transforms.targets.gpu.building import (
     FULL_RANK,
+    LARGEST_HALF,
     StaticBuilder,
     is_stored,
     rewrite,
@@ -50,6 +51,8 @@ def _cut(g: StaticBuilder, x: Array, ranges: Sequence[range]) -> Array:
     changed = [axis for axis, size in enumerate(shape_of(x)) if ranges[axis] != range(size)]
     if not changed:
         return x
+    if not all(ranges):
+        return g.like(x, np.empty([len(each) for each in ranges]))
     if is_stored(x):
         return g.rearranged(x, lambda data: data[np.ix_(*ranges)])
     if x.rank > FULL_RANK or any(ranges[axis].step < 0 for axis in changed):
@@ -263,7 +266,7 @@ def pad_as_image(g: StaticBuilder, op: Operator) -> Array | None:
         return None
     pairs = [(before, after) for before, after in amounts.data.tolist()]
     is_real = x.dtype == FLOAT32 or (x.quantization is not None and not value)
-    has_kernel = is_real and all(each.is_constant for each in value) and op.kind.options().get("mode", 0) == 0
+    has_kernel = is_real and all(_is_border_value(op, each) for each in value) and op.kind.options().get("mode", 0) == 0
     if has_kernel and x.rank == FULL_RANK and amounts.dtype == INT32 and size_of(x):
         return None
     if has_kernel and x.rank <= FULL_RANK and size_of(x):
@@ -288,6 +291,15 @@ def pad_as_image(g: StaticBuilder, op: Operator) -> Array | None:
         if before or after:
             x = g.along(x, axis, partial(pad, before, after))
     return x
+
+
+def _is_border_value(pad: Operator, value: Array) -> bool:
+    """The kernel spells its value out in the shader, where an infinity does not compile. A pool needs no kernel."""
+    if (number := value.scalar()) is None:
+        return False
+    pool = pad.output.users[0] if pad.output.has_one_use else None
+    is_merged = pool is not None and isinstance(pool.kind, ops.MaxPool) and pool.kind.padding == ops.Border.VALID
+    return abs(number) <= LARGEST_HALF or (is_merged and number < 0 and not pad.inputs[1].data[[0, 3]].any())
 
 
 @rewrite(ops.BatchMover)

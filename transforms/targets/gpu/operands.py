@@ -7,8 +7,9 @@ A constant of reals is aligned with the last axes instead. At rank 4 the two agr
 import numpy as np
 
 from toco_py import ops
-from toco_py.model import Array, Operator
+from toco_py.model import Array, Graph, Operator
 from toco_py.schema.dtypes import BOOL, FLOAT32, INT8, INT16, INT32, UINT8, UINT16
+from toco_py.transforms.driver import transformation
 from toco_py.transforms.legalize.dtypes import applied_to
 from toco_py.transforms.legalize.ranks import Merger
 from toco_py.transforms.targets.gpu.building import (
@@ -98,6 +99,9 @@ def align_operands(g: StaticBuilder, op: Operator) -> Array | None:
     rank = op.output.rank
     if is_stored(other) and size_of(other) == 1:
         return None if other.rank <= x.rank else g.add(op.kind, *(g.with_rank(each, rank) for each in op.inputs))
+    if is_stored(other) and not is_stored(x) and size_of(x) < size_of(op.output):
+        # It would be fused into the kernel that makes `x`, and computed for so many elements only.
+        return g.add(op.kind, *(g.spread(x, shape_of(op.output)) if each is x else each for each in op.inputs))
     if is_stored(other) and (x.dtype == FLOAT32 or x.quantization):
         varies_by_channel_only = size_of(other) == other.shape[-1]
         is_aligned = rank > 1 if varies_by_channel_only else rank == 3 and (other.rank < 3 or other.shape[0] == 1)
@@ -147,6 +151,8 @@ def copy_repeated_operand(g: StaticBuilder, op: Operator) -> Array | None:
     repeated = [at for at, x in enumerate(op.inputs) if not is_stored(x) and x in op.inputs[:at]]
     if not repeated or isinstance(op.kind, ops.Add | ops.Mul):
         return None
+    if isinstance(op.kind, ops.NotEqual):  # the test for NaN. Any comparison with one is false on the GPU
+        return g.add(ops.LogicalNot(), g.equal(*op.inputs))
     return g.add(op.kind, *(computed_copy(g.graph, x) if at in repeated else x for at, x in enumerate(op.inputs)))
 
 
@@ -185,14 +191,32 @@ def move_axis_out_of_the_way(g: StaticBuilder, op: Operator) -> Array | None:
     return None if is_right else g.add(op.kind, g.around(x, axis), 2)
 
 
-@rewrite(ops.TopK)
-def keep_ranking_on_the_cpu(g: StaticBuilder, op: Operator) -> list[Array] | None:
-    """The accelerator's TOPK_V2 picks wrong elements. It leaves what has more than 4 axes."""
-    x, count = op.inputs
-    return g.add_all(op.kind, g.with_rank(x, FULL_RANK + 1), count) if x.rank <= FULL_RANK else None
+@rewrite(ops.TopK, ops.Bitcast)
+def keep_on_the_cpu(g: StaticBuilder, op: Operator) -> list[Array] | None:
+    """The accelerator takes these, and gets them wrong. It leaves what has more than 4 axes."""
+    x, *rest = op.inputs
+    return g.add_all(op.kind, g.with_rank(x, FULL_RANK + 1), *rest) if x.rank <= FULL_RANK else None
+
+
+@transformation(ops.ReadVariable, ops.AssignVariable)
+def keep_scalar_variable_as_vector(graph: Graph, op_index: int) -> bool:
+    """Reading a scalar gives a dynamic tensor, with which no model loads."""
+    op, g = graph[op_index], StaticBuilder(graph)
+    if isinstance(op.kind, ops.ReadVariable):
+        if op.kind.shape != ():
+            return False
+        vector = graph.add(op.kind.but(shape=(1,)), *op.inputs)
+        vector.quantization = op.output.quantization
+        return graph.replace(op_index, g.reshape(vector, []))
+    handle, value = op.inputs
+    if value.known_shape != ():
+        return False
+    graph.set_inputs(op, [handle, g.reshape(value, [1])])
+    return True
 
 
 RULES = [
+    keep_scalar_variable_as_vector,
     widen_half_constant,
     store_constant_result,
     compute_short_integers_in_32_bits,
@@ -202,5 +226,5 @@ RULES = [
     compute_misread_constant,
     copy_repeated_operand,
     move_axis_out_of_the_way,
-    keep_ranking_on_the_cpu,
+    keep_on_the_cpu,
 ]

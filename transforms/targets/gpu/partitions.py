@@ -7,25 +7,72 @@ side of the first operator, and delegates only the longest of the GPU's turns.
 from collections import Counter
 
 from toco_py.errors import listing
-from toco_py.model import Graph, Operator
+from toco_py.model import Array, Graph, Operator
+from toco_py.transforms.legalize.boundaries import copy_of
 from toco_py.transforms.targets.gpu import kernels
 from toco_py.transforms.targets.gpu.building import stored_half
+from toco_py.transforms.targets.litert.gpu_workarounds import computed_copy
 
 _MOST_REASONS = 6
 
 
-def order_and_describe(graph: Graph) -> list[str]:
-    """Needs a sorted graph. Returns lines for the summary."""
-    operators = [op for op in graph if not (op.outputs and stored_half(op.output))]
-    problems = {op: reason for op in operators if (reason := kernels.problem(op))}
-    turns: dict[Operator | None, int] = {}  # even ones are the CPU's
-    for op in operators:
+Turns = dict[Operator | None, int]  # even ones are the CPU's
+
+
+def _turns(graph: Graph) -> Turns:
+    """Needs a sorted graph. Operators with state keep their order. The widening of a float16 constant has no turn."""
+    turns: Turns = {}
+    stateful_turn = 0
+    for op in graph:
+        if op.outputs and stored_half(op.output):
+            continue
+        is_stateful = op.kind.is_stateful
         earliest = max((turns.get(x.producer, 0) for x in op.inputs), default=0)
-        turns[op] = earliest + (earliest + (op not in problems)) % 2
-    if not any(op.kind.is_stateful for op in operators):
-        for op in graph:
-            op.order = (turns.get(op, 1), op.index)
-        graph.sort()
+        earliest = max(earliest, stateful_turn) if is_stateful else earliest
+        is_taken = kernels.problem(op) is None
+        turns[op] = earliest if earliest % 2 == is_taken else earliest + 1
+        stateful_turn = turns[op] if is_stateful else stateful_turn
+    return turns
+
+
+def copy_results_that_leave(graph: Graph) -> None:
+    """A tensor with one reader on the GPU may be fused away, even if it is an output or the CPU reads it too."""
+    turns = _turns(graph)
+    for op in graph:
+        turn = turns.get(op, 0)
+        for y in op.outputs if turn % 2 else ():
+            outside = [user for user in y.users if turns.get(user) != turn]
+            if outside and len(y.users) - len(outside) == 1:
+                graph.anchor = op
+                _redirect(graph, outside, y, computed_copy(graph, y))
+    graph.anchor = None
+
+
+def copy_inputs_that_are_outputs(graph: Graph) -> None:
+    """`CompiledModel` would leave such an output empty."""
+    for x in graph.inputs:
+        if x in graph.outputs:
+            _redirect(graph, [graph.sink], x, copy_of(graph, x))
+
+
+def _redirect(graph: Graph, users: list[Operator], old: Array, new: Array) -> None:
+    for user in users:
+        graph.set_inputs(user, [new if x is old else x for x in user.inputs])
+
+
+def order_by_turns(graph: Graph) -> None:
+    """So that what the CPU can do at once does not cut what follows in two."""
+    turns = _turns(graph)
+    for op in graph:
+        op.order = (turns.get(op, 1), op.index)
+    graph.sort()
+
+
+def describe(graph: Graph) -> list[str]:
+    """Lines for the summary."""
+    turns = _turns(graph)
+    operators = [op for op in graph if op in turns]
+    problems = {op: reason for op in operators if (reason := kernels.problem(op))}
     sizes = Counter(turn for turn in turns.values() if turn % 2)
     count = max(sizes.values(), default=0)
     if count == len(operators):

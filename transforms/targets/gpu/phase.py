@@ -24,7 +24,7 @@ from toco_py.transforms.targets.gpu import (
     partitions,
 )
 from toco_py.transforms.targets.gpu.channels import clear_padded_channels
-from toco_py.transforms.targets.gpu.masks import huge_magnitudes, shrink_masks
+from toco_py.transforms.targets.gpu.masks import huge_magnitudes, shrink_masks, spell_out_softmax_of_infinities
 from toco_py.transforms.targets.litert import gpu_workarounds
 from toco_py.transforms.targets.litert.last_rewrites import tidy_up
 from toco_py.transforms.targets.litert.releases import chosen_release, fit_release
@@ -62,6 +62,7 @@ def fit(model: Model, options: Options, log: Log | None) -> None:
     rules = [*_FORMS, movers.widen_table if is_old else movers.gather_before_widening]
     for graph in model.graphs:
         _apply_once(graph, _APPLIED_ONCE)
+        driver.run(graph, [spell_out_softmax_of_infinities], log)
         driver.run(graph, rules, log)
         merge_duplicates(graph)
         driver.run(graph, rules, log)  # equal operands may have become one
@@ -71,8 +72,19 @@ def fit(model: Model, options: Options, log: Log | None) -> None:
     if options.runtime_version is not None:
         fit_release(model, options, rules, log)
     _refuse_dynamic_tensors(model)
+    for graph in model.graphs:
+        partitions.copy_results_that_leave(graph)
+    for graph in model.entry_graphs:
+        partitions.copy_inputs_that_are_outputs(graph)
+    tidy_up(model)
+    for graph in model.graphs:
+        partitions.order_by_turns(graph)
+    _summarize(model)
+
+
+def _summarize(model: Model) -> None:
     for signature in {each.graph: each for each in reversed(model.signatures)}.values():
-        first, *rest = partitions.order_and_describe(signature.graph)
+        first, *rest = partitions.describe(signature.graph)
         key = f"{signature.key!r}: " if len(model.entry_graphs) > 1 else ""
         model.notes += [f"GPU:       {key}{first}", *(f"           {line}" for line in rest)]
     if names := [op.origin for graph in model.graphs for op in graph if _reads_huge_constant(op)]:

@@ -196,9 +196,10 @@ def computed_copy(graph: Graph, x: Array) -> Array:
         copy = graph.add(ops.Quantize(to=x.dtype), x)
         copy.quantization = x.quantization
         return copy
-    if x.dtype == BOOL:
-        return graph.add(ops.LogicalNot(), graph.add(ops.LogicalNot(), x))
-    return graph.add(ops.Mul(), x, graph.constant(1, x.dtype))
+    if x.dtype in (INT8, UINT8):
+        return graph.add(ops.Cast(to=x.dtype), graph.add(ops.Cast(to=INT32), x))
+    mirror = ops.LogicalNot() if x.dtype == BOOL else ops.Neg()  # a product with 1 would clamp infinities on a CPU
+    return graph.add(mirror, graph.add(mirror, x))
 
 
 @transformation(ops.TransposeConv)

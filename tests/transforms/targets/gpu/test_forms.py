@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.support import check, convert, floats, ints, trace
-from tests.transforms.targets.gpu.running import check_on_gpu
+from tests.support import assert_close, check, check_saved_model, convert, floats, ints, trace
+from tests.transforms.targets.gpu.running import check_on_gpu, require_driver
+from toco_py.runtimes.gpu import GpuSession
 
 
 def test_slices():
@@ -186,3 +187,30 @@ def test_narrowing_on_request_includes_the_interface():
     graph, _, _ = trace(lambda ids: tf.argmax(positions(ids * 1 + 2), -1), [ints(1, 6, dtype=np.int64)])
     converted = convert(graph, inputs=["in0"], outputs=["out0"], target="gpu", narrow_64_bit=True)
     assert "int64" not in converted.text and converted.result.notes[0].startswith("GPU:       all")
+
+
+def test_results_that_are_also_read_are_not_fused_away():
+    def model(x):
+        convolved = tf.nn.conv2d(x, floats(1, 1, 2, 3), 1, "SAME")
+        return convolved, convolved + floats(3, seed=1), x @ floats(2, 1) + floats(3, seed=2)
+
+    check_on_gpu(model, floats(1, 2, 2, 2))
+
+
+def test_nan_is_found():
+    check_on_gpu(tf.math.is_nan, np.array([[1, np.nan, np.inf]], np.float32))
+
+
+def test_state_and_an_output_that_is_an_input(tmp_path):
+    counter = tf.Module()
+    counter.calls = tf.Variable(5)
+    step = tf.function(lambda x: {"x": x, "y": tf.tanh(x) * tf.cast(counter.calls.assign_add(1), tf.float32)})
+    tf.saved_model.save(counter, str(tmp_path), step.get_concrete_function(tf.TensorSpec([3], name="x")))
+    x = floats(3)
+    converted = check_saved_model(tmp_path, [{"x": x}] * 2, target="gpu")
+    require_driver()
+    gpu = GpuSession(converted.contents, in_float32=True)
+    for calls in (6, 7):
+        results = gpu.run_signature("serving_default", {"x": x})
+        assert_close(results["x"], x)
+        assert_close(results["y"], np.tanh(x) * np.float32(calls))

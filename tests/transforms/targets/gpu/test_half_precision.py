@@ -28,6 +28,14 @@ def test_masks():
     check_on_gpu(model, floats(3, 4, 4), MASK, half_error=3e-3)
 
 
+def test_infinite_masks():
+    def model(scores, bias):
+        padded = tf.pad(scores, [(0, 0), (4, 0)], constant_values=-np.inf)
+        return tf.nn.softmax(padded), tf.nn.softmax(scores + bias)
+
+    check_on_gpu(model, floats(2, 8), np.repeat(np.float32([[LOWEST, 0]]), 4, 1), half_error=3e-3)
+
+
 @pytest.mark.parametrize(
     "function",
     [

@@ -30,7 +30,7 @@ def test_what_stays_on_the_cpu_is_named_with_its_place():
     model = lambda x: tf.math.top_k(tf.tanh(tf.exp(spectrum(tf.sin(x), "inner"))), 2, name="best")[0]
     text = summary(check(model, floats(2, 8), target="gpu"))
     assert "RFFT2D in the middle: the accelerator has no kernel for it ('inner')" in text
-    assert "TOPK_V2 at the end: the accelerator's kernel picks wrong elements ('best')" in text
+    assert "TOPK_V2 at the end: the accelerator's kernel gives wrong results ('best')" in text
     assert "which those cut off from the largest partition" in text
 
 
