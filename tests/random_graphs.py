@@ -5,6 +5,7 @@ For a long run: `python -m tests.random_graphs FIRST_SEED COUNT`. It prints each
 
 import random
 import sys
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -281,23 +282,28 @@ def control_flow(b, x):
     return b.pick(branch, loop, scan)()
 
 
+def random_model(rng, *inputs):
+    builder = Builder(rng, [Value(x, True) for x in inputs])
+    last = builder.grow(rng.randrange(2, 14))
+    return [last, *(rng.choice(builder.values).tensor for _ in range(rng.choice([0, 0, 1])))]
+
+
+def random_shape(rng):
+    return [rng.choice(SIZES) for _ in range(rng.choice([1, 2, 3, 3, 4, 4, 4]))]
+
+
 def check_random_graph(rng):
     """Returns False if TensorFlow itself cannot run the graph."""
-    shape = [rng.choice(SIZES) for _ in range(rng.choice([1, 2, 3, 3, 4, 4, 4]))]
+    shape = random_shape(rng)
     declared = [None if rng.random() < (0.1 if axis else 0.5) else size for axis, size in enumerate(shape)]
     other = [size or rng.choice(SIZES) for size in declared]
     arrays = np.random.default_rng(rng.randrange(1000))
     count = rng.choice([1, 1, 2])
     runs = [[(arrays.integers(-16, 17, each) / 8).astype(np.float32) for _ in range(count)] for each in (shape, other)]
 
-    def model(*inputs):
-        builder = Builder(rng, [Value(x, True) for x in inputs])
-        last = builder.grow(rng.randrange(2, 14))
-        return [last, *(rng.choice(builder.values).tensor for _ in range(rng.choice([0, 0, 1])))]
-
     try:
         check(
-            model,
+            partial(random_model, rng),
             *runs[0],
             more=runs[1:],
             shapes=[declared] * count,
@@ -310,13 +316,16 @@ def check_random_graph(rng):
     return True
 
 
-if __name__ == "__main__":
-    first, count = map(int, sys.argv[1:])
+def run_seeds(check_seed, first, count):
     compared = 0
     for seed in range(first, first + count):
         print(f"\r{seed}", end="", file=sys.stderr, flush=True)  # shows where a kernel aborts
         try:
-            compared += check_random_graph(random.Random(seed))
+            compared += check_seed(random.Random(seed))
         except Exception as error:
             print(f"seed {seed}: {error!r:.300}", flush=True)
     print(f"{compared} of {count} graphs agree")
+
+
+if __name__ == "__main__":
+    run_seeds(check_random_graph, *map(int, sys.argv[1:]))
