@@ -5,6 +5,8 @@ from toco_py.model import Array, Graph, Signature, Sym
 from toco_py.transforms.builder import Builder
 from toco_py.transforms.match import constant_sizes
 
+_SIZED_BY_OPERANDS = (ops.Fill, ops.BroadcastTo, ops.Tile, ops.Range, ops.Cutter)
+
 
 def copy_of(graph: Graph, x: Array) -> Array:
     if x.is_constant:
@@ -19,9 +21,12 @@ def copy_of(graph: Graph, x: Array) -> Array:
 def _may_be_unreadable(x: Array) -> bool:
     """Python cannot fetch an empty array that its kernel sized by the data. It can fetch a copy of one."""
     op = x.producer
-    if op is None or x.known_shape is None or not isinstance(op.kind, ops.Fill | ops.BroadcastTo | ops.Tile):
+    if op is None or not isinstance(op.kind, _SIZED_BY_OPERANDS) or x.known_shape is None or x.static_shape is not None:
         return False
-    return any(isinstance(size, Sym) and size.atoms[0] < 0 for size in x.shape)
+    operands = op.inputs if isinstance(op.kind, ops.Range) else set(op.inputs) - {op.inputs[op.kind.data_input]}
+    computed = [y.symbolic() for y in operands if y.producer]  # a caller who passes the sizes in knows them
+    values = [value for elements in computed if elements is not None for value in elements.flat]
+    return any(isinstance(value, Sym) and value.atoms[0] < 0 for value in values)
 
 
 def name_interface(signature: Signature) -> None:

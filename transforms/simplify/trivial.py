@@ -170,7 +170,7 @@ def broadcast_implicitly(graph: Graph, op_index: int) -> bool:
     return False
 
 
-@transformation(ops.Mul)
+@transformation(ops.Mul, ops.Div)
 def merge_scales(graph: Graph, op_index: int) -> bool:
     """Needs two constant factors whose product neither overflows nor vanishes, and last digits that do not matter."""
     op, g = graph[op_index], Builder(graph)
@@ -180,7 +180,8 @@ def merge_scales(graph: Graph, op_index: int) -> bool:
         if outer.is_constant and y.has_one_use and (earlier := made_by(y, ops.Mul)):
             for x, inner in either_way(earlier):
                 if inner.is_constant and _can_merge(inner, outer) and not shows_last_digits(op.output):
-                    return graph.replace(op_index, g.add(op.kind, x, inner.data * outer.data))
+                    factor = inner.data / outer.data if isinstance(op.kind, ops.Div) else inner.data * outer.data
+                    return graph.replace(op_index, g.add(ops.Mul(**op.kind.options()), x, factor))
     return False
 
 

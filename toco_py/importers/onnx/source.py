@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 
 from toco_py.errors import ConversionError, suggestion
@@ -13,7 +14,8 @@ from toco_py.importers.onnx.tensors import Tensors
 from toco_py.importers.request import Request, bound_value, changed_axes, with_changes_open
 from toco_py.importers.source import DEFAULT_SIGNATURE, Reference, Source, SourceFacts
 from toco_py.model import Graph, Model, Signature, Type
-from toco_py.schema.onnx_protos import Message
+from toco_py.schema.dtypes import BFLOAT16, FLOAT16, DType
+from toco_py.schema.onnx_protos import TO_ONNX, Message
 
 
 class OnnxSource(Source):
@@ -34,6 +36,12 @@ class OnnxSource(Source):
     @property
     def hides_tensors(self) -> bool:
         return bool(self.model.functions) or any(node.subgraphs for node in self.scope.nodes)
+
+    @cached_property
+    def _half(self) -> DType | None:
+        """The 16-bit float that its weights are stored in, if any are."""
+        codes = {tensor.data_type for tensor in self.scope.initializers.values()}
+        return next((half for half in (FLOAT16, BFLOAT16) if TO_ONNX[half] in codes), None)
 
     def describe(self) -> SourceFacts:
         """A function's nodes count once."""
@@ -70,4 +78,9 @@ class OnnxSource(Source):
         for name, value in request.bindings.items():
             feeds[name] = graph.constant(bound_value(name, value, *interface.declared_type(name, inferred)))
         graph.outputs = self.scope.add_to(graph, feeds, outputs)
+        model.source_precision = self._half
+        if self._half is not None:
+            model.notes.append(
+                "precision: float32 for the source's 16-bit floats. --quantize float16 keeps weights small"
+            )
         return model

@@ -37,8 +37,10 @@ def _spatial_first(g: Builder, weights: Array) -> Array:
     return g.transpose(weights, [*range(2, weights.rank), 1, 0])
 
 
-def _channels_last(g: Builder, x: Array, rank: int, channels: Size) -> Array:
+def _channels_last(g: Builder, x: Array, rank: int, channels: Size, group: int) -> Array:
     g.assume(x, *[None] * rank)
+    if group != 1 and not isinstance(x.shape[1], int):  # groups are told from the shapes
+        x = g.reshape(x, [g.dim(x, 0), static_size(channels, "the shape of the filter"), *g.sizes(x)[2:]])
     if isinstance(channels, int) and isinstance(x.shape[1], int) and x.shape[1] != channels:
         raise NodeError(
             f"its input has {x.shape[1]} channels, and its filters take {channels}. Check the input's shape"
@@ -57,7 +59,7 @@ def _convolved(window: Window, x: Array, weights: Array, group: int) -> Array:
 @lowers("Conv", also_reads=WINDOW_ATTRIBUTES)
 def convolution(g: Lowering, x: Array, weights: Array, bias: Array | None = None, *, group: int = 1) -> Array:
     g.assume(weights, *[None] * len(x.known_shape or ()))
-    x = _channels_last(g, x, weights.rank, g.product([g.dim(weights, 1), group]))
+    x = _channels_last(g, x, weights.rank, g.product([g.dim(weights, 1), group]), group)
     y = _convolved(window_of(g, g.sizes(x)[1:-1], kernel_of(weights)), x, weights, group)
     return g.move_axis(g.plus(y, bias) if bias else y, -1, 1)
 
@@ -75,7 +77,9 @@ def causal_convolution(
 ) -> list[Array]:
     (size,), channels = kernel_of(weights), static_size(weights.shape[0], "the number of filters")
     joined = g.concat([past, x], 2) if past else g.pad(x, [(0, 0), (0, 0), ((size - 1) * dilation, 0)])
-    y = _convolved(Window(g, [1], dilations=[dilation]), _channels_last(g, joined, 3, channels), weights, channels)
+    y = _convolved(
+        Window(g, [1], dilations=[dilation]), _channels_last(g, joined, 3, channels, channels), weights, channels
+    )
     y = g.plus(y, bias) if bias else y
     if chosen("activation", activation, {"none": False, "silu": True, "swish": True}):
         y = swish(g, y)
@@ -95,7 +99,7 @@ def transposed_convolution(
     """It spreads the input over all that the filters reach, and then takes the padding off."""
     kernel = kernel_of(weights)
     rank = len(kernel)
-    x = _channels_last(g, x, rank + 2, g.dim(weights, 0))
+    x = _channels_last(g, x, rank + 2, g.dim(weights, 0), group)
     window = Window(g, per_axis(g, "strides", rank, 1), dilations=per_axis(g, "dilations", rank, 1))
     lengths, extents = g.sizes(x)[1:-1], extents_of(window, kernel)
     # How much longer than the input times the stride each axis is, before the padding comes off.

@@ -17,6 +17,7 @@ from toco_py.transforms.compose.arrays import known, trailing_ones
 from toco_py.transforms.compose.halves import HALVES
 from toco_py.transforms.match import made_by
 from toco_py.transforms.resolve.lowering import Lowering
+from toco_py.transforms.resolve.precision import widened_attribute
 
 LARGEST_INT32 = 2**31 - 1
 _MOST_STEPS_UPSTREAM = 8
@@ -50,7 +51,7 @@ def widened(g: Builder, x: Array) -> Array:
     if x.dtype not in HALVES:
         return x
     if x.is_constant:
-        wide = ops.Cast(to=FLOAT32).evaluate(np.asarray(weights.compact(x.data)))
+        wide = widened_attribute(np.asarray(weights.compact(x.data)))
         return g.constant(wide if wide.shape == x.shape else np.broadcast_to(wide, x.base.shape))
     rounding = made_by(x, ops.Cast)
     return rounding.inputs[0] if rounding and rounding.inputs[0].dtype == FLOAT32 else g.cast(x, FLOAT32)

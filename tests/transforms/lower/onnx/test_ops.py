@@ -1,11 +1,12 @@
 """Single ops, with open sizes, run-time operands and older opsets."""
 
 import random
+import re
 
 import numpy as np
 import pytest
 
-from tests.support import RUNTIMES, floats, ints, invoke
+from tests.support import ROOT, RUNTIMES, floats, ints, invoke
 from tests.transforms.lower.onnx.cases import (
     Open,
     case,
@@ -17,10 +18,12 @@ from tests.transforms.lower.onnx.cases import (
     in_reference,
     longs,
     node_model,
+    onnx,
     opened,
     parse,
     refusal,
 )
+from toco_py.transforms.lower.onnx import DIALECT
 
 X = opened([2, 3, 4], [3, 5, 4])
 POSITIVE = opened([2, 3, 4], [3, 5, 4], low=0.1)
@@ -232,10 +235,16 @@ def test_a_mask_stays_infinite_where_that_shows():
     check_model(model, [floats(3), [True, False, True]])
 
 
-def test_an_empty_result_can_be_fetched():
-    model, _ = node_model("ConstantOfShape", fed(longs(2)))
+@each_case(
+    case("ConstantOfShape", fed(longs(2))),
+    case("Slice", ROW, longs(0), fed(longs(2))),
+    case("Compress", ROW, fed(longs(2) > 0)),
+    case("NonZero", fed(longs(2))),
+)
+def test_an_empty_result_can_be_fetched(op, inputs, attributes):
+    model, ((value,), _) = node_model(op, *inputs, **attributes)
     runner = RUNTIMES["LiteRT plain"](convert_model(model).contents).get_signature_runner()
-    assert runner(in0=longs(0))["out0"].shape == (0,)
+    assert runner(**dict.fromkeys(runner.get_input_details(), np.zeros_like(value)))["out0"].size == 0
 
 
 @pytest.mark.parametrize(
@@ -269,3 +278,28 @@ def test_random_numbers(op, attributes, mean, deviation):
 )
 def test_refusals(op, inputs, attributes, message):
     assert message in refusal(node_model(op, *inputs, **attributes)[0])
+
+
+def test_spelt_out_hard_swishes():
+    numbers = "zero = Constant<value_float=0.0>() three = Constant<value_float=3.0>() six = Constant<value_float=6.0>()"
+    for body in (
+        "a = Add(x, three)  b = Clip(a, zero, six)  c = Mul(x, b)  y = Div(c, six)",
+        "a = HardSigmoid<alpha=0.16666667>(x)  y = Mul(x, a)",
+    ):
+        converted = check_model(parse(f"g (float[8] x) => (y) {{ {numbers} {body} }}"), [floats(8) * 3])
+        assert converted.operators == {"HARD_SWISH": 1}
+
+
+def test_a_float16_model_computes_in_float32():
+    model = parse("g (float16[2, 64] x) => (float16[2, 64] y) { a = MatMul(x, w)  b = Tanh(a)  y = MatMul(b, w) }")
+    model.graph.initializer.append(onnx.numpy_helper.from_array((floats(64, 64) / 8).astype(np.float16), "w"))
+    converted = check_model(model, [floats(2, 64).astype(np.float16)], tolerance=2e-3, verify=True)
+    assert converted.operators == {"CAST": 2, "FULLY_CONNECTED": 2, "TANH": 1}
+    assert convert_model(model, quantize="float16").result.size < 0.6 * converted.result.size
+
+
+def test_the_manual_lists_the_ops_that_are_refused():
+    page = (ROOT / "docs" / "pytorch.md").read_text(encoding="utf-8")
+    listed = re.findall(r"`(\w+)`", page.partition("These ops are refused:")[2].partition("\n\n")[0])
+    defined = {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain}
+    assert set(listed) == defined - DIALECT.entries().keys()

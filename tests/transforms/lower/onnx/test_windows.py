@@ -6,7 +6,18 @@ import numpy as np
 import pytest
 
 from tests.support import floats, ints
-from tests.transforms.lower.onnx.cases import Open, case, check_node, each_case, fed, in_reference, longs, opened
+from tests.transforms.lower.onnx.cases import (
+    Open,
+    case,
+    check_model,
+    check_node,
+    each_case,
+    fed,
+    in_reference,
+    longs,
+    node_model,
+    opened,
+)
 
 SEEDS = range(40)
 
@@ -141,6 +152,14 @@ def scales(*factors):
 )  # fmt: skip
 def test_image_ops(op, inputs, attributes):
     check_node(op, *inputs, **attributes)
+
+
+@pytest.mark.parametrize("op", ["Conv", "ConvTranspose"])
+@pytest.mark.parametrize("rank", [2, 3])
+def test_groups_of_an_input_whose_channels_are_open(op, rank):
+    model, runs = node_model(op, fed(floats(1, 4, *[5] * rank)), floats(4, 2, *[2] * rank), group=2)
+    model.graph.input[0].type.tensor_type.shape.dim[1].dim_param = "channels"
+    check_model(model, *runs)
 
 
 def test_usual_layers_take_one_builtin():
