@@ -1,6 +1,7 @@
 """ONNX files: their tensors, cuts, shapes and external data, and what is refused."""
 
 import os
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -166,6 +167,13 @@ def test_a_download_cache_of_links(tmp_path):
     for name in ("model.onnx", "model.onnx.data"):
         (tmp_path / "snapshot" / name).symlink_to(path.with_name(name))
     assert toco_py.convert(tmp_path / "snapshot" / "model.onnx").contents == toco_py.convert(path).contents
+
+
+def test_an_archive_with_external_data(tmp_path):
+    path = with_external_data(tmp_path / "model")
+    (tmp_path / "model" / "input_0.pb").write_bytes(b"a sample")
+    archive = shutil.make_archive(tmp_path / "packed", "gztar", tmp_path / "model")
+    assert toco_py.convert(archive).contents == toco_py.convert(path).contents
 
 
 def test_damaged_and_foreign_files(tmp_path):

@@ -11,13 +11,14 @@ from toco_py.errors import damaged
 from toco_py.importers.files import refuse_tags
 from toco_py.importers.onnx.source import OnnxSource
 from toco_py.importers.onnx.tensors import Tensors
+from toco_py.importers.source import Source
 from toco_py.model import weights
 from toco_py.schema.onnx_protos import ModelProto
 
 _MOST_BYTES = 2**31 - 1  # of any protobuf
 
 
-def open_source(path: Path, tags: Collection[str] | None) -> OnnxSource:
+def open_source(path: Path, tags: Collection[str] | None) -> Source:
     refuse_tags(path, tags)
     contents, model = weights.map_file(path), ModelProto()
     if contents.size > _MOST_BYTES:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -116,7 +117,7 @@ class Tensors:
         """A download cache links the model and its data into one other folder, which is the model's own too."""
         path = self._path.parent / location.replace("\\", "/")
         folders = self._path.parent.resolve(), self._path.resolve().parent
-        if not any(path.resolve().is_relative_to(folder) for folder in folders):
+        if not any(Path(os.path.realpath(path)).is_relative_to(folder) for folder in folders):
             raise ConversionError(
                 f"{self._path} keeps weights in {location!r}, which is outside its folder. Save them beside the model"
             )

@@ -16,6 +16,7 @@ from toco_py.transforms.lower.onnx.operands import as_int32, is_wanted
 from toco_py.transforms.resolve.lowering import Lowering
 
 _MASKED = -1e30  # as good as minus infinity beside any score, but a row of it alone gives no NaN
+_LOWEST_BIAS = -1e29  # a finite one still counts for more than that
 
 
 def split_heads(g: Builder, x: Array, heads: int) -> Array:
@@ -95,21 +96,24 @@ def attention(
     scale = 1 / math.sqrt(static_size(query.shape[3], "the size of a head")) if scale is None else scale
     scores = grouped_product(g, g.mul(query, scale), key, adj_y=True)
     capped = g.mul(g.add(ops.Tanh(), g.div(scores, softcap)), softcap) if softcap > 0 else scores
-    bias = g.constant(0, scores.dtype)
+    given = bias = g.constant(0, scores.dtype)
     if mask and mask.dtype == BOOL:
         tests.append(_padded_mask(g, mask, key))
     elif mask:
-        bias = g.cast(_padded_mask(g, mask, key), scores.dtype)
-    bias = g.where(reduce(g.both, tests), bias, -math.inf) if tests else bias
-    weights = g.add(ops.Softmax(), g.plus(capped, g.maximum(bias, _MASKED)))
+        given = g.cast(_padded_mask(g, mask, key), scores.dtype)
+        bias = g.maximum(given, _LOWEST_BIAS)
+        tests.append(g.less(-math.inf, given))
+    is_visible = reduce(g.both, tests) if tests else g.constant(True, BOOL)
+    bias = g.where(is_visible, bias, _MASKED)
+    weights = g.add(ops.Softmax(), g.plus(capped, bias))
     y = grouped_product(g, weights, value)
     if mask or key_counts or left_window_size >= 0:  # a query that sees no key gives zeros
-        sees_any = g.reduce(ops.ReduceAny, g.less(-math.inf, bias), range(bias.rank)[-1:], keep_dims=True)
+        sees_any = g.reduce(ops.ReduceAny, is_visible, range(is_visible.rank)[-1:], keep_dims=True)
         y, weights = (g.mul(x, g.cast(sees_any, x.dtype)) for x in (y, weights))
 
     shown = None
     if is_wanted(g, 3):
-        biased = g.where(g.equal(bias, -math.inf), bias, g.plus(capped, bias))
+        biased = g.where(is_visible, g.plus(capped, given), -math.inf)
         shown = dict(enumerate([scores, capped, biased, weights]))[qk_matmul_output_mode]
     return [join_heads(g, g.move_axis(y, 1, 2)) if is_packed else y, key, value, shown]
 

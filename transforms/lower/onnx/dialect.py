@@ -25,7 +25,8 @@ _MODULES = (
 _TAKE_HALVES = frozenset({
     CALL, "Identity", "Cast", "CastLike", "BitCast", "Shape", "Size", "If", "Loop", "Scan", "Optional",
     "OptionalGetElement", "SequenceConstruct", "SequenceInsert", "SequenceMap", "SplitToSequence", "EyeLike",
-    "LayerNormalization", "RMSNormalization", "LinearAttention", "RandomNormalLike", "RandomUniformLike", "Bernoulli",
+    "OneHot", "LayerNormalization", "RMSNormalization", "LinearAttention", "RandomNormalLike", "RandomUniformLike",
+    "Bernoulli",
 })  # fmt: skip
 _OLDEST_OPSET = 7  # an op of an older one is converted only if it has not changed since
 _CHANGED_WITHOUT_AN_ATTRIBUTE = frozenset({"BatchNormalization", "Dropout", "PRelu", "Tile"})

@@ -214,6 +214,7 @@ PACKED = opened([1, 3, 16], [2, 5, 16])
     case("Attention", QUERY, KEY, KEY, Open(*(x > 1 for x in MASK)), PAST, PAST, outputs=3),
     case("Attention", QUERY, PAST, PAST, None, None, None, Open(longs(2), longs(3, 5)), is_causal=1,
          left_window_size=1),
+    case("Attention", QUERY, KEY, KEY, Open(np.float32([[-3e38, -3e38, 0]] * 3), np.float32([[0]])), is_causal=1),
     case("Attention", PACKED, PACKED, PACKED, q_num_heads=2, kv_num_heads=2, scale=0.3),
     case("RotaryEmbedding", PACKED, floats(9, 2), floats(9, 2, seed=1), Open(longs(1, 5,
          2)[None], np.arange(10).reshape(2, 5) % 9),
