@@ -42,13 +42,16 @@ def open_source(path: Path, tags: Collection[str] | None) -> Source:
     keras_folders = [found.parent for found in folder.rglob("model.weights.h5")]
     keras_files = [found for found in _files(folder, ".keras", ".h5", ".hdf5") if ".weights." not in found.name]
     is_keras = not saved_models and bool(keras_folders or keras_files)
-    models = set(saved_models or keras_folders + keras_files or _files(folder, ".pb") or _files(folder, ".meta"))
+    graphs = _files(folder, ".onnx") or _files(folder, ".pb") or _files(folder, ".meta")
+    models = set(saved_models or keras_folders + keras_files or graphs)
     if len(models) != 1:
         names = sorted(found.relative_to(folder).as_posix() for found in models)
         held = f"several models: {listing(names)}" if models else "no SavedModel, graph or Keras file"
         raise ConversionError(f"{path} holds {held}. Unpack it, and name the model")
     if is_keras:
         from toco_py.importers.keras.files import open_source as open_unpacked
+    elif next(iter(models)).suffix.lower() == ".onnx":
+        from toco_py.importers.onnx.files import open_source as open_unpacked
     else:
         from toco_py.importers.tensorflow.files import open_source as open_unpacked
     return open_unpacked(models.pop(), tags)
