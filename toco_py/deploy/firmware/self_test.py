@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import textwrap
+from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
@@ -36,28 +37,30 @@ class Vectors(NamedTuple):
 
 def make_vectors(contents: bytes, model: Model, samples: SampleSource | None) -> Vectors:
     """From the first samples, or from seeded random inputs. A model with state gets several calls."""
-    target, first = find_target("micro"), Model(model.signatures[:1])
+    target = find_target("micro")
     kinds = [op.kind for graph in model.graphs for op in graph]
     if any(isinstance(kind, ops.Custom) and kind.custom_code == ETHOS_U for kind in kinds):
         raise ConversionError("a file that Vela compiled runs only on its NPU. Make the test vector from Vela's input")
     count = _STREAMING_CALLS if any(kind.is_stateful for kind in kinds) else 1
-    if samples is None:
-        arrays = first.graphs[0].inputs
-        drawn = (calls for _, calls in attempts(first, count, 0, {}))
-        choices = ([list(map(stored_values, arrays, values)) for _, values in calls] for calls in drawn)
-    else:
-        choices = (each for each in [[list(values) for _, values in islice(read_samples(samples, first), count)]])
     failure = ConversionError("there are no inputs for the test vector. Give samples with --test-vector PATH")
-    for calls in choices:
+    for calls in filter(None, _candidate_calls(model, samples, count)):
         try:
-            session = target.runtime(model)(contents, 1)
-            results = list(map(session.run, calls))
-        except ConversionError as error:
+            results = list(map(target.runtime(model)(contents, 1).run, calls))
+        except ConversionError as error:  # random inputs may be indices out of range, and the next are more modest
             failure = error
-            continue
-        if calls:
+        else:
             return Vectors(_by_tensor(calls), _by_tensor(results), target.runtime_name(), len(calls))
     raise failure
+
+
+def _candidate_calls(model: Model, samples: SampleSource | None, count: int) -> Iterator[list[list[np.ndarray]]]:
+    """Runs of calls, each with its inputs as they are stored."""
+    first = Model(model.signatures[:1])
+    if samples is not None:
+        yield [list(values) for _, values in islice(read_samples(samples, first), count)]
+        return
+    for _, calls in attempts(first, count, seed=0, shapes={}):
+        yield [list(map(stored_values, signature.graph.inputs, values)) for signature, values in calls]
 
 
 def _by_tensor(calls: list[list[np.ndarray]]) -> list[np.ndarray]:
