@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
 
 from toco_py import ops
 from toco_py.errors import NodeError
@@ -15,6 +16,7 @@ from toco_py.transforms.lower.onnx.dialect import lowers
 from toco_py.transforms.lower.onnx.normalization import group_normalization, rms_normalization, standardized
 from toco_py.transforms.lower.onnx.operands import check_choice, is_wanted
 from toco_py.transforms.lower.onnx.products import gemm, matmul
+from toco_py.transforms.lower.onnx.quantized import Grid, dequantized
 from toco_py.transforms.lower.onnx.windows import WINDOW_ATTRIBUTES
 from toco_py.transforms.resolve.lowering import Lowering
 
@@ -106,18 +108,49 @@ def norm_of_embeddings(
     *,
     epsilon: float = _EPSILON,
 ) -> list[Array | None]:
-    """The second result counts each row's tokens."""
-    places = g.gather(position_table, positions) if positions else g.slice(position_table, 0, None, g.dim(words, 1))
-    total = g.gather(word_table, words)
-    if not positions:
-        places.known_shape = (words.shape[1], *position_table.shape[1:])
-    total = g.plus(total, places)
+    places = g.gather(position_table, positions) if positions else _first_rows(g, position_table, words)
+    terms = [g.gather(word_table, words), places]
     if segments and segment_table:
-        total = g.plus(total, g.gather(segment_table, segments))
-    counts = None
-    if is_wanted(g, 1):
-        counts = g.reduce(ops.Sum, mask, [1]) if mask else g.zeros([g.dim(words, 0)], INT32)
-    return [_layer_norm(g, total, gain, shift, epsilon), counts, total]
+        terms.append(g.gather(segment_table, segments))
+    total = reduce(g.plus, terms)
+    return [_layer_norm(g, total, gain, shift, epsilon), _token_counts(g, words, mask), total]
+
+
+@lowers("com.microsoft.QEmbedLayerNormalization")
+def norm_of_quantized_embeddings(
+    g: Lowering,
+    words: Array,
+    segments: Array | None,
+    word_table: Array,
+    position_table: Array,
+    segment_table: Array | None,
+    gain: Array,
+    shift: Array,
+    mask: Array | None,
+    *grids: Array,
+    epsilon: float = _EPSILON,
+) -> list[Array | None]:
+    """`grids` are the scales of the five constants, and then their zero points."""
+
+    def reals(x: Array, constant: int) -> Array:
+        return dequantized(g, x, Grid(grids[constant], grids[5 + constant]), [])
+
+    terms = [reals(g.gather(word_table, words), 0), reals(_first_rows(g, position_table, words), 1)]
+    if segments and segment_table:
+        terms.append(reals(g.gather(segment_table, segments), 2))
+    y = _layer_norm(g, reduce(g.plus, terms), reals(gain, 3), reals(shift, 4), epsilon)
+    return [y, _token_counts(g, words, mask)]
+
+
+def _first_rows(g: Builder, table: Array, words: Array) -> Array:
+    """One for each position."""
+    return g.gather(table, g.range(g.dim(words, 1)))
+
+
+def _token_counts(g: Lowering, words: Array, mask: Array | None) -> Array | None:
+    if not is_wanted(g, 1):
+        return None
+    return g.reduce(ops.Sum, mask, [1]) if mask else g.zeros([g.dim(words, 0)], INT32)
 
 
 @lowers("com.microsoft.GroupNorm")

@@ -14,6 +14,7 @@ from toco_py import ops
 from toco_py.errors import NodeError
 from toco_py.importers.onnx.tensors import decode_dtype
 from toco_py.model import Array, Operator, dims
+from toco_py.ops.constraints import fixed_scale
 from toco_py.schema.dtypes import FLOAT32, INT8, PACKED_BITS, UINT8, DType, dtype_name
 from toco_py.transforms.builder import Builder
 from toco_py.transforms.compose.arrays import static_size, trailing_ones
@@ -29,6 +30,7 @@ _ROUNDING_STEPS = (ops.Cast, ops.Maximum, ops.Minimum, ops.Add, ops.Round, ops.D
 # These pick among their operands' elements, so it does not matter whether those are integers or their reals.
 _SELECTORS = (ops.Mover, ops.MaxPool, ops.ResizeNearestNeighbor, ops.ReduceMax, ops.ReduceMin)
 _MOST_SELECTORS = 32
+_NEAR_FIXED_BOUNDS = 0.1
 
 
 class Grid(NamedTuple):
@@ -92,7 +94,19 @@ def _with_range(g: Lowering, x: Array, grid: Grid, dtype: DType) -> Array | None
         return None
     low, high = ((limit - numbers[1]) * numbers[0] for limit in _limits(dtype))
     g.resolver.is_quantized = True
+    if (fixed := _fixed_bounds(x)) and np.allclose((low, high), fixed, rtol=0, atol=_NEAR_FIXED_BOUNDS):
+        low, high = fixed  # or the result would be rounded twice
     return g.add(ops.FakeQuant(min=low, max=high), x)
+
+
+def _fixed_bounds(x: Array) -> tuple[float, float] | None:
+    """Of the grid that the integer kernel of its operator has."""
+    if not (op := made_by(x, (ops.Logistic, ops.Tanh, ops.Softmax))):
+        return None
+    assert isinstance(op.kind, ops.Builtin)
+    scale, zero_point = fixed_scale(op.kind, INT8)
+    low, high = _limits(INT8)
+    return (low - zero_point) * scale, (high - zero_point) * scale
 
 
 def _ends_the_graph(g: Lowering) -> bool:

@@ -18,8 +18,8 @@ from toco_py.transforms.resolve.lowering import Lowering
 _LEAST_HYBRID_WEIGHTS = 1 << 16  # fewer stay exact, in float
 _LEAST_HYBRID_UNITS = 4  # with fewer, the plain kernel fails or computes nonsense
 _ROUNDS_ITS_INPUT = 4  # the accuracy level at which onnxruntime does so too
-_MIDDLE = 8  # of unsigned 4-bit integers
-_HALF = np.finfo(FLOAT16)
+_MIDDLE, _HIGHEST = 8, 15  # of unsigned 4-bit integers
+_LARGEST_SCALE = float(np.finfo(FLOAT16).max) / _HIGHEST
 
 
 def _unpacked(packed: np.ndarray, bits: int, rows: int) -> np.ndarray:
@@ -60,7 +60,9 @@ def product_by_blocks(
     zero_points = _zero_points(block_zeros, bits, scales.shape)
     is_worthwhile = steps.size >= _LEAST_HYBRID_WEIGHTS or accuracy_level == _ROUNDS_ITS_INPUT
     is_regular = bits == 4 and not block_indices and K % block_size == 0 and block_size % 16 == 0
-    has_kernel = has_hybrid_layers(g) and N >= _LEAST_HYBRID_UNITS and x.rank > 1 and np.abs(scales).max() <= _HALF.max
+    has_kernel = (
+        has_hybrid_layers(g) and N >= _LEAST_HYBRID_UNITS and x.rank > 1 and np.abs(scales).max() <= _LARGEST_SCALE
+    )
     if is_worthwhile and is_regular and has_kernel and not g.resolver.options.quantize:
         y = _hybrid_product(g, x, steps.reshape(N, -1, block_size), scales, zero_points)
     else:
@@ -73,22 +75,24 @@ def product_by_blocks(
 
 
 def _hybrid_product(g: Lowering, x: Array, steps: np.ndarray, scales: np.ndarray, zero_points: np.ndarray) -> Array:
-    """The kernel has no zero points. What they add is a small product by the sum of each block's inputs."""
+    """The kernel has no zero points. What they add is a small product by the sum of each block's inputs.
+
+    XNNPACK takes no negative scale either, so such a block is mirrored.
+    """
     units, count, block_size = steps.shape
-    is_empty = np.abs(scales) < _HALF.smallest_subnormal
-    signed = steps.view(INT8) - np.int8(_MIDDLE)
-    signed[is_empty] = 0
+    magnitudes, is_mirrored = np.abs(scales).astype(FLOAT16), scales < 0
+    zero_points = np.where(is_mirrored, _HIGHEST - zero_points, zero_points)
+    signed = (steps ^ (is_mirrored[..., None] * np.uint8(_HIGHEST))).view(INT8) - np.int8(_MIDDLE)
+    signed[magnitudes == 0] = 0
     weights = g.constant(signed.reshape(units, -1).view(INT4))
-    weights.quantization = Quantization(
-        np.where(is_empty, 1, scales).astype(FLOAT16), np.zeros(1, INT64), 0, block_size
-    )
+    weights.quantization = Quantization(np.where(magnitudes, magnitudes, 1), np.zeros(1, INT64), 0, block_size)
     note_hybrid_layer(g)
     y = hybrid_dense(g, x, weights)
-    offsets = (_MIDDLE - zero_points) * scales
+    offsets = ((_MIDDLE - zero_points) * magnitudes).astype(FLOAT16)
     if not offsets.any():
         return y
-    sums = g.reduce(ops.Sum, g.reshape(x, [-1, count, block_size]), [2])
-    return g.plus(y, g.reshape(g.dense(sums, g.constant(offsets, FLOAT32)), g.sizes(y)))
+    blocks = g.reshape(x, [*g.sizes(x)[:-1], count, block_size])
+    return g.plus(y, g.dense(g.reduce(ops.Sum, blocks, [-1]), g.add(ops.Dequantize(), g.constant(offsets))))
 
 
 @lowers("com.microsoft.GatherBlockQuantized")

@@ -11,6 +11,7 @@ LONG_MASK = np.pad(MASK, [(0, 0), (3, 0)], constant_values=1)
 PROJECTION = {"w": normal(16, 48, scale=0.3), "b": normal(48)}
 ANGLES = normal(20, 8)
 TABLES = {"cos": np.cos(ANGLES), "sin": np.sin(ANGLES)}
+EMBEDDINGS = {"words": (9, 16), "places": (8, 16), "g": 16}
 TYPES = {"float32": "float", "int32": "int32", "int64": "int64"}
 
 
@@ -38,6 +39,12 @@ CASES = [
         "y, counts = EmbedLayerNormalization(ids, m, words, places, words, g, b, m)",
         {"ids": RNG.integers(9, size=(2, 5), dtype=np.int32), "m": MASK},
         {"words": normal(9, 16), "places": normal(8, 16), "g": GAIN, "b": SHIFT},
+    ),
+    (
+        "y, counts = QEmbedLayerNormalization(ids, m, words, places, words, g, g, m, s, t, s, t, s, z, z, z, z, z)",
+        {"ids": RNG.integers(9, size=(2, 5), dtype=np.int32), "m": MASK},
+        {name: RNG.integers(256, size=shape, dtype=np.uint8) for name, shape in EMBEDDINGS.items()}
+        | {"s": np.float32(0.01), "t": np.float32(0.03), "z": np.uint8(100)},
     ),
     (
         'y = FusedConv<activation="Clip", activation_params=[0.0, 6.0]>(x, w, b)',

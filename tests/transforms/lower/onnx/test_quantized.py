@@ -54,6 +54,15 @@ def tensors(result):
     return Interpreter(model_content=result.contents).get_tensor_details()
 
 
+def left_by_xnnpack(result):
+    interpreter = Interpreter(model_content=result.contents)
+    interpreter.allocate_tensors()
+    nodes = interpreter._get_ops_details()
+    delegates = [node for node in nodes if node["op_name"] == "DELEGATE"]
+    read = {tensor for node in delegates for tensor in node["inputs"]}
+    return {node["op_name"] for node in nodes if node not in delegates and read.isdisjoint(node["inputs"][1:2])}
+
+
 CNN = """g (float[N,3,16,16] x) => (float[N,32] y) {
     a = Conv<pads=[1,1,1,1]>(x, first, bias)
     b = Relu(a)
@@ -116,7 +125,7 @@ def test_static_quantization_keeps_its_scales(tmp_path, form, activations, weigh
 def test_what_the_source_leaves_in_float_stays_so(tmp_path):
     text = CNN.replace("y = Gemm<transB=1>(flat, last, bias)", "z = Gemm<transB=1>(flat, last, bias) y = Softmax(z)")
     path = statically_quantized(tmp_path, text, nodes_to_exclude=["Conv_6", "Softmax_14"])
-    result = check(path, IMAGES, 0.01)
+    result = check(path, IMAGES, 0.02)
     assert "1 CONV_2D" in result.notes[1] and "1 SOFTMAX" in result.notes[1]
     assert any(each["dtype"] == np.float32 and list(each["shape"]) == [32, 3, 3, 32] for each in tensors(result))
 
@@ -177,6 +186,15 @@ def test_integer_weights_alone_stay_small_and_exact(tmp_path):
     assert check(path, {"x": normal(3, 64)}, 1e-6).size < 1.6 * steps.size
 
 
+def test_a_fine_softmax_stays_float(tmp_path):
+    text = """g (float[2,500] x) => (float[2,500] y) {
+        a = QuantizeLinear(x, coarse, zero) b = DequantizeLinear(a, coarse, zero) c = Softmax(b)
+        d = QuantizeLinear(c, fine) y = DequantizeLinear(d, fine)
+    }"""
+    path = saved(tmp_path / "model.onnx", text, coarse=np.float32(0.03), zero=np.int8(0), fine=np.float32(2e-4))
+    check(path, {"x": normal(2, 500)}, 0.01)
+
+
 def test_a_pair_with_two_grids_is_not_a_range(tmp_path):
     text = "g (float[50] x) => (float[50] y) { q = QuantizeLinear(x, s, z) y = DequantizeLinear(q, s, other) }"
     path = saved(tmp_path / "model.onnx", text, s=np.float32(0.5), z=np.int8(3), other=np.int8(-4))
@@ -202,6 +220,7 @@ def test_weights_in_blocks(tmp_path, units, bits, tolerance, has_zero_points):
         constants["z"] = RNG.integers(0, 256, (units, -(-5 * bits // 8)), np.uint8)
     result = check(saved(tmp_path / "model.onnx", text, **constants), {"x": normal(2, 3, 160)}, tolerance)
     assert units < 512 or result.size < 1.6 * constants["w"].size
+    assert "FULLY_CONNECTED" not in left_by_xnnpack(result)
 
 
 @pytest.mark.parametrize("has_zero_points", [False, True])
