@@ -7,6 +7,8 @@ from toco_py.transforms.builder import Builder
 from toco_py.transforms.driver import transformation
 from toco_py.transforms.match import made_by
 
+_MOST_READERS = 64
+
 
 @transformation(ops.Elementwise)
 def broadcast_last(graph: Graph, op_index: int) -> bool:
@@ -23,7 +25,7 @@ def broadcast_last(graph: Graph, op_index: int) -> bool:
         broadcast = made_by(x, ops.BroadcastTo)
         if not broadcast or broadcast.inputs[1] is not first.inputs[1]:
             return False
-        if not all(isinstance(user.kind, ops.Elementwise) for user in x.users):
+        if len(x.uses) > _MOST_READERS or not all(isinstance(user.kind, ops.Elementwise) for user in x.users):
             return False
         seeds[x] = broadcast.inputs[0]
     if len(seeds) > 1 and len({x.shape for x in seeds.values()}) > 1:  # not every kernel broadcasts

@@ -53,7 +53,7 @@ def _bound(x: Array, steps: int) -> float:
 
 def _bound_of_result(op: Operator, values: list[Array], steps: int) -> float:
     bounds = []
-    for x in values:
+    for x in values if isinstance(op.kind, ops.Binary) else dict.fromkeys(values):
         bounds.append(_bound(x, steps))
         if bounds[-1] > _LARGEST_INT32:
             return math.inf

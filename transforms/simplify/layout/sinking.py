@@ -29,6 +29,7 @@ from toco_py.transforms.simplify.layout.storing import (
 from toco_py.transforms.simplify.layout.views import NO_AXIS, Layout, View, merged, permuted_layout
 
 Permutation = Sequence[int]
+_MOST_LAYOUTS_TRIED = 4  # of an operator's operands
 
 
 class _Choice(NamedTuple):
@@ -217,7 +218,7 @@ class _Sinker:
         for operand in operands[1:] if isinstance(op.kind, ops.Elementwise) else ():
             shape = dims.broadcast(shape, operand.shape)
         wanted = None if movable.result_axes else self.wanted.get(op.output)
-        stored = [view.layout for view in viewed if len(view.shape) == rank]
+        stored = [view.layout for view in viewed if len(view.shape) == rank][:_MOST_LAYOUTS_TRIED]
         fallbacks = [permuted_layout(shape, perm) for perm in (wanted, range(rank)) if perm is not None]
         for layout in dict.fromkeys([*stored, *map(merged, stored), *fallbacks]):
             if len(layout) > max(USUAL_RANK, rank) or not movable.accepts(layout):
