@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
@@ -158,11 +158,6 @@ def quantized_softmax(g: Lowering, *operands: Array, opset: int, axis: int = -1)
         return g.reshape(g.add(ops.Softmax(), g.reshape(x, [-1, g.product(sizes[axis:])])), sizes)
 
     return _unary(g, softmax, *operands)
-
-
-@lowers("com.microsoft.QLinearReduceMean")
-def quantized_mean(g: Lowering, *operands: Array, axes: Sequence[int], keepdims: int = 1) -> Array:
-    return _unary(g, lambda x: g.reduce(ops.Mean, x, axes or range(x.rank), bool(keepdims)), *operands)
 
 
 @lowers("com.microsoft.QLinearGlobalAveragePool")

@@ -2,8 +2,11 @@
 
 import numpy as np
 import pytest
+from ai_edge_litert.interpreter import Interpreter
 
-from tests.transforms.lower.onnx.test_quantized import RNG, check, normal, saved
+import toco_py
+from tests.support import assert_close
+from tests.transforms.lower.onnx.test_quantized import RNG, check, expected, normal, saved
 
 TOKENS, GAIN, SHIFT = normal(2, 5, 16), normal(16), normal(16)
 MASK = np.array([[1, 1, 1, 1, 1], [1, 1, 1, 0, 0]], np.int32)
@@ -12,7 +15,8 @@ PROJECTION = {"w": normal(16, 48, scale=0.3), "b": normal(48)}
 ANGLES = normal(20, 8)
 TABLES = {"cos": np.cos(ANGLES), "sin": np.sin(ANGLES)}
 EMBEDDINGS = {"words": (9, 16), "places": (8, 16), "g": 16}
-TYPES = {"float32": "float", "int32": "int32", "int64": "int64"}
+BYTES, GRID = RNG.integers(256, size=(2, 5, 16), dtype=np.uint8), {"s": np.float32(0.02), "z": np.uint8(100)}
+TYPES = {"bool": "bool", "uint8": "uint8", "float32": "float", "int32": "int32", "int64": "int64"}
 
 
 def three(width=16, length=5):
@@ -33,6 +37,8 @@ CASES = [
     ("y = BiasGelu(x, b)", {"x": TOKENS}, {"b": SHIFT}),
     ("y = FastGelu(x, b)", {"x": TOKENS}, {"b": SHIFT}),
     ("y = QuickGelu(x)", {"x": TOKENS}, {}),
+    ("y = QLinearWhere(c, x, s, z, w, s, z, s, z)", {"c": BYTES > 99, "x": BYTES, "w": 255 - BYTES}, GRID),
+    ("y = MatMulIntegerToFloat(x, w, s, s, z, z, b)", {"x": BYTES}, GRID | {"w": BYTES[0].T, "b": SHIFT[:5]}),
     ('y, "", "", z = SkipLayerNormalization(x, s, g, b, g)', {"x": TOKENS, "s": TOKENS**2}, {"g": GAIN, "b": SHIFT}),
     ('y, "", "", z = SkipSimplifiedLayerNormalization(x, s, g)', {"x": TOKENS, "s": TOKENS**2}, {"g": GAIN}),
     (
@@ -97,3 +103,30 @@ def test_agrees_with_onnxruntime(tmp_path, node, inputs, constants, is_open):
     text = f"g ({', '.join(declared(*each) for each in inputs.items())}) => ({outputs})"
     path = saved(tmp_path / "model.onnx", f"{text} {{ {results} = com.microsoft.{operation} }}", **constants)
     check(path, inputs, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("fused", "spelt_out"),
+    [
+        ("y = com.microsoft.BiasAdd(x, g, x)", "t = Add(x, g) y = Add(t, x)"),
+        (
+            "y = com.microsoft.BiasSplitGelu(x, g)",
+            "t = Add(x, g) a, b = Split<axis=-1, num_outputs=2>(t) c = Gelu(b) y = Mul(a, c)",
+        ),
+        (
+            "y = com.microsoft.GroupNorm<groups=4, activation=1>(x, g, g)",
+            "a = Transpose<perm=[0,3,1,2]>(x) b = GroupNormalization<num_groups=4>(a, g, g)"
+            " c = Transpose<perm=[0,2,3,1]>(b) d = Sigmoid(c) y = Mul(c, d)",
+        ),
+        ("y = SimplifiedLayerNormalization(x, g)", "y = SimplifiedLayerNormalization(x, g)"),
+    ],
+)
+def test_agrees_with_its_definition(tmp_path, fused, spelt_out):
+    """Most of these have no kernel for the CPU in onnxruntime."""
+    ours, theirs = (
+        saved(tmp_path / f"{number}.onnx", f"g (float[2,3,5,16] x) => (float[2,3,5,?] y) {{ {text} }}", g=GAIN)
+        for number, text in enumerate((fused, spelt_out))
+    )
+    inputs = {"x": normal(2, 3, 5, 16)}
+    got = Interpreter(model_content=toco_py.convert(ours).contents).get_signature_runner()(**inputs)
+    assert_close(got["y"], expected(theirs, inputs)["y"], 1e-4)

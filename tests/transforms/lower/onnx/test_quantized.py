@@ -169,6 +169,27 @@ def test_dynamic_quantization_gives_hybrid_layers(tmp_path, weights, per_channel
     assert result.size < 0.4 * source.stat().st_size
 
 
+def test_dynamically_quantized_attention(tmp_path):
+    text = """g (float[N,T,32] x) => (float[N,T,32] y) {
+        q, scale, zero = DynamicQuantizeLinear(x)
+        y = com.microsoft.QAttention<num_heads=2>(q, w, bias, scale, step, "", zero)
+    }"""
+    constants = {"w": RNG.integers(-63, 64, (32, 96), np.int8), "bias": normal(96), "step": np.float32(0.005)}
+    assert (
+        "ROUND" not in check(saved(tmp_path / "model.onnx", text, **constants), {"x": normal(2, 5, 32)}, 0.02).operators
+    )
+
+
+@pytest.mark.parametrize("opset", [11, 13])
+def test_softmax_of_integers(tmp_path, opset):
+    text = f"""g (uint8[2,3,4] x) => (float[2,3,4] y) {{
+        q = com.microsoft.QLinearSoftmax<axis=1, opset={opset}>(x, coarse, zero, fine, zero)
+        y = DequantizeLinear(q, fine, zero)
+    }}"""
+    path = saved(tmp_path / "model.onnx", text, coarse=np.float32(0.02), fine=np.float32(1 / 256), zero=np.uint8(0))
+    check(path, {"x": RNG.integers(256, size=(2, 3, 4), dtype=np.uint8)}, 0.02)
+
+
 def test_dynamically_quantized_lstm(tmp_path):
     text = """g (float[T,N,32] x) => (float[T,2,N,32] y) {
         y = LSTM<hidden_size=32, direction="bidirectional">(x, w, r)
