@@ -18,6 +18,7 @@ def inherited_recipe(operators: Sequence[Operator], quantized_layers: Collection
     floats = list(filter(computes_in_float, operators))
     exact = {op for op in floats if _has_weights(op) and op.origin not in quantized_layers}
     floated = {op for op in floats if not _keeps_values(op) and not rounded.issuperset(reals(op.outputs))}
+    floated |= set(filter(_has_too_coarse_a_kernel, floats))
     return Recipe(floated=frozenset(floated - exact), exact=frozenset(exact))
 
 
@@ -31,6 +32,15 @@ def _keeps_values(op: Operator) -> bool:
 
 def _rounds(op: Operator, rounded: set[Array]) -> bool:
     return isinstance(op.kind, ops.FakeQuant) or (_keeps_values(op) and rounded.issuperset(reals(op.outputs)))
+
+
+def _has_too_coarse_a_kernel(op: Operator) -> bool:
+    """As the softmax over many keys has, whose results the source holds on a grid far finer than 1/256."""
+    if not isinstance(op.kind, ops.Builtin) or op.kind.scaling is not ops.Scaling.FIXED:
+        return False
+    low, high = op.kind.fixed_range
+    ranges = [user.kind for user in op.output.users if isinstance(user.kind, ops.FakeQuant)]
+    return any(each.max - each.min < (high - low) / 2 for each in ranges)
 
 
 def _has_weights(op: Operator) -> bool:
