@@ -31,21 +31,27 @@ def filter_gradient(window: Window, x: Array, dy: Array, shape: Sequence[Size]) 
     return g.reshape(product, shape)
 
 
-def max_pool_gradient(window: Window, x: Array, dy: Array, sizes: Sequence[int]) -> Array:
-    """Of equal elements in a window, the first takes it all."""
-    g, x = window.g, window.enter(x)
-    sliding = Window(g, window.strides, window.border, pads=window.pads)
+def max_pool_gradient(
+    window: Window, x: Array, dy: Array, sizes: Sequence[int], tie_margin: float | None = None
+) -> Array:
+    """The first of a window's largest elements takes it all, or else each that is within the margin of them."""
+    g, x, dy = window.g, window.enter(x), window.enter(dy)
+    sliding, tap_axis = Window(g, window.strides, window.border, pads=window.pads), x.rank - 1
     patches = windows_of(g, sliding, x, sizes, fill=ops.extreme(x.dtype, highest=False))
-    winners = g.add(ops.ArgMax(output_type=INT32), patches, x.rank - 1)
     batch, *image, channels = g.sizes(x)
     area = g.product(image)
     pixels = windows_of(g, sliding, g.reshape(g.range(area), [1, *image, 1]), sizes)
-    windows = g.sizes(pixels)[1:-2]
-    first_taps = g.mul(g.reshape(g.range(g.product(windows)), [*windows, 1]), g.product(sizes))
-    winning_pixels = g.gather(flat(g, pixels), g.plus(winners, first_taps))
-    first_pixels = trailing_ones(g, g.mul(g.range(batch), area), x.rank - 1)
-    places = g.plus(g.mul(g.plus(winning_pixels, first_pixels), channels), g.range(channels))
-    return window.leave(scattered(g, places, window.enter(dy), g.sizes(x)))
+    if tie_margin is None:
+        windows = g.sizes(pixels)[1:-2]
+        first_taps = g.mul(g.reshape(g.range(g.product(windows)), [*windows, 1]), g.product(sizes))
+        winners = g.add(ops.ArgMax(output_type=INT32), patches, tap_axis)
+        pixels = g.gather(flat(g, pixels), g.plus(winners, first_taps))
+    else:
+        shortfalls = g.sub(g.reduce(ops.ReduceMax, patches, [tap_axis], keep_dims=True), patches)
+        dy = g.mul(g.expand(dy, tap_axis), g.cast(g.less(shortfalls, tie_margin), dy.dtype))
+    first_pixels = trailing_ones(g, g.mul(g.range(batch), area), pixels.rank - 1)
+    places = g.plus(g.mul(g.plus(pixels, first_pixels), channels), g.range(channels))
+    return window.leave(scattered(g, places, dy, g.sizes(x)))
 
 
 def scattered(g: Builder, places: Array, values: Array, sizes: Sequence[Size]) -> Array:

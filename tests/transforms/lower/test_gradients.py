@@ -52,6 +52,8 @@ CASES = [
     gradient("depthwise", lambda x, w: tf.nn.depthwise_conv2d(x, w, [1, 2, 2, 1], "SAME"), IMAGE, floats(3, 3, 4, 2)),
     gradient("max", lambda x: tf.nn.max_pool2d(x, 3, 2, "SAME"), PLATEAUS),
     gradient("max by operands", max_pool_by_operands, PLATEAUS, static=True),
+    gradient("max 3-D", lambda x: tf.nn.max_pool3d(x, 2, [1, 2, 2], "SAME"), VOLUME),
+    gradient("repeat", lambda x: tf.repeat(x, 2, 1), IMAGE),
     gradient("average", lambda x: tf.nn.avg_pool2d(x, [3, 2], 2, "SAME"), IMAGE),
     gradient("average valid", lambda x: tf.nn.avg_pool2d(x, 2, 2, "VALID"), IMAGE, static=True),
     gradient("average 3-D", lambda x: tf.nn.avg_pool3d(x, 2, [1, 2, 2], "SAME"), VOLUME, static=True),

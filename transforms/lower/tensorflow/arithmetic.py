@@ -113,9 +113,21 @@ def error_function(g: Lowering, x: Array) -> Array:
 
 @lowers(*_REDUCTIONS)
 def reduction(g: Lowering, x: Array, axes: Array, *, keep_dims: bool) -> Array:
+    if len(x.known_shape or ()) > ops.Reshape.max_rank and axes.is_constant and not keep_dims:
+        return _reduce_without_unit_axes(g, x, ops.reduced_axes(axes, x.rank))
     result = reduce_along(g, _REDUCTIONS[g.op], x, axes, keep_dims)
     terms = made_by(x, ops.Pack) if x.dtype == BOOL and x.static_shape and x.size else None
     return _decided(g, result, terms.inputs) if terms else result
+
+
+def _reduce_without_unit_axes(g: Lowering, x: Array, axes: Sequence[int]) -> Array:
+    """The gradient of Tile doubles the rank, mostly with axes of size 1 that it then sums over."""
+    kept = [axis for axis in range(x.rank) if axis not in axes or x.shape[axis] != 1]
+    reshape = made_by(x, ops.Reshape)
+    sizes = g.elements(reshape.inputs[1]) if reshape else g.sizes(x)
+    smaller = g.reshape(reshape.inputs[0] if reshape else x, [sizes[axis] for axis in kept])
+    along = g.vector([position for position, axis in enumerate(kept) if axis in axes])
+    return reduce_along(g, _REDUCTIONS[g.op], smaller, along, keep_dims=False)
 
 
 @lowers("Cumsum")

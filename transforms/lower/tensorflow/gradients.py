@@ -22,6 +22,8 @@ from toco_py.transforms.lower.tensorflow.dialect import lowers
 from toco_py.transforms.lower.tensorflow.windows import WINDOW_ATTRIBUTES, spatial, window_of
 from toco_py.transforms.resolve.lowering import Lowering
 
+_TIE_MARGIN_IN_3D = 1e-5  # of TensorFlow's CPU kernel
+
 
 @lowers("Conv2DBackpropFilter", "Conv3DBackpropFilterV2", also_reads=WINDOW_ATTRIBUTES)
 def of_filter(g: Lowering, x: Array, shape: Array, dy: Array) -> Array:
@@ -34,9 +36,10 @@ def of_depthwise_filter(g: Lowering, x: Array, shape: Array, dy: Array) -> Array
     return g.reshape(filter_gradient(window_of(g), x, dy, [height, width, 1, g.product([channels, multiplier])]), sizes)
 
 
-@lowers("MaxPoolGrad", also_reads=WINDOW_ATTRIBUTES)
+@lowers("MaxPoolGrad", "MaxPool3DGrad", also_reads=WINDOW_ATTRIBUTES)
 def of_max_pool(g: Lowering, x: Array, y: Array, dy: Array, *, ksize: list[int], strides: list[int]) -> Array:
-    return max_pool_gradient(window_of(g, strides), x, dy, spatial(g, ksize))
+    tie_margin = _TIE_MARGIN_IN_3D if g.op == "MaxPool3DGrad" else None
+    return max_pool_gradient(window_of(g, strides), x, dy, spatial(g, ksize), tie_margin)
 
 
 @lowers("MaxPoolGradV2", also_reads=WINDOW_ATTRIBUTES)
