@@ -49,10 +49,12 @@ class _IndexForm(NamedTuple):
 def store_sparsely(model: Model, target: Target) -> None:
     """Needs a legal model. It changes only the weights that get smaller."""
     if not target.runs_sparse_weights:
-        model.notes.append(f"{target.name} has no sparse encoding, so the weights are written dense")
+        model.notes.append(f"{target.name} does not run the sparse encoding, so the weights are written dense")
         return
     stored = [_store(copies) for copies in _equal_constants(model)]
-    if not any(stored):
+    if any(stored):
+        model.notes.append("sparse weights are for the CPU. For the GPU accelerator, convert with --target gpu")
+    else:
         model.notes.append("the weights are written dense: no layer that can be stored sparse has enough zeros")
     for graph in model.graphs:
         graph.sort()

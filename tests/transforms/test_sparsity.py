@@ -65,8 +65,9 @@ def test_weights_with_few_zeros_stay_dense():
     assert "enough zeros" in sparse.result.notes[-1]
 
 
-def test_a_target_without_the_encoding_says_so():
-    dense, sparse = dense_and_sparse(lambda x: tf.reshape(x, [2, -1]) @ pruned(576, 16), target="micro")
+@pytest.mark.parametrize("target", ["micro", "gpu"])
+def test_a_target_without_the_encoding_says_so(target):
+    dense, sparse = dense_and_sparse(lambda x: tf.reshape(x, [2, -1]) @ pruned(576, 16), target=target)
     assert sparse.contents == dense.contents
     assert any("written dense" in note for note in sparse.result.notes)
 

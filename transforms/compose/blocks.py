@@ -201,16 +201,25 @@ def padded_or_cropped(
         for axis, step in enumerate(steps):
             x, is_original = spread_out(g, x, axis, step), spread_out(g, is_original, axis, step)
         x = x if fill is None else g.where(is_original, x, fill)
-    added = [(known(g.maximum(before, 0)), known(g.maximum(after, 0))) for before, after in amounts]
-    x = g.pad(x, added, fill)
+    added = [(at_least_zero(g, before), at_least_zero(g, after)) for before, after in amounts]
+    return cropped(g, g.pad(x, added, fill), amounts)
+
+
+def cropped(g: Builder, x: Array, amounts: Sequence[tuple[Size, Size]]) -> Array:
+    """Without what the negative amounts take off."""
     for axis, (before, after) in enumerate(amounts):
-        start, surplus = (
-            0 if _is_never_negative(each) else known(g.maximum(g.sub(0, each), 0)) for each in (before, after)
-        )
-        if start != 0 or surplus != 0:
-            x = g.slice(x, axis, start, known(g.sub(g.dim(x, axis), surplus)))
+        start = None if is_never_negative(before) else known(g.maximum(g.sub(0, before), 0))
+        stop = None if is_never_negative(after) else after
+        if isinstance(stop, Array):
+            stop = g.plus(g.dim(x, axis), g.minimum(stop, 0))
+        if start is not None or stop is not None:
+            x = g.slice(x, axis, start, stop)
     return x
 
 
-def _is_never_negative(amount: Size) -> bool:
+def at_least_zero(g: Builder, amount: Size) -> Size:
+    return amount if is_never_negative(amount) else known(g.maximum(amount, 0))
+
+
+def is_never_negative(amount: Size) -> bool:
     return dims.is_size(dim_of(amount))

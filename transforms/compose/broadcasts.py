@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from toco_py import ops
 from toco_py.model import Array, weights
 from toco_py.transforms.builder import Builder
@@ -23,6 +25,8 @@ def seed_of(g: Builder, x: Array) -> Array:
 
 def repeated(g: Builder, seed: Array, shape: Array) -> Array:
     """`seed` in a shape that it broadcasts to. An open size of the seed is the shape's, and never a 1 that grows."""
+    if seed.is_constant and shape.is_constant:  # most are, so they skip the making and folding of operators
+        return g.constant(np.broadcast_to(seed.data, shape.ints()))
     wanted = shape.values()
     missing = len(wanted) - seed.rank
     if all(size != 1 or goal == 1 for size, goal in zip([1] * missing + list(seed.shape), wanted, strict=True)):

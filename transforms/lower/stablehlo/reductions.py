@@ -75,7 +75,8 @@ def _extremum_with_index(g: Lowering, operands: Sequence[Array], axes: Sequence[
 
 def _keeps_the_largest(g: Lowering, body: Function, x: Array, indices: Array) -> bool:
     """Or else the smallest; of equal ones, the first. A body that only compares is known once each order is tried."""
-    graph = lowered_body(g, body, [(x.dtype, ()), (indices.dtype, ())] * 2)
+    dtype = FLOAT32 if x.dtype in HALVES else x.dtype
+    graph = lowered_body(g, body, [(dtype, ()), (indices.dtype, ())] * 2)
     if not all(isinstance(op.kind, _ORDER_ONLY) and not any(y.is_constant for y in op.inputs) for op in graph):
         raise NodeError(_ONE_AT_A_TIME)
     verdicts = set()

@@ -1,5 +1,7 @@
 """StableHLO's ops, as JAX writes them. A case has many outputs, as each conversion starts jaxlib's parser."""
 
+import random
+
 import numpy as np
 import pytest
 
@@ -121,6 +123,23 @@ def scatters(x, at):
     return hows, batched, others, jax.ops.segment_sum(x[0, :3], at[:, 0], 3)
 
 
+def random_layouts(x):
+    """Gathers and scatters with dimension numbers that indexing syntax never gives."""
+    rng, results = random.Random(0), []
+    for seed in range(10):
+        axes = rng.sample(range(x.ndim), x.ndim)
+        batch = [axes.pop()] if seed % 3 == 0 else []
+        indexed, dropped = axes[: rng.randint(1, 3)], sorted(axis for axis in axes if rng.random() < 0.4)
+        sizes = [1 if axis in dropped + batch else rng.randint(1, x.shape[axis]) for axis in range(x.ndim)]
+        corners = ints(2, *(x.shape[axis] for axis in batch), len(indexed), low=-1, high=5, seed=seed)
+        block_rank = x.ndim - len(dropped + batch)
+        block_axes = sorted(rng.sample(range(corners.ndim - 1 + block_rank), block_rank))
+        layout = [tuple(each) for each in (block_axes, dropped, indexed, batch, [1] if batch else [])]
+        blocks = lax.gather(x, corners, lax.GatherDimensionNumbers(*layout), sizes, mode="clip")
+        results += [blocks, lax.scatter_add(x, corners, blocks, lax.ScatterDimensionNumbers(*layout))]
+    return results
+
+
 def dynamic_slices(x, at):
     corner = [0, at[0, 0], at[1, 1], at[2, 0]]
     return lax.dynamic_slice(x, corner, (1, 1, 3, 4)), lax.dynamic_update_slice(x, x[:1, :2, :2] * 3, corner)
@@ -163,7 +182,12 @@ def random_numbers(seed):
 def halves(x):
     small, large = (jnp.asarray(floats(4, size), jnp.bfloat16) for size in (2, 64))
     constants = [x @ each.astype(np.float32) for each in (small, large, jnp.full((4, 2), 0.3, jnp.bfloat16))]
-    return constants, x.astype(jnp.bfloat16).max(0).astype(np.float32), jnp.where(ints(4) > 0, x, 0)
+    return (
+        constants,
+        x.astype(jnp.bfloat16).argmax(1),
+        x.astype(jnp.bfloat16).max(0).astype(np.float32),
+        jnp.where(ints(4) > 0, x, 0),
+    )
 
 
 AT = np.int32([[1, -2], [9, 0], [-12, 3]])
@@ -181,6 +205,7 @@ CASES = [
     (windows, [IMAGE], ["b, h + 3, w + 2, 4"]),
     (gathers, [IMAGE, AT], ["b + 1, h + 2, 6, 4", "3, 2"]),
     (scatters, [IMAGE, AT], ["b + 1, h + 2, 6, 4", "3, 2"]),
+    (random_layouts, [IMAGE], None),
     (dynamic_slices, [IMAGE, AT], ["b, h + 1, 6, 4", "3, 2"]),
     (sorts, [X], ["b, 4"]),
     (control_flow, [X, Y], ["b + 1, 4"] * 2),
