@@ -9,12 +9,12 @@ from toco_py.errors import NodeError
 from toco_py.model import Array
 from toco_py.transforms.builder import Builder, Size
 from toco_py.transforms.compose.arrays import known, spread_out, static_size
+from toco_py.transforms.compose.blocks import padded_or_cropped
 from toco_py.transforms.compose.convolutions import convolve, convolve_depthwise, transpose_image, transpose_volume
 from toco_py.transforms.compose.windows import Window
 from toco_py.transforms.lower.onnx.activations import swish
 from toco_py.transforms.lower.onnx.dialect import lowers
 from toco_py.transforms.lower.onnx.operands import chosen
-from toco_py.transforms.lower.onnx.slicing import pad_or_crop
 from toco_py.transforms.lower.onnx.windows import (
     WINDOW_ATTRIBUTES,
     auto_pad_of,
@@ -114,7 +114,7 @@ def transposed_convolution(
     amounts = [(0, 0), *((known(g.sub(0, before)), known(g.sub(0, after))) for before, after in cuts), (0, 0)]
     if bias and all(isinstance(cut, int) and cut >= 0 for pair in cuts for cut in pair):  # so that the bias fuses
         y, bias = g.plus(y, bias), None
-    y = pad_or_crop(g, y, amounts)
+    y = padded_or_cropped(g, y, amounts)
     return g.move_axis(g.plus(y, bias) if bias else y, -1, 1)
 
 

@@ -15,6 +15,7 @@ from toco_py.model import Array
 from toco_py.schema.dtypes import FLOAT32, INT32
 from toco_py.transforms.builder import Builder, Size
 from toco_py.transforms.compose.arrays import flat, known, merge_leading, static_size, trailing_ones
+from toco_py.transforms.compose.blocks import padded_or_cropped
 from toco_py.transforms.compose.convolutions import convolve
 from toco_py.transforms.compose.patches import window_taps
 from toco_py.transforms.compose.resizes import cubic_weights
@@ -23,7 +24,6 @@ from toco_py.transforms.compose.windows import Window
 from toco_py.transforms.lower.onnx.convolution import kernel_of
 from toco_py.transforms.lower.onnx.dialect import lowers
 from toco_py.transforms.lower.onnx.operands import check_choice, chosen, sizes_in
-from toco_py.transforms.lower.onnx.slicing import pad_or_crop
 from toco_py.transforms.lower.onnx.windows import WINDOW_ATTRIBUTES, window_of
 from toco_py.transforms.resolve.lowering import Lowering
 
@@ -187,4 +187,4 @@ def columns_to_image(g: Lowering, x: Array, image_shape: Array, block_shape: Arr
     sums = g.add(ops.UnsortedSegmentSum(), rows, flat(g, reduce(g.plus, offsets)), g.product(padded))
     image = g.reshape(g.move_axis(sums, 0, 2), [batch, channels, *padded])
     cuts = [(known(g.sub(0, before)), known(g.sub(0, after))) for before, after in window.pads]
-    return pad_or_crop(g, image, [(0, 0), (0, 0), *cuts])
+    return padded_or_cropped(g, image, [(0, 0), (0, 0), *cuts])

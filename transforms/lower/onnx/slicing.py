@@ -9,6 +9,7 @@ from toco_py.errors import NodeError
 from toco_py.model import Array, dims
 from toco_py.transforms.builder import Builder, Size
 from toco_py.transforms.compose.arrays import known
+from toco_py.transforms.compose.blocks import at_least_zero, cropped, is_never_negative, padded_or_cropped
 from toco_py.transforms.lower.onnx.dialect import lowers
 from toco_py.transforms.lower.onnx.operands import (
     LARGEST_INT32,
@@ -57,7 +58,7 @@ def strided_slice(
     for axis, begin, stop, step in zip(axes, begins, stops, steps, strict=True):
         all_steps[axis] = step
         is_forward, is_backward = isinstance(step, int) and step > 0, isinstance(step, int) and step < 0
-        if not is_forward and begin != -1 and not _is_surely_positive(begin):  # it starts at the first at the earliest
+        if not is_forward and begin != -1 and not is_never_negative(begin):  # it starts at the first at the earliest
             begin = known(g.maximum(begin, g.sub(0, g.dim(x, axis))))
         if is_forward and stop == 0:  # XNNPACK takes 0 for the end of the axis
             stop = -_FAR
@@ -110,32 +111,6 @@ def split_evenly_or_not(
     return split_by_lengths(g, x, given, axis)
 
 
-def _is_surely_positive(amount: Size) -> bool:
-    return dims.is_size(value_of(amount))
-
-
-def _cropped(g: Builder, x: Array, amounts: Sequence[tuple[Size, Size]]) -> Array:
-    """Without what the negative amounts take off."""
-    for axis, (before, after) in enumerate(amounts):
-        start = None if _is_surely_positive(before) else known(g.maximum(g.sub(0, before), 0))
-        stop = None if _is_surely_positive(after) else after
-        if isinstance(stop, Array):
-            stop = g.plus(g.dim(x, axis), g.minimum(stop, 0))
-        if start is not None or stop is not None:
-            x = g.slice(x, axis, start, stop)
-    return x
-
-
-def _positive(g: Builder, amount: Size) -> Size:
-    return amount if _is_surely_positive(amount) else known(g.maximum(amount, 0))
-
-
-def pad_or_crop(g: Builder, x: Array, amounts: Sequence[tuple[Size, Size]], value: Array | None = None) -> Array:
-    """Negative amounts crop. They may reach into what the other side gains."""
-    positive = [(_positive(g, before), _positive(g, after)) for before, after in amounts]
-    return _cropped(g, g.pad(x, positive, value), amounts)
-
-
 @lowers("Pad")
 def pad(
     g: Lowering,
@@ -159,9 +134,9 @@ def pad(
         raise NodeError("it pads by more than an array can hold. Check that the source model runs")
     if mode == "constant":
         fill = g.reshape(fill, []) if fill and fill.size != 0 else g.constant(value, x.dtype)
-        return pad_or_crop(g, x, amounts, None if fill.scalar() == 0 else fill)
-    x = _cropped(g, x, amounts)
-    amounts = [(_positive(g, before), _positive(g, after)) for before, after in amounts]
+        return padded_or_cropped(g, x, amounts, fill)
+    x = cropped(g, x, amounts)
+    amounts = [(at_least_zero(g, before), at_least_zero(g, after)) for before, after in amounts]
     return _pad_from_inside(g, x, amounts, mode)
 
 
@@ -196,4 +171,4 @@ def center_crop_or_pad(g: Lowering, x: Array, shape: Array, *, axes: Sequence[in
         gain = g.sub(size, g.dim(x, axis))
         before = g.div(gain, 2)
         amounts[axis] = known(before), known(g.sub(gain, before))
-    return pad_or_crop(g, x, amounts)
+    return padded_or_cropped(g, x, amounts)
