@@ -41,12 +41,9 @@ class FirmwareTarget(Target):
         return fuse_lstm(graph, op) or project_step_by_step(graph, op)
 
     def use_kernels(self, model: Model, options: Options, log: driver.Log | None) -> None:
-        rules = [firmware_forms.widen_in_one_step]
-        if options.quantize == "int16x8":
-            rules.append(firmware_forms.spell_out_for_16_bits)
         for graph in model.graphs:
             trust_declared_shapes(graph)
-            if driver.run(graph, rules, log):
+            if options.quantize == "int16x8" and driver.run(graph, [firmware_forms.gelu_for_16_bits], log):
                 graph.sort()
         if _has_fused_lstm(model):
             from toco_py.transforms.targets.rnn.imported import clear_states

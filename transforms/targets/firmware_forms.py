@@ -6,7 +6,7 @@ import math
 
 from toco_py import ops
 from toco_py.model import Array, Graph, Kind, Operator, costs, dims
-from toco_py.schema.dtypes import FLOAT32, INT8, INT16
+from toco_py.schema.dtypes import FLOAT32
 from toco_py.transforms.builder import Builder, Operand
 from toco_py.transforms.driver import transformation
 from toco_py.transforms.match import is_plain, made_by, reapplied
@@ -99,50 +99,14 @@ def _ignores_last_axis(op: Operator, rank: int) -> bool:
     return is_plain and op.output.static_shape is not None and op.output.shape[rank - 1 :] == (1,)
 
 
-@transformation(ops.HardSwish, ops.Prelu, ops.Gelu, ops.SquaredDifference, ops.DepthToSpace, ops.SpaceToDepth)
-def spell_out_for_16_bits(graph: Graph, op_index: int) -> bool:
-    """Needs a float operator that is about to be quantized. None of these has a 16-bit kernel."""
-    op, g = graph[op_index], Builder(graph)
-    if op.output.dtype != FLOAT32 or any(x.static_shape is None for x in op.inputs):
+@transformation(ops.Gelu)
+def gelu_for_16_bits(graph: Graph, op_index: int) -> bool:
+    """Needs a float GELU that is about to be quantized. The approximation is within 0.0005 of the exact form too."""
+    (x,), g = graph[op_index].inputs, Builder(graph)
+    if x.dtype != FLOAT32:
         return False
-    match op:
-        case Operator(ops.HardSwish(), [x]):
-            gate = g.add(ops.Add(fused_activation_function=ops.Activation.RELU6), x, 3)
-            result = g.mul(g.mul(gate, 1 / 6), x)
-        case Operator(ops.Prelu(), [x, slopes]) if slopes.scalar() is None:  # one slope becomes a LEAKY_RELU
-            result = g.plus(x, g.mul(g.minimum(x, 0), g.sub(slopes, 1)))
-        case Operator(ops.Gelu(), [x]):  # within 0.0005 of the exact form too
-            logits = g.mul(g.plus(g.mul(g.mul(x, x), 2 * GELU_SLOPE * GELU_CUBIC), 2 * GELU_SLOPE), x)
-            result = g.mul(g.add(ops.Logistic(), logits), x)
-        case Operator(ops.SquaredDifference(), [a, b]):
-            difference = g.sub(a, b)
-            result = g.mul(difference, difference)
-        case Operator(ops.DepthToSpace(block_size=block), [x]):
-            batch, height, width, _ = costs.smallest_shape(x)
-            result = g.transpose(g.reshape(x, [batch * height, width, block, -1]), [0, 2, 1, 3])
-        case Operator(ops.SpaceToDepth(block_size=block), [x]):
-            batch, height, width, _ = costs.smallest_shape(op.output)
-            result = g.transpose(g.reshape(x, [batch * height, block, width, -1]), [0, 2, 1, 3])
-        case _:
-            return False
-    return graph.replace(op_index, g.reshape(result, costs.smallest_shape(op.output)))
-
-
-@transformation(ops.Add)
-def widen_in_one_step(graph: Graph, op_index: int) -> bool:
-    """Needs int8 steps that are cast to 16 bits and shifted by their zero point, which is what QUANTIZE does here."""
-    op = graph[op_index]
-    steps, offset = op.inputs
-    cast = steps.producer
-    if not cast or not isinstance(cast.kind, ops.Cast) or steps.dtype != INT16 or not offset.is_constant:
-        return False
-    (x,) = cast.inputs
-    if x.dtype != INT8 or not (x.quantization and steps.quantization and offset.quantization) or offset.rank:
-        return False
-    has_one_scale = x.quantization.scale == steps.quantization.scale == offset.quantization.scale
-    if not has_one_scale or offset.data != -x.quantization.zero_point or op.kind.options()["fused_activation_function"]:
-        return False
-    return graph.replace(op_index, Mover(graph, op.output).add(ops.Quantize(to=INT16), x))
+    logits = g.mul(g.plus(g.mul(g.mul(x, x), 2 * GELU_SLOPE * GELU_CUBIC), 2 * GELU_SLOPE), x)
+    return graph.replace(op_index, g.mul(g.add(ops.Logistic(), logits), x))
 
 
 PREFERRED = [upsample_in_one_step, square_known_difference, drop_last_axis_of_one]

@@ -75,7 +75,7 @@ def fit(model: Model, options: Options, observer: Observer) -> None:
     write_model(model, file)
     if options.arena_limit is not None:
         _confirm_limit(model, file.getvalue(), arena, options.arena_limit)
-    custom = ", and what the custom ops ask for" if _has_custom_ops(model) else ""
+    custom = ", and a guess for the custom ops" if _has_custom_ops(model) else ""
     model.notes.append(f"arena:     {arena.total:,} bytes with the runtime's bookkeeping{custom}")
     model.notes.append(f"flash:     {file.getbuffer().nbytes:,} bytes, without the runtime's code")
     if gaps := older_releases.describe_gaps(model):
