@@ -19,11 +19,14 @@ from toco_py.transforms.lower.onnx.sequences import without_tuples
 from toco_py.transforms.refusals import NodesRefusedError
 from toco_py.transforms.resolve.lowering import Lowering
 
-_CHECKED = "CheckedValue"
+_CHECKED = "toco_py.CheckedValue"
 _TRIAL = "trial"
 _MOST_NODES_TRIED = 500
-# What tells a limit of TFLite or of this converter from shapes that do not fit, on which the source fails too.
-_OUR_LIMIT = re.compile(r"TFLite|run time|opset|report|Export|control flow")
+# The refusals of shapes that do not fit, on which the source fails too. All others are limits of ours.
+_MISFIT = re.compile(
+    r"^(shapes?|axis|axes|index|an input of shape|an operand has shape) |does not fit into an image"
+    r"|Check that the source model runs$|Check the input's shape$"
+)
 
 
 @lowers(_CHECKED)
@@ -33,7 +36,7 @@ def checked(g: Lowering, x: Array, has_failed: Array) -> Array:
 
 
 def _fails_in_the_source(error: NodesRefusedError) -> bool:
-    return any(not refusal.way_out and not _OUR_LIMIT.search(refusal.reason) for refusal in error.refusals)
+    return any(_MISFIT.search(refusal.reason) for refusal in error.refusals)
 
 
 @lowers("If")

@@ -19,7 +19,7 @@ _MODULES = (
     "basics", "arithmetic", "activations", "shapes", "slicing", "products", "convolution", "pools", "reductions",
     "normalization", "indexing", "resize", "attention", "recurrent", "branches", "loops", "sequences", "sampling",
     "regions", "signals", "random", "losses", "counting", "packing", "quantized", "quantized_operators",
-    "quantized_dynamically", "quantized_blocks", "contrib", "contrib_attention",
+    "quantized_dynamically", "quantized_blocks", "contrib", "contrib_attention", "retired",
 )  # fmt: skip
 # These get 16-bit floats as they are. All others compute in float32.
 _TAKE_HALVES = frozenset({

@@ -13,7 +13,7 @@ from toco_py.importers.onnx.scope import OnnxOp
 from toco_py.model import Array, Dim, dims, weights
 from toco_py.schema.dtypes import FLOAT32, INT32, INT64
 from toco_py.transforms.builder import Builder, Size
-from toco_py.transforms.compose.arrays import known, trailing_ones
+from toco_py.transforms.compose.arrays import known
 from toco_py.transforms.compose.halves import HALVES
 from toco_py.transforms.match import made_by
 from toco_py.transforms.resolve.lowering import Lowering
@@ -129,8 +129,3 @@ def _is_never_negative(x: Array, steps: int = _MOST_STEPS_UPSTREAM) -> bool:
         case ops.Cast() | ops.Reshaping() | ops.Transpose() | ops.BroadcastTo() | ops.Tile() | ops.Cutter():
             return _is_never_negative(op.inputs[op.kind.data_input], steps - 1)
     return False
-
-
-def along_channels(g: Builder, per_channel: Array, rank: int) -> Array:
-    """A vector, shaped to broadcast along axis 1."""
-    return trailing_ones(g, per_channel, rank - 2)

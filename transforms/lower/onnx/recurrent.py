@@ -20,6 +20,7 @@ from toco_py.transforms.lower.onnx import activations as plain
 from toco_py.transforms.lower.onnx.attention import join_heads, split_heads
 from toco_py.transforms.lower.onnx.dialect import lowers
 from toco_py.transforms.lower.onnx.operands import as_int32, chosen, is_wanted, widened
+from toco_py.transforms.lower.onnx.retired import affine, scaled_tanh
 from toco_py.transforms.resolve.lowering import Lowering
 
 _ATTRIBUTES = ("activation_alpha", "activation_beta", "activations", "clip", "direction", "hidden_size", "layout")
@@ -35,8 +36,8 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Array], dict[str, float]]] = {
     "thresholdedrelu": (plain.thresholded_relu, {"alpha": 1.0}),
     "elu": (plain.elu, {"alpha": 1.0}),
     "hardsigmoid": (plain.hard_sigmoid, {"alpha": 0.2, "beta": 0.5}),
-    "affine": (lambda g, x, alpha, beta: g.plus(g.mul(x, alpha), beta), {"alpha": 1.0, "beta": 0.0}),
-    "scaledtanh": (lambda g, x, alpha, beta: g.mul(tanh(g, g.mul(x, beta)), alpha), {"alpha": 1.0, "beta": 1.0}),
+    "affine": (affine, {"alpha": 1.0, "beta": 0.0}),
+    "scaledtanh": (scaled_tanh, {"alpha": 1.0, "beta": 1.0}),
 }
 # Given the input's part of the logits, the states, the parameters and the activations: the next states, hidden first.
 _Cell = Callable[[Builder, Array, list[Array], list[Array], list[Activation]], list[Array]]

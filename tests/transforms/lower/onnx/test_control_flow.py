@@ -66,6 +66,11 @@ def test_a_branch_that_cannot_run_fails_as_the_source_does(body):
             invoke(load(converted.contents), [floats(2, 4, 3)])
 
 
+def test_a_branch_that_only_tflite_cannot_run_is_refused():
+    body = "y = If(flag) <then_branch = a () => (r) { r = DFT(x) }, else_branch = b () => (s) { s = Neg(x) }>"
+    assert "prime length" in refusal(parse(f"g (float[1, 4099, 2] x, bool flag) => (y) {{ {body} }}"))
+
+
 def test_only_the_taken_branch_needs_to_fit_the_inputs():
     check_graph(
         """y = If(has_past) <then_branch = a () => (r) { r = Concat<axis=0>(past, x) },
@@ -215,6 +220,13 @@ def test_recurrent_layers(op, seed):
         inputs.append(maybe(floats(count, 9)))
         attributes["input_forget"] = int(rng.random() < 0.3)
     assert check_node(op, *inputs, tolerance=1e-4, **attributes).operators["WHILE"] == count
+
+
+def test_long_sequences_in_both_directions():
+    """Their outputs are written in windows, which must line up from either end."""
+    weights = floats(2, 9, 4) / 3, floats(2, 9, 3) / 3
+    x = opened([1100, 1, 4], [45, 2, 4])
+    check_node("GRU", x, *weights, direction="bidirectional", hidden_size=3, outputs=2, tolerance=1e-4)
 
 
 def test_a_recurrent_layer_with_the_batch_first():

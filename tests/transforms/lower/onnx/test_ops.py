@@ -73,6 +73,12 @@ def indices(first, second, size):
     case("IsInf", fed(np.array([1, np.inf, -np.inf, np.nan], np.float32)), detect_negative=0),
     *(case("Cast", X, to=to) for to in (3, 6, 7, 9, 10, 11)),
     case("CastLike", LONGS, ROW),
+    *(case(op, X, opset=8, alpha=0.5, beta=2.0) for op in ("Affine", "ScaledTanh", "ParametricSoftplus")),
+    case("Scale", X, opset=8, scale=3.0),
+    case("ImageScaler", IMAGE, opset=8, scale=0.5, bias=ROW.tolist()),
+    case("Crop", IMAGE, opset=8, border=[1, 1, 0, 1]),
+    case("Crop", IMAGE, opset=8, border=[0, 1, 0, 0], scale=[2, 1]),
+    case("DynamicSlice", X, longs(1), fed(longs(-1)), longs(2), opset=9),
     case("Where", FLAGS, X, np.float32(2)),
     *(case(op, X, opset=opset, axis=1) for op in ("Softmax", "LogSoftmax", "Hardmax") for opset in (11, 13)),
 )  # fmt: skip
@@ -304,3 +310,12 @@ def test_the_manual_lists_the_ops_that_are_refused():
     listed = re.findall(r"`(\w+)`", page.partition("These ops are refused:")[2].partition("\n\n")[0])
     defined = {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain}
     assert set(listed) == defined - DIALECT.entries().keys()
+
+
+def test_a_lowering_of_the_users_for_another_domain():
+    def shifted(g, x, missing, shift, *, gain):
+        assert missing is None
+        return g.plus(g.mul(x, gain), shift)
+
+    model = parse('g (float[3] x) => (y) { y = own.Shifted<gain=2.0>(x, "", x) }')
+    check_model(model, [floats(3)], oracle=lambda model, runs: [[3 * runs[0][0]]], lowerings={"own.Shifted": shifted})
