@@ -9,6 +9,7 @@ from toco_py.model import Model
 from toco_py.transforms.driver import Log
 from toco_py.transforms.legalize.phase import legalize
 from toco_py.transforms.options import Observer, Options
+from toco_py.transforms.refusals import NodesRefusedError
 from toco_py.transforms.targets.firmware import FirmwareTarget
 from toco_py.transforms.targets.micro import kernels, phase
 
@@ -37,10 +38,15 @@ class _Micro(FirmwareTarget):
 
         if not micro.is_installed():
             return None
+        from toco_py.runtimes.litert import Session
         from toco_py.transforms.targets.editing import edited
+        from toco_py.transforms.targets.rnn.stand_in import without_16_bit_lstms
 
         def load(contents: bytes, threads: int) -> Interpreter:
-            return micro.MicroSession(edited(contents, partial(self._fit_kernels, options)))
+            try:
+                return micro.MicroSession(edited(contents, partial(self._fit_kernels, options)))
+            except NodesRefusedError:  # `finish` will refuse the model too, and can name its nodes
+                return Session(without_16_bit_lstms(contents), threads, uses_xnnpack=False)
 
         return load
 

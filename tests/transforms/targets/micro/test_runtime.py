@@ -65,3 +65,10 @@ def test_the_reported_error_is_micros(tmp_path, monkeypatch):
     blind = toco_py.convert(path, **options)
     assert blind.quantization_error < 0.02
     assert "measured:  in LiteRT, not TFLite Micro, as tflite-micro is not installed" in blind.notes
+
+
+def test_a_missing_kernel_is_not_blamed_on_quantizing(tmp_path):
+    s = Sample("f32")
+    s.add(ops.ReduceProd(), s.x(), [3])
+    with pytest.raises(toco_py.ConversionError, match=r"^node .* has no REDUCE_PROD kernel"):
+        toco_py.convert(file_of(s.graph, tmp_path), target="micro", quantize="int8", calibration=[s.feeds])
