@@ -83,6 +83,24 @@ def test_an_archive_from_windows(group, tmp_path):
     assert_dense(dense_archive(tmp_path, group))
 
 
+@pytest.mark.parametrize(("version", "wanted"), [("2.2.4", 0.7), ("2.15.0", 0.7), ("3.0.0", 2 / 3)])
+def test_a_layer_means_what_it_did_in_its_release(version, wanted, tmp_path):
+    layers = [
+        layer("ReLU", "relu", batch_input_shape=[1], max_value={"type": "ndarray", "value": 1.0}),
+        layer("Activation", "gate", activation="hard_sigmoid"),
+    ]
+    converted = read(write_hdf5(tmp_path / "model.h5", layers, {}, version), inputs="relu", outputs="gate")
+    assert_close(run(converted, relu=np.ones(1, np.float32))["gate"], np.float32([wanted]))
+
+
+def test_filters_of_theano_are_refused(tmp_path):
+    layers = [layer("Conv1D", "conv", use_bias=False)]
+    with h5py.File(write_hdf5(tmp_path / "model.h5", layers, {"conv": {"kernel": floats(3, 1, 1)}}), "a") as file:
+        file.attrs["backend"] = "theano"
+    with pytest.raises(toco_py.ConversionError, match="saved with Theano"):
+        read(tmp_path / "model.h5")
+
+
 def test_compressed_weights(tmp_path):
     assert_dense(dense_archive(tmp_path, compression=zipfile.ZIP_DEFLATED))
     with h5py.File(dense_file(tmp_path), "a") as file:

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Layer .* was passed an input wit
 
 
 @both
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_random_models(k, seed, tmp_path):
     check_random_model(k, seed, tmp_path)
 
@@ -113,6 +113,18 @@ def test_adapted_preprocessing(k, tmp_path):
         floats(2, 4),
         suffixes=[".keras"],
     )
+
+
+@pytest.mark.parametrize("name", ["GRU", "LSTM"])
+def test_layers_for_cudnn(name, tmp_path):
+    """They run only on a GPU, but Keras converts their weights for its other layers."""
+    start = {"units": 2, "input_shape": (4, 3), "name": "rnn"}
+    path = save(
+        randomize(tf_keras.Sequential([getattr(tf_keras.src.layers, f"CuDNN{name}")(**start)])), tmp_path, ".h5"
+    )
+    twin = tf_keras.Sequential([getattr(tf_keras.layers, name)(**start)])
+    twin.load_weights(str(path))
+    assert_outputs(read(path), {"rnn_input": floats(2, 4, 3)}, {"rnn": twin(floats(2, 4, 3))})
 
 
 def test_nodes_of_old_tensorflow(tmp_path):

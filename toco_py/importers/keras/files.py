@@ -7,6 +7,7 @@ from pathlib import Path
 
 from toco_py.errors import ConversionError
 from toco_py.importers.files import refuse_tags
+from toco_py.importers.keras.hdf5 import text_of
 from toco_py.importers.keras.layers import UnknownModelError, parse_layer
 from toco_py.importers.keras.saved import opened
 from toco_py.importers.keras.source import KerasSource
@@ -37,4 +38,10 @@ def _read(path: Path) -> Source:
             bind_weights_by_class(model, saved.weights, saved.read_part)
         else:
             bind_listed_weights(model, saved.weights)
+            has_filters = any(data.ndim > 2 for layer in model.descendants() for data in layer.weights.values())
+            if has_filters and text_of(saved.weights.attributes().get("backend")) == "theano":
+                raise ConversionError(
+                    f"{path} was saved with Theano, which flips filters."
+                    " Load it in Keras 2.2 with the TensorFlow backend, and save it again"
+                )
         return KerasSource(path, model)

@@ -156,6 +156,8 @@ def decode(value: Any) -> Any:
         return [decode(item) for item in value]
     if not isinstance(value, dict):
         return value
+    if value.get("type") == "ndarray":  # as Keras 2.2 wrote a ReLU's settings
+        return value["value"]
     config: Any = value.get("config")
     match value.get("class_name"):
         case "__keras_tensor__":

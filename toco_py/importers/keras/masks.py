@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from toco_py.importers.keras.layers import Layer, flatten, leaves_of_type, map_leaves
+from toco_py.importers.keras.layers import MODELS, Layer, flatten, leaves_of_type, map_leaves
 from toco_py.importers.keras.slots import RNN_LAYERS
 from toco_py.importers.keras.tensors import Calls, Tensor
 
 RECURRENT = frozenset({*RNN_LAYERS, "RNN", "Bidirectional"})
-MERGES_KEEP_ANY_VALID_STEP = (3, 4)  # before, a step had to be valid in every operand
+_MERGES_HAVE_MASKS = (3, 4)  # before, a layer with several inputs passed none on
+_GIVEN_MASKS_ARE_PASSED_ON = (3, 11)
 SEQUENCE_LAYERS_DROP_MASKS = (3, 16)
 
 _MERGES = {"Add", "Subtract", "Multiply", "Average", "Maximum", "Minimum"}
@@ -29,7 +30,7 @@ def masks_of(structure: Any) -> Any:
 
 
 def pass_masks_in(layer: Layer, args: list[Any], kwargs: dict[str, Any]) -> Any:
-    """Adds to `kwargs` the masks that the layer reads. Returns those of its first argument."""
+    """Adds to `kwargs` the masks that the layer reads. Returns those that it may pass on."""
     name, given = layer.class_name, kwargs.pop("mask", None)
     first = args[0] if args else kwargs.get("query", kwargs.get("inputs"))
     mask = masks_of(first) if given is None else given
@@ -42,12 +43,16 @@ def pass_masks_in(layer: Layer, args: list[Any], kwargs: dict[str, Any]) -> Any:
         is_withheld = not layer.is_keras_2 and given is None and leaves_of_type([args[1:], kwargs], Tensor)
         if not is_withheld:
             kwargs["mask"] = mask
-    return mask
+    if layer.is_keras_2 or name in MODELS or name == "InputLayer":
+        return mask
+    if isinstance(first, list) and layer.version < _MERGES_HAVE_MASKS:
+        return None
+    return mask if layer.version >= _GIVEN_MASKS_ARE_PASSED_ON else masks_of(first)
 
 
 def _reads_mask(layer: Layer) -> bool:
     if layer.class_name in ("Multiply", "Maximum", "Minimum"):
-        return layer.version >= MERGES_KEEP_ANY_VALID_STEP
+        return layer.version >= _MERGES_HAVE_MASKS
     return layer.class_name in _READING or (layer.class_name == "GroupNormalization" and layer.is_keras_2)
 
 
@@ -71,5 +76,5 @@ def pass_masks_on(calls: Calls, layer: Layer, mask: Any) -> None:
                 sequence.mask = first
     elif name == "Concatenate":
         result.mask = calls.add_step("ConcatenateMasks", layer, mask_name, call.args[0], mask, **settings)
-    elif name in _MERGES and (all(mask) or layer.version < MERGES_KEEP_ANY_VALID_STEP):
+    elif name in _MERGES and (all(mask) or layer.is_keras_2):
         result.mask = calls.add_step("MergeMasks", layer, mask_name, list(dict.fromkeys(filter(None, mask))))

@@ -9,7 +9,7 @@ from toco_py.importers.keras.layers import QUANTIZE_WRAPPERS, Layer
 
 _CONVOLUTION = re.compile(r"(Depthwise)?Conv[123]D(Transpose)?|LocallyConnected[12]D")
 _CELL = re.compile(r"(SimpleRNN|GRU|LSTM)Cell")
-RNN_LAYERS = frozenset({"SimpleRNN", "GRU", "LSTM", "ConvLSTM1D", "ConvLSTM2D", "ConvLSTM3D"})
+RNN_LAYERS = frozenset({"SimpleRNN", "GRU", "LSTM", "CuDNNGRU", "CuDNNLSTM", "ConvLSTM1D", "ConvLSTM2D", "ConvLSTM3D"})
 # Around which activations quantization-aware training rounds.
 _ROUNDED_BEFORE = ("softmax", "sigmoid", "tanh", "gelu")
 _ROUNDED_AFTER = ("linear", "relu", "swish", "gelu")

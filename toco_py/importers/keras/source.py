@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Container, Iterable, Mapping
 from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
 
 from toco_py.errors import ConversionError, suggestion
-from toco_py.importers.keras.layers import Layer
+from toco_py.importers.keras.layers import MODELS, Layer
 from toco_py.importers.keras.network import Network
 from toco_py.importers.keras.tensors import Call, Tensor
 from toco_py.importers.request import Request, bound_value, requested_shape
@@ -32,11 +33,12 @@ class KerasOp(SourceOp):
 
 class KerasSource(Source):
     dialect = KerasOp.dialect
-    framework = "tensorflow"
 
     def __init__(self, path: Path, model: Layer) -> None:
         self.path = path
+        self.framework = "tensorflow" if find_spec("tensorflow") else "keras"
         self.network = Network(model)
+        self._model = model
         policies = (call.layer.policy for call in self.network.calls if call.layer.weights)
         self._half = next((_HALF_POLICIES[policy] for policy in policies if policy in _HALF_POLICIES), None)
 
@@ -49,7 +51,8 @@ class KerasSource(Source):
         return any(call.layer.class_name.startswith("Quantize") for call in self.network.calls)
 
     def describe(self) -> SourceFacts:
-        return SourceFacts("Keras", Counter(call.layer.class_name for call in self.network.calls))
+        names = (layer.class_name for layer in self._model.descendants())
+        return SourceFacts("Keras", Counter(name for name in names if name not in (*MODELS, "InputLayer")))
 
     def read(self, request: Request, inferred: Mapping[str, Type]) -> Model:
         for key in request.signatures:

@@ -48,8 +48,7 @@ def load_keras(path: Path, custom_objects: Mapping[str, Any] | None = None) -> A
     trusted = {*(custom_objects or ()), *_registered_names()}
     for danger in _dangers(config, trusted):
         raise ConversionError(f"{path} is not loaded, because {danger}.\n{_LOAD_IT_YOURSELF}")
-    import_extra("tensorflow", _PURPOSE)
-    keras = import_extra("tf_keras" if is_old and importlib.util.find_spec("tf_keras") else "keras", _PURPOSE)
+    keras = _import_keras(is_old)
     is_too_new = is_old and keras.__version__.startswith("3")
     way_out = "It is a Keras 2 file. Run: pip install tf-keras" if is_too_new else _LOAD_IT_YOURSELF
     if is_too_new and re.search(_CHANGED_IN_KERAS_3, json.dumps(config)):
@@ -61,6 +60,14 @@ def load_keras(path: Path, custom_objects: Mapping[str, Any] | None = None) -> A
         elif path.suffix != copy.suffix:
             shutil.copyfile(path, copy)
         return keras.models.load_model(str(copy if copy.exists() else path), custom_objects, compile=False)
+
+
+def _import_keras(is_old: bool) -> Any:
+    if importlib.util.find_spec("keras") and not importlib.util.find_spec("tensorflow"):
+        with explaining("Keras cannot be imported", "Run: pip install tensorflow"):
+            return importlib.import_module("keras")  # on the user's own backend, which can run a model too
+    import_extra("tensorflow", _PURPOSE)
+    return import_extra("tf_keras" if is_old and importlib.util.find_spec("tf_keras") else "keras", _PURPOSE)
 
 
 def _copy_checked_parts(path: Path, copy: Path) -> None:

@@ -16,6 +16,7 @@ from toco_py.transforms.lower.keras.dialect import apply_layer, axes_of, choose,
 
 MASKED_LOGIT = -1e9
 _SOFTMAX_ZEROES_MASKED = (3, 10)
+_SPARSEMAX_IS_MENDED = (3, 16)
 
 
 def _builtin(kind: type[Kind]) -> Callable[[Builder, Array], Array]:
@@ -175,7 +176,12 @@ def sparsemax(g: Builder, x: Array, *, axis: int = -1) -> Array:
         descending = g.add(ops.TopK(index_type=INT32), rows, g.array(count))
         totals = g.add(ops.Cumsum(), descending, rows.rank - 1)
         candidates = g.div(g.sub(totals, 1), g.cast(g.plus(g.range(count), 1), FLOAT32))
-        return g.add(ops.Relu(), g.sub(rows, g.reduce(ops.ReduceMax, candidates, [-1], keep_dims=True)))
+        threshold = g.reduce(ops.ReduceMax, candidates, [-1], keep_dims=True)
+        if layer_of(g).version < _SPARSEMAX_IS_MENDED:  # it added up the running totals, in place of the elements
+            support = g.cast(g.less(candidates, descending), FLOAT32)
+            total, size = (g.reduce(ops.Sum, each, [-1], keep_dims=True) for each in (g.mul(totals, support), support))
+            threshold = g.div(g.sub(total, 1), size)
+        return g.add(ops.Relu(), g.sub(rows, threshold))
 
     return along_last_axis(g, project, x, axes_of(x, axis))
 

@@ -12,12 +12,13 @@ from toco_py.transforms.compose import resizes
 from toco_py.transforms.compose.arrays import known, static_size
 from toco_py.transforms.compose.pools import resize_nearest
 from toco_py.transforms.lower.keras.convolutions import as_given, channels_last
-from toco_py.transforms.lower.keras.dialect import choose, layer_of, lowers, refuse_training, require
+from toco_py.transforms.lower.keras.dialect import choose, layer_of, lowers, refusal, refuse_training, require
 from toco_py.transforms.lower.keras.operands import as_array
 
 _KERNELS = {"bilinear": "triangle", "bicubic": "keyscubic"} | {
     name: name for name in ("lanczos3", "lanczos5", "gaussian", "mitchellcubic")
 }
+_RANDOM_CROP_STOPS_RESIZING = (3, 6)
 _RANDOM_CROP_VANISHES = (3, 8)
 _FOR_BOXES = ["bounding_box_format"]
 
@@ -122,8 +123,9 @@ def random_crop(
     x = g.cast(x, FLOAT32)
     if layer_of(g).version >= _RANDOM_CROP_VANISHES:
         return x
-    require("release of Keras", layer_of(g).version[0], 2)
-    return resizing(g, x, height=height, width=width, crop_to_aspect_ratio=True)
+    if layer_of(g).version >= _RANDOM_CROP_STOPS_RESIZING:
+        raise refusal("what it does at inference in Keras 3.6 and 3.7 is not known")
+    return resizing(g, x, height=height, width=width, crop_to_aspect_ratio=True, data_format=data_format)
 
 
 @lowers("AutoContrast", also_reads=["data_format", *_FOR_BOXES])

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from toco_py import ops
-from toco_py.importers.keras.masks import MERGES_KEEP_ANY_VALID_STEP
 from toco_py.model import Array, Kind
 from toco_py.schema.dtypes import BOOL, FLOAT32
 from toco_py.transforms.builder import Builder
@@ -97,7 +96,8 @@ def dot(g: Builder, inputs: Sequence[Array], *, axes: Any, normalize: bool) -> A
 
 
 def _keeps_any(g: Builder) -> bool:
-    return layer_of(g).version >= MERGES_KEEP_ANY_VALID_STEP
+    """In Keras 2 a step must be valid in every operand."""
+    return not layer_of(g).is_keras_2
 
 
 @lowers("MergeMasks")

@@ -84,7 +84,7 @@ def discretization(
     require("sparse", sparse, False)
     edges = _quantiles(summary.data, num_bins) if summary and num_bins else bin_boundaries
     ids = g.add(ops.Bucketize(boundaries=tuple(map(float, edges))), x)
-    dtype = INT32 if output_mode == "int" and not layer_of(g).is_keras_2 else _own_dtype(g)
+    dtype = INT32 if output_mode == "int" and _own_dtype(g) == FLOAT32 else _own_dtype(g)
     return _encoded(g, ids, output_mode, len(edges) + 1, dtype)
 
 

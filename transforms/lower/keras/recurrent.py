@@ -10,6 +10,7 @@ import numpy as np
 
 from toco_py import ops
 from toco_py.importers.keras.layers import Layer, flatten
+from toco_py.importers.keras.slots import RNN_LAYERS
 from toco_py.model import Array
 from toco_py.ops.source import Variable
 from toco_py.schema.dtypes import BOOL, FLOAT32
@@ -18,7 +19,7 @@ from toco_py.transforms.compose.arrays import merge_leading, static_size, traili
 from toco_py.transforms.compose.convolutions import convolve
 from toco_py.transforms.compose.recurrent import LstmGates, gru_update, lstm_step, recur
 from toco_py.transforms.lower.keras.activations import activate
-from toco_py.transforms.lower.keras.convolutions import as_given, channels_last, in_each_rank, window_of
+from toco_py.transforms.lower.keras.convolutions import as_given, channels_last, window_of
 from toco_py.transforms.lower.keras.dialect import (
     apply_layer,
     choose,
@@ -130,6 +131,27 @@ def _gru_cell(
     return Cell(step, [[units]])
 
 
+def _from_cudnn(g: Builder, gates: int, **kernels: Array) -> dict[str, Any]:
+    """cuDNN reads the block of each gate as a matrix with a row for each unit, and knows no other activations."""
+
+    def in_keras_order(kernel: Array) -> Array:
+        blocks = np.hsplit(kernel.data, gates)
+        return g.constant(np.hstack([block.reshape(block.shape[::-1]).T for block in blocks]))
+
+    ordered = {role: in_keras_order(kernel) for role, kernel in kernels.items()}
+    return {**ordered, "activation": "tanh", "recurrent_activation": "sigmoid"}
+
+
+def _cudnn_lstm_cell(g: Builder, *, kernel: Array, recurrent_kernel: Array, bias: Array) -> Cell:
+    settings = _from_cudnn(g, 4, kernel=kernel, recurrent_kernel=recurrent_kernel)
+    return _lstm_cell(g, bias=g.plus(*g.split(bias, 2, 0)), **settings)
+
+
+def _cudnn_gru_cell(g: Builder, *, kernel: Array, recurrent_kernel: Array, bias: Array) -> Cell:
+    settings = _from_cudnn(g, 3, kernel=kernel, recurrent_kernel=recurrent_kernel)
+    return _gru_cell(g, bias=g.reshape(bias, [2, -1]), reset_after=True, **settings)
+
+
 def _stacked(cells: Sequence[Cell]) -> Cell:
     def step(g: Builder, x: Array, states: list[Array]) -> tuple[Array, list[Array]]:
         done: list[Array] = []
@@ -176,7 +198,7 @@ _CELLS = {
     name + suffix: _entry(function)
     for name, function in {"SimpleRNN": _simple_cell, "LSTM": _lstm_cell, "GRU": _gru_cell}.items()
     for suffix in ("", "Cell")
-}
+} | {"CuDNNLSTM": _entry(_cudnn_lstm_cell), "CuDNNGRU": _entry(_cudnn_gru_cell)}
 _CONVOLUTIONAL_CELL = _entry(_convolutional_cell, "data_format")
 _OWN_CELL = _entry(lambda g, cell: cell)
 
@@ -299,7 +321,7 @@ def _operands(inputs: Any, initial_state: Any, mask: Any) -> tuple[Array, list[A
     return x, states or list(filter(None, flatten(initial_state))), flatten(mask)[0]
 
 
-@lowers("SimpleRNN", "LSTM", "GRU", "RNN", *in_each_rank("ConvLSTM{}D"))
+@lowers("RNN", *RNN_LAYERS)
 def recurrent_layer(
     g: Lowering, inputs: Any, initial_state: Any = None, mask: Any = None, constants: None = None, **rest: Any
 ) -> list[Array]:
