@@ -15,7 +15,7 @@ from toco_py import ops
 from toco_py.model import Array, Graph, Operator, Shape, dims
 from toco_py.transforms.partition import Partition
 from toco_py.transforms.simplify.layout.operators import MOVABLE_KINDS, Movable, as_movable, can_be_viewed
-from toco_py.transforms.simplify.layout.reshapes import follows_a_layer
+from toco_py.transforms.simplify.layout.reshapes import follows_a_layer, has_plain_arrays
 from toco_py.transforms.simplify.layout.storing import (
     USUAL_RANK,
     Storer,
@@ -76,7 +76,7 @@ def _wanted_permutations(graph: Graph) -> dict[Array, Permutation]:
     """
     wanted: dict[Array, Permutation] = {}
     for op in reversed(list(graph)):
-        if _is_transpose(op) and operator_cost(op):
+        if _is_transpose(op) and (op.output.shape != op.inputs[0].shape or operator_cost(op)):
             perm, later = permutation(op), wanted.get(op.output, ())
             wanted[op.inputs[0]] = (
                 [axis if axis == NO_AXIS else perm[axis] for axis in later] if NO_AXIS in later else perm
@@ -165,6 +165,8 @@ class _Sinker:
             shape = self.storer.shape(self.views[op.inputs[0]])
             self.replacements[op.output] = self.storer.g.cast(shape, op.output.dtype)
             return op.inputs
+        if self._move_in_place(op):
+            return op.inputs
         movable = as_movable(op)
         return list(movable.data) if movable and self._move(movable) else []
 
@@ -183,6 +185,23 @@ class _Sinker:
             return []
         self.views[op.output] = view
         return [x]
+
+    def _move_in_place(self, op: Operator) -> bool:
+        """The commonest case leaves no choice: an elementwise operator on numbers and on views that are alike."""
+        arrays = [x for x in op.inputs if x.known_shape != ()]
+        view = self.views.get(arrays[0]) if arrays and isinstance(op.kind, ops.Elementwise) else None
+        if not view or view.is_in_order or view.stored.rank != len(view.shape) or op.output.type != arrays[0].type:
+            return False
+        views = [self.views.get(x) for x in arrays]
+        if not all(each and each[1:] == view[1:] and each.stored.shape == view.stored.shape for each in views):
+            return False
+        if not has_plain_arrays(op) or any(x in self.views for x in op.inputs if x not in arrays):
+            return False
+        data = [self.views[x].stored if x in arrays else x for x in op.inputs]
+        self.views[op.output] = view._replace(stored=self.graph.add(op.kind, *data))
+        if any(map(follows_a_layer, data)):
+            self.fusable.append(op)
+        return True
 
     def _move(self, movable: Movable) -> bool:
         op = movable.op

@@ -41,8 +41,11 @@ def reshaping_cost(shape: Shape) -> int:
 def operator_cost(op: Operator) -> int:
     """Without the work that is the same in every layout."""
     if isinstance(op.kind, ops.Transpose):
-        view = View.of(op.inputs[0]).transposed(permutation(op))
-        return storing_cost(view) if view.is_in_order else transposing_cost(view.shape)
+        x, y = op.inputs[0], op.output
+        moved = [axis for axis in permutation(op) if x.shape[axis] != 1]
+        if moved != sorted(moved):
+            return transposing_cost(y.shape)
+        return 0 if x.shape == y.shape else reshaping_cost(y.shape)
     if op.output.elements is not None:  # most of shape arithmetic merges with its like
         return 0
     return reshaping_cost(op.output.shape) if isinstance(op.kind, ops.Reshaping) else _OPERATOR_COST

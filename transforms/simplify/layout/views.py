@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import NamedTuple, TypeAlias
 
 from toco_py.model import Array, Dim, Shape, Sym
@@ -31,7 +30,7 @@ def permuted_layout(shape: Shape, perm: Sequence[int]) -> Layout:
 
 def logical_order(layout: Layout) -> list[int]:
     """The permutation that puts the parts in the order of their axes."""
-    return sorted(range(len(layout)), key=lambda slot: (layout[slot].axis, layout[slot].place))
+    return sorted(range(len(layout)), key=lambda slot: layout[slot][:2])
 
 
 def inverse(perm: Sequence[int]) -> list[int]:
@@ -104,8 +103,8 @@ class View(NamedTuple):
     @property
     def is_in_order(self) -> bool:
         """Whether it is only a reshape of what is stored."""
-        places = [(part.axis, part.place) for part in self.layout if part.size != 1]
-        return all(first < second for first, second in pairwise(places))
+        places = [part[:2] for part in self.layout if part.size != 1]
+        return places == sorted(places)
 
     def transposed(self, perm: Sequence[int]) -> View:
         new_axes = {old: new for new, old in enumerate(perm)} | {NO_AXIS: NO_AXIS}
