@@ -190,7 +190,9 @@ class _Sinker:
         """The commonest case leaves no choice: an elementwise operator on numbers and on views that are alike."""
         arrays = [x for x in op.inputs if x.known_shape != ()]
         view = self.views.get(arrays[0]) if arrays and isinstance(op.kind, ops.Elementwise) else None
-        if not view or view.is_in_order or view.stored.rank != len(view.shape) or op.output.type != arrays[0].type:
+        if not view or not view.stored.rank == len(view.layout) == len(view.shape):
+            return False
+        if view.is_in_order or op.output.type != arrays[0].type:
             return False
         views = [self.views.get(x) for x in arrays]
         if not all(each and each[1:] == view[1:] and each.stored.shape == view.stored.shape for each in views):
