@@ -21,6 +21,7 @@ class _Gpu(LiteRT):
     name = "the GPU accelerator"
     needs_static_shapes = True
     runs_sparse_weights = False
+    runs_sparse_weights = False
     modes = ("float16", "dynamic", "int8")
     preferred_forms = ()
     workarounds = xnnpack.RULES

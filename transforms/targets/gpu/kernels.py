@@ -8,20 +8,25 @@ from toco_py.transforms.targets.gpu.building import FULL_RANK, is_static, is_sto
 from toco_py.transforms.targets.gpu.compositions import has_slope_for_each_channel
 from toco_py.transforms.targets.gpu.loops import MOST_OPERATORS
 
-_FOR_ANY_DTYPE = """
+
+def _codes(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_FOR_ANY_DTYPE = _codes("""
 CAST CONCATENATION GATHER PAD PADV2 RESHAPE SELECT_V2 SLICE STRIDED_SLICE TRANSPOSE
-"""
-_FOR_INTEGERS = """
+""")
+_FOR_INTEGERS = _codes("""
 ABS ADD ARG_MAX DIV EMBEDDING_LOOKUP EQUAL FLOOR_DIV FLOOR_MOD GREATER GREATER_EQUAL LESS LESS_EQUAL
 MAXIMUM MINIMUM MUL NEG NOT_EQUAL REDUCE_MAX REDUCE_MIN REDUCE_PROD RIGHT_SHIFT SIGN SUB SUM TILE
-"""
-_FOR_REALS_AND_FLAGS = """
+""")
+_FOR_REALS_AND_FLAGS = _codes("""
 ATAN2 AVERAGE_POOL_2D BATCH_MATMUL CEIL CONV_2D COS CUMSUM DEPTHWISE_CONV_2D DEPTH_TO_SPACE DEQUANTIZE ELU EXP FLOOR
 FULLY_CONNECTED GELU HARD_SWISH LEAKY_RELU LOG LOGICAL_AND LOGICAL_NOT LOGICAL_OR LOGISTIC MAX_POOL_2D MEAN MIRROR_PAD
 POW PRELU QUANTIZE REDUCE_ALL REDUCE_ANY RELU RELU6 RELU_0_TO_1 RELU_N1_TO_1 RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR
 ROUND RSQRT SIN SOFTMAX SPACE_TO_DEPTH SPLIT SQRT SQUARE SQUARED_DIFFERENCE TANH TRANSPOSE_CONV
-"""
-_CODES = {*_FOR_ANY_DTYPE.split(), *_FOR_INTEGERS.split(), *_FOR_REALS_AND_FLAGS.split()}
+""")
+_CODES = _FOR_ANY_DTYPE | _FOR_INTEGERS | _FOR_REALS_AND_FLAGS
 _NEWEST_VERSIONS = {"SUB": 2, "DIV": 2, "FLOOR_MOD": 2, "STRIDED_SLICE": 2, "SELECT_V2": 1, "SIGN": 2, "CONV_2D": 6}
 _SIZED_BY_OPERANDS = (
     ops.Reduction, ops.ArgExtremum, ops.StridedSlice, ops.Splitter, ops.Transpose, ops.BatchMover, ops.Resize,
@@ -76,6 +81,6 @@ def _takes_dtype(kind: ops.Builtin, x: Array) -> bool:
         return True
     if x.quantization:
         return False
-    if kind.code in _FOR_ANY_DTYPE.split():
+    if kind.code in _FOR_ANY_DTYPE:
         return x.dtype.kind in "iu" and x.dtype.itemsize <= 4
-    return x.dtype in (INT16, INT32) and kind.code in _FOR_INTEGERS.split()
+    return x.dtype in (INT16, INT32) and kind.code in _FOR_INTEGERS

@@ -99,10 +99,10 @@ def align_operands(g: StaticBuilder, op: Operator) -> Array | None:
     rank = op.output.rank
     if is_stored(other) and size_of(other) == 1:
         return None if other.rank <= x.rank else g.add(op.kind, *(g.with_rank(each, rank) for each in op.inputs))
-    if is_stored(other) and not is_stored(x) and size_of(x) < size_of(op.output):
-        # It would be fused into the kernel that makes `x`, and computed for so many elements only.
-        return g.add(op.kind, *(g.spread(x, shape_of(op.output)) if each is x else each for each in op.inputs))
     if is_stored(other) and (x.dtype == FLOAT32 or x.quantization):
+        if not is_stored(x) and size_of(x) < size_of(op.output):
+            # It would be fused into the kernel that makes `x`, and computed for so many elements only.
+            return g.add(op.kind, *(g.spread(x, shape_of(op.output)) if each is x else each for each in op.inputs))
         varies_by_channel_only = size_of(other) == other.shape[-1]
         is_aligned = rank > 1 if varies_by_channel_only else rank == 3 and (other.rank < 3 or other.shape[0] == 1)
         rank = rank if is_aligned else FULL_RANK

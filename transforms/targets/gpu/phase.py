@@ -25,12 +25,13 @@ from toco_py.transforms.targets.gpu import (
 )
 from toco_py.transforms.targets.gpu.channels import clear_padded_channels
 from toco_py.transforms.targets.gpu.masks import huge_magnitudes, shrink_masks, spell_out_softmax_of_infinities
+from toco_py.transforms.targets.gpu.sparse_weights import store_weights_dense
 from toco_py.transforms.targets.litert import gpu_workarounds
 from toco_py.transforms.targets.litert.last_rewrites import tidy_up
 from toco_py.transforms.targets.litert.releases import chosen_release, fit_release
 
 _GATHERS_HALVES = Release(2, 21)
-_ARITHMETIC = [*compositions.RULES, *half_precision.RULES, integers.cast_before_moving]
+_ARITHMETIC = [store_weights_dense, *compositions.RULES, *half_precision.RULES, integers.cast_before_moving]
 _FORMS = [
     *operands.RULES,
     *movers.RULES,
@@ -107,6 +108,8 @@ def _refuse_dynamic_tensors(model: Model) -> None:
     for op in (op for graph in model.graphs for op in graph):
         if any(x.dtype == STRING for x in (*op.inputs, *op.outputs) if not x.is_constant):
             cause = "it works on strings"
+        elif any(x.is_variable for x in op.inputs):
+            cause = "it keeps state in a variable tensor"
         elif all(x.static_shape is not None for x in op.inputs) and kernels.is_sized_at_run_time(op):
             cause = "the size of its result depends on values"
         else:

@@ -6,10 +6,15 @@ import tensorflow as tf
 
 import toco_py
 from tests.exporters.test_versions import versions
-from tests.support import DIGITS, RUNTIMES, check, floats, ints, refusal, trace
+from tests.support import DIGITS, RUNTIMES, check, floats, ints, invoke, refusal, trace
 from tests.transforms.quantize.helpers import normal, quantized, relative_error, run_on_reals, weights
 from tests.transforms.targets.gpu.running import check_on_gpu, is_whole, require_driver, summary
+from toco_py import ops
+from toco_py.exporters.tflite import write_model
+from toco_py.model import Graph, Model, Quantization, Signature
+from toco_py.model.quantized import real_values
 from toco_py.runtimes.gpu import GpuSession
+from toco_py.transforms.builder import Builder
 
 CLASSIC_VERSIONS = {"FULLY_CONNECTED": 9, "DEQUANTIZE": 3, "GATHER": 1, "SLICE": 2, "PAD": 2, "TRANSPOSE_CONV": 3}
 
@@ -126,3 +131,32 @@ def test_inspect_says_why_a_file_does_not_load(tmp_path):
 def test_without_a_driver_the_cpu_verifies(monkeypatch):
     monkeypatch.setattr("toco_py.runtimes.gpu.has_driver", lambda: False)
     assert "no GPU driver was found" in toco_py.convert(DIGITS, target="gpu", verify=True).notes[-1]
+
+
+@pytest.mark.parametrize("target", ["litert", "gpu"])
+def test_a_float_dense_layer_reads_no_integer_weights_through_dequantize(target, tmp_path):
+    g, x = Builder(Graph()), floats(2, 8)
+    stored = g.constant(ints(6, 8), np.dtype(np.int8))
+    stored.quantization = Quantization(floats(6, low=0.1), np.zeros(6, np.int64))
+    g.graph.outputs = [g.dense(g.graph.add_input(x.dtype, x.shape, "x"), g.add(ops.Dequantize(), stored))]
+    with (tmp_path / "source.tflite").open("wb") as file:
+        write_model(Model([Signature("", g.graph, [], [])]), file)
+    result, want = toco_py.convert(tmp_path / "source.tflite", target=target), x @ real_values(stored, stored.data).T
+    assert ("CONV_2D" in result.operators) == (target == "litert")
+    for load in RUNTIMES.values():
+        assert relative_error(invoke(load(result.contents), [x]), [want]) < 1e-3
+    require_driver()
+    gpu = GpuSession(result.contents)
+    assert is_whole(gpu) and relative_error(gpu.run([x]), [want]) < 3e-3
+
+
+@pytest.mark.parametrize("block", [1, 4])
+def test_sparse_weights_become_dense(block, tmp_path):
+    pruned = floats(64, 48) * np.repeat(floats(64 // block, 48) > 1.5, block, 0)
+    model, x = lambda x: x @ pruned, floats(2, 64)
+    sparse = check(model, x, sparse_weights=True)
+    assert "DENSIFY" in sparse.operators
+    (tmp_path / "sparse.tflite").write_bytes(sparse.contents)
+    result = toco_py.convert(tmp_path / "sparse.tflite", target="gpu", sparse_weights=True)
+    assert result.operators == {"FULLY_CONNECTED": 1}
+    assert relative_error(invoke(RUNTIMES["LiteRT plain"](result.contents), [x]), [x @ pruned]) < 1e-6
