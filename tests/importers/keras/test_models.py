@@ -46,6 +46,12 @@ def test_a_layer_that_two_models_share(k, tmp_path):
 
 
 @both
+def test_pixels_of_bytes_enter_a_model_inside(k, tmp_path):
+    x, start = k.Input((4, 4, 3), dtype="uint8"), k.Sequential([k.layers.RandomFlip(), k.layers.Rescaling(1 / 255)])
+    check(k.Model(x, start(x)), tmp_path, ints(1, 4, 4, 3, low=0, high=256, dtype=np.uint8), suffixes=[".keras"])
+
+
+@both
 def test_open_sizes(k, tmp_path):
     ids, image, layers = k.Input((None,), dtype="int32"), k.Input((None, None, 2)), k.layers
     x = layers.Bidirectional(layers.LSTM(2, return_sequences=True))(layers.Embedding(5, 3, mask_zero=True)(ids))
@@ -180,6 +186,8 @@ def test_what_the_reader_does_not_know_goes_through_tensorflow(tmp_path):
         read(path)
     (got,) = run(toco_py.convert(path, verify=True), x=floats(2, 3)).values()
     assert_close(got, model(floats(2, 3)))
+    (got,) = run(toco_py.convert(path, inputs="dense"), dense=floats(2, 3)).values()
+    assert_close(got, np.sort(floats(2, 3)))
 
 
 @both
@@ -195,3 +203,4 @@ def test_verify_asks_keras(k, tmp_path):
     toco_py.convert(path, tmp_path / "model.tflite")
     verification = toco_py.verify(path, tmp_path / "model.tflite")
     assert verification.passed and verification.reference == f"Keras {k.__version__}"
+    assert toco_py.convert(path, inputs="block", verify=True).size

@@ -90,7 +90,7 @@ class Network:
                 if any(each.settings.get("return_state") for each in (layer, *layer.children.values())):
                     raise UnknownModelError(f"layer {layer.name!r} ({layer.class_name}) has several results")
                 path = self._path(prefix, _call_name(layer.name, repeats[layer.name]))
-                inputs = self._apply(layer, path, [inputs if inputs[1:] else inputs[0]], {}, 1, is_training)
+                inputs = self._apply(layer, path, [_one_or_all(inputs)], {}, 1, is_training)
                 repeats[layer.name] += 1
         return inputs
 
@@ -124,10 +124,9 @@ class Network:
         if mask:
             rows[0].mask = add_step("MergeSteps", wrapper, f"{path}/steps_mask", mask)
         inner_path = self._path(f"{path}/", inner.name)
+        merged = self._apply(inner, inner_path, [_one_or_all(rows)], {}, count, is_training)
         results = []
-        for index, y in enumerate(
-            self._apply(inner, inner_path, [rows if rows[1:] else rows[0]], {}, count, is_training)
-        ):
+        for index, y in enumerate(merged):
             name = f"{path}:{index}" if index else path
             result = add_step("SplitSteps", wrapper, name, y, sequences[0])
             if wrapper.is_keras_2 and y.mask:
@@ -166,13 +165,18 @@ class Network:
         tensors = {x.name: x for x in (*inputs, *(x for call in self.calls for x in call.results))} | self._models
         counts = Counter(self._own_names.values())
         for path, name in self._own_names.items():
-            if counts[name] == 1 and name not in tensors and (first := tensors.get(path)):
-                is_own = first.call is not None and first.name == path
-                for x in first.call.results if first.call and is_own else ():
+            if counts[name] > 1 or name in tensors or path not in tensors:
+                continue
+            first = tensors[name] = tensors[path]
+            if first.call and first.name == path:  # not a model, whose result has its last layer's name
+                for x in first.call.results:
                     x.name = name + x.name.removeprefix(path)
                     tensors[x.name] = x
-                tensors[name] = first
         return tensors
+
+
+def _one_or_all(tensors: list[Tensor]) -> Tensor | list[Tensor]:
+    return tensors[0] if len(tensors) == 1 else tensors
 
 
 def _call_name(name: str, index: int) -> str:

@@ -123,9 +123,9 @@ def _scopes(name: str) -> list[str]:
 
 def _share_by_name(model: Layer) -> None:
     """A layer that several models inside this one share is listed once."""
-    first: dict[str, Layer] = {}
+    first: dict[tuple[str, str], Layer] = {}
     for layer in _plain_layers(model):
-        _share(layer, first.setdefault(layer.name, layer))
+        _share(layer, first.setdefault((layer.class_name, layer.name), layer))
 
 
 def _share(layer: Layer, original: Layer) -> None:

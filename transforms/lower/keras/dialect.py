@@ -6,6 +6,7 @@ takes nor lists in `also_reads` is refused. Those that it lists matter only in t
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from functools import cache
 from inspect import CO_VARKEYWORDS
@@ -30,7 +31,7 @@ _MODULES = (
 )  # fmt: skip
 _CUT_IT = "Cut it off with --input or --output"
 _NEVER_MATTER = frozenset({"name", "seed", "rng_type", "autocast", "dynamic"})
-_EXACT_POLICIES = ("float32", "float16", "bfloat16", "mixed_float16", "mixed_bfloat16", "int32", "int64")
+_KNOWN_POLICIES = re.compile(r"(int8_from_)?(float32|(mixed_)?b?float16)|u?int\d+|bool|string")
 
 
 class _Keras(Dialect):
@@ -84,7 +85,7 @@ def apply_layer(
         raise refusal(f"the class {layer.class_name} of the layer {layer.name!r} inside it is not known")
     if layer.problem:
         raise refusal(layer.problem)
-    if layer.policy.removeprefix("int8_from_") not in _EXACT_POLICIES:
+    if not _KNOWN_POLICIES.fullmatch(layer.policy):
         raise refusal(f"its dtype policy {layer.policy!r} is not known")
     given = {**layer.settings, **weights_of(g, layer), **kwargs}
     parameters = _parameters(entry)

@@ -34,6 +34,7 @@ from toco_py.transforms.resolve.dialect import Entry
 from toco_py.transforms.resolve.lowering import Lowering
 from toco_py.transforms.resolve.variables import read_variable, write_variable
 
+_MOST_UNROLLED_STEPS = 10_000
 _CELL_SETTINGS = (
     "units", "use_bias", "unit_forget_bias", "dropout", "recurrent_dropout", "implementation", "use_cudnn",
     "enable_caching_device", "filters", "kernel_size", "input_length", "input_dim",
@@ -249,7 +250,7 @@ def _run(g: Builder, cell: Cell, sweep: Sweep, x: Array, mask: Array | None, giv
         output, states = step(g, rows[0], states, *rows[1:])
         return states, [output] if sweep.return_sequences else []
 
-    if sweep.unroll:
+    if sweep.unroll and isinstance(steps := x.shape[0], int) and 0 < steps <= _MOST_UNROLLED_STEPS:
         states, histories = _unrolled(g, advance, sequences, states, sweep.go_backwards)
     else:
         empty = [g.zeros([g.dim(x, 0), *output_shape], FLOAT32)] if sweep.return_sequences else []
@@ -279,7 +280,7 @@ def _state_handles(g: Builder, layer: Layer, cell: Cell, batch: Size) -> list[Ar
     return [variable.handle(g.graph) for variable in layer.states.values()]
 
 
-def apply_recurrent(
+def _apply_recurrent(
     g: Lowering, layer: Layer, x: Array, given: list[Array], mask: Array | None, sweep: Sweep, kwargs: dict[str, Any]
 ) -> list[Array]:
     """The output, in the order of the input's steps, and the last states."""
@@ -329,7 +330,7 @@ def recurrent_layer(
     require("constants", constants, None)
     layer = unwrapped(layer_of(g))
     sweep = _sweep_of(layer)
-    output, *states = apply_recurrent(g, layer, *_operands(inputs, initial_state, mask), sweep, rest)
+    output, *states = _apply_recurrent(g, layer, *_operands(inputs, initial_state, mask), sweep, rest)
     return [_in_the_order_of_work(g, output, sweep, sweep.go_backwards), *states]
 
 
@@ -343,7 +344,7 @@ def bidirectional(
     for is_backward, layer in enumerate(unwrapped(layer_of(g)).children.values()):
         sweep = _sweep_of(layer)
         sweep = sweep._replace(zero_output_for_mask=sweep.return_sequences)
-        output, *own = apply_recurrent(g, layer, x, given[half:] if is_backward else given[:half], mask, sweep, {})
+        output, *own = _apply_recurrent(g, layer, x, given[half:] if is_backward else given[:half], mask, sweep, {})
         outputs.append(_in_the_order_of_work(g, output, sweep, sweep.go_backwards != is_backward))
         states += own
     merges = {
