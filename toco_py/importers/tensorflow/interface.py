@@ -58,7 +58,7 @@ class Interface:
         housekeeping = re.compile(r"(^|/)save(_\d+)?/|/(read|Read/ReadVariableOp|VarIsInitializedOp)$|/switch_[tf]$")
         names = [node.name for node in computed if not housekeeping.search(node.name) and self.scope.result_count(node)]
         fed = self._fed_nodes() if len(names) > 1 else set()
-        return sorted(names, key=lambda name: name not in fed)
+        return sorted(names, key=lambda name: (name not in fed, natural_order(name)))
 
     def _fed_nodes(self) -> set[str]:
         """The nodes that data reaches, from a placeholder, a queue or a data set. It reaches no regulariser."""
