@@ -71,7 +71,7 @@ class InnerInterface(Interface):
         """Some releases of Keras 3 export a layer's scope with `_1` added, or with `_2` where that is taken."""
         if not self._has_numbered_scopes:
             return [layer]
-        return [f"{layer}_2", f"{layer}_1"] if layer.endswith("_1") else [f"{layer}_1"]
+        return [f"{layer}_2", f"{layer}_1", layer] if layer.endswith("_1") else [f"{layer}_1", layer]
 
     @cached_property
     def _has_numbered_scopes(self) -> bool:
