@@ -14,6 +14,7 @@ from benchmarks.source import EXPECTED_FILE, SAVED_MODEL
 
 CALIBRATION_FILE = "calibration.npz"
 FLOAT_FILE = "float.tflite"
+RUINED = 0.3  # an error
 MODELS = {  # the repository on Hugging Face, and whether it is a CNN
     "resnet50": ("microsoft/resnet-50", True),
     "resnet18": ("timm/resnet18.a1_in1k", True),
@@ -92,10 +93,11 @@ def main() -> None:
             for tool, (error, size, call, seconds) in results.items():
                 figures = f"{error:.4f} | {size / 1e6:.2f} | {call * 1000:.1f} | {seconds:.1f}"
                 print(f"| {name * (tool == 'toco_py')} | {tool} | {figures} |", flush=True)
-            if "peer" in results and MODELS[name][1]:
+            if "peer" in results and results["peer"].error <= RUINED:
                 ratios.append(results["toco_py"].error / results["peer"].error)
         if ratios:
-            print(f"\nError against the peer's, geometric mean over the CNNs: {statistics.geometric_mean(ratios):.2f}x")
+            mean = statistics.geometric_mean(ratios)
+            print(f"\nError against the peer's, on the {len(ratios)} models that it does not ruin: {mean:.2f}x")
 
 
 if __name__ == "__main__":

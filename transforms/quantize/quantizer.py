@@ -17,12 +17,12 @@ from toco_py.transforms.quantize import report
 from toco_py.transforms.quantize.apply.rewrite import rewritten
 from toco_py.transforms.quantize.calibrate.calibration import Calibration
 from toco_py.transforms.quantize.calibrate.profiler import THREADS
+from toco_py.transforms.quantize.calibrate.samples import Samples
 from toco_py.transforms.quantize.goal import goal_of
 from toco_py.transforms.quantize.plan.planner import Planner
 from toco_py.transforms.quantize.plan.search import Search
 from toco_py.transforms.quantize.plan.without_samples import plan_without_samples
 from toco_py.transforms.quantize.prepare import materialize_weights, prepare
-from toco_py.transforms.quantize.samples import Samples
 from toco_py.transforms.quantize.techniques.logits import center_logits
 from toco_py.transforms.target import Target
 

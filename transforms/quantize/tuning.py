@@ -18,17 +18,22 @@ class Caution(NamedTuple):
     drift: float  # the mean logarithm of how much larger real inputs are than the samples
     headroom_budget: float  # times the squared error, that may be spent on widening ranges
     equalization_floor: float  # of the typical channel's range: a channel that was quiet in the samples may not stay so
+    peak_margin: float  # in lengths of a channel's tail, that equalization allows beyond its peak
+    equalized_share: float  # of the samples, that set the divisors. The others show how far channels then overshoot
 
 
 # The first is fitted on the small models, the second on the large ones, whose test photos are unlike their samples.
-WELL_SAMPLED = Caution(clipping_weight=0.7, drift=0.02, headroom_budget=0.03, equalization_floor=1.0)
-POORLY_SAMPLED = Caution(clipping_weight=2.0, drift=0.08, headroom_budget=1.5, equalization_floor=5.0)
+WELL_SAMPLED = Caution(
+    clipping_weight=0.7, drift=0.02, headroom_budget=0.03, equalization_floor=1.0, peak_margin=3.0, equalized_share=1.0
+)
+POORLY_SAMPLED = Caution(
+    clipping_weight=1.0, drift=0.08, headroom_budget=1.1, equalization_floor=3.0, peak_margin=0.0, equalized_share=0.8
+)
 CHANNELS_PER_SAMPLE = (2.0, 8.0)  # of the widest layer: up to the first a model is well sampled, from the second poorly
 
 # Tails. Fitted on the small models.
-CLASSIFIER_CLIPPING_WEIGHT = 0.06  # large activations go with certain answers, which clipping them hardly changes
+CLASSIFIER_CLIPPING_WEIGHT = 0.12  # large activations go with certain answers, which clipping them hardly changes
 TAIL_SHORTENING = 0.5  # tails are shorter than the exponential ones that their highest samples suggest
-PEAK_MARGIN = 3.0  # in lengths of a channel's tail, that equalization allows beyond its peak
 
 # Equalization of integer activations. Fitted on the large models.
 EQUALIZATION_POWERS = (0.25, 0.5, 0.75, 0.9)
@@ -81,6 +86,10 @@ LOGIT_WEIGHT_NOISE = 0.3  # of the squared error of weights that are rounded to 
 
 # The reported error. Fitted on the small models.
 STANDARD_ERRORS = 2.0  # of the mean squared error, that are added to it
+# Few samples are fitted too well, and hold too few of the uncertain cases that make most of a classifier's error.
+MISSING_SAMPLES, MOST_OPTIMISM = 10, 1.3  # the error is multiplied by 1 + the first / the samples, up to the second
+MISSING_CLASSIFIER_SAMPLES, MOST_CLASSIFIER_OPTIMISM = 25, 2.0
+MOST_UNSEEN_ERROR = 0.15  # that is added for clipping. Its estimate is linear, and so too high where it is large
 
 
 class FloatFallback(NamedTuple):

@@ -13,8 +13,8 @@ from toco_py.schema.dtypes import INT16
 from toco_py.transforms.quantize.calibrate.gradients import OutputScales
 from toco_py.transforms.quantize.calibrate.measuring import Check, Measurement, Run, has_state, worst_of
 from toco_py.transforms.quantize.calibrate.profiler import Profiler
+from toco_py.transforms.quantize.calibrate.samples import Samples
 from toco_py.transforms.quantize.goal import Goal
-from toco_py.transforms.quantize.samples import Samples
 
 _HELD_OUT_EVERY = 5
 _LEAST_TO_HOLD_OUT = 10  # samples

@@ -20,8 +20,8 @@ from toco_py.silence import without_native_logs
 from toco_py.transforms.match import made_by
 from toco_py.transforms.quantize import tuning
 from toco_py.transforms.quantize.calibrate.profiler import THREADS
+from toco_py.transforms.quantize.calibrate.samples import Sample, Samples
 from toco_py.transforms.quantize.ends import judged_arrays
-from toco_py.transforms.quantize.samples import Sample, Samples
 
 _MOST_RUNNERS = 4  # each holds a copy of the model
 _BATCHES = 32  # of consecutive calls, whose mean errors are taken to be independent
@@ -110,9 +110,15 @@ class Check:
         if difference.error == math.inf:
             return [Measurement(math.inf, math.inf, x)]
         return [
-            Measurement(each.error, math.sqrt(self._upper_mean(each.squares)), x, each.part)
+            Measurement(each.error, math.sqrt(self._upper_mean(each.squares)) * self._optimism(x), x, each.part)
             for each in difference.by_part()
         ]
+
+    def _optimism(self, x: Array) -> float:
+        count = len(self.run.samples.positions[self.graph])
+        if made_by(x, (ops.Softmax, ops.Logistic)):
+            return min(1 + tuning.MISSING_CLASSIFIER_SAMPLES / count, tuning.MOST_CLASSIFIER_OPTIMISM)
+        return min(1 + tuning.MISSING_SAMPLES / count, tuning.MOST_OPTIMISM)
 
     def _upper_mean(self, values: np.ndarray) -> float:
         """A few calls make most of the error, so the mean of so few is usually too low."""

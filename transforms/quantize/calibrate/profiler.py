@@ -11,7 +11,7 @@ from toco_py.model.model import with_subgraphs
 from toco_py.runtimes.runner import Runner, Runtime, computed_arrays
 from toco_py.transforms.quantize.calibrate.gradients import OutputScales
 from toco_py.transforms.quantize.calibrate.profiles import Tallies
-from toco_py.transforms.quantize.samples import Sample
+from toco_py.transforms.quantize.calibrate.samples import Sample
 
 THREADS = max((os.cpu_count() or 1) // 2, 1)
 _MOST_ITERATIONS = 4096  # of one run of a loop

@@ -17,8 +17,8 @@ from toco_py.transforms.quantize import ends, tuning
 from toco_py.transforms.quantize.calibrate.calibration import Budget, work
 from toco_py.transforms.quantize.calibrate.gradients import OutputScales
 from toco_py.transforms.quantize.calibrate.profiles import Profile, Tallies
+from toco_py.transforms.quantize.calibrate.samples import Sample
 from toco_py.transforms.quantize.kernels import reals
-from toco_py.transforms.quantize.samples import Sample
 
 _MOST_WEIGHTS, _MOST_WORK = 1 << 20, 2e9  # of a model that is run
 _RUNS = Budget(work=3e8, least=1, most=32)

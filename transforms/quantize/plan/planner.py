@@ -14,6 +14,7 @@ from toco_py.schema.dtypes import FLOAT32, INT8, INT16, UINT8
 from toco_py.transforms.partition import Partition
 from toco_py.transforms.quantize import ends, storage, tuning
 from toco_py.transforms.quantize.apply.weight_store import WeightStore
+from toco_py.transforms.quantize.calibrate.measuring import has_state
 from toco_py.transforms.quantize.calibrate.profiles import Profile
 from toco_py.transforms.quantize.goal import Goal
 from toco_py.transforms.quantize.grids import Grid, covering
@@ -68,7 +69,7 @@ class Planner:
         if profiles:
             precise = set(self.operators) if goal.dtype == INT16 else self._recurrent
             self.profiles, self._constants = without_saturated(model, profiles, precise)
-        self._caution = caution_for(model, profiles)
+        self._caution = caution_for(model, profiles, bool(self._recurrent) or any(map(has_state, model.entry_graphs)))
         self._weight_errors: dict[Operator, float] = {}
 
     def candidate(self, recipe: Recipe) -> Candidate:
@@ -97,9 +98,7 @@ class Planner:
             wide = frozenset(filter(self.can_widen, integer & (recipe.widened | self._recurrent)))
             divisors = {}
             if recipe.equalizes:
-                divisors = channel_divisors(
-                    model, integer, self.profiles, goal, self.store.fixed, self._caution.equalization_floor
-                )
+                divisors = channel_divisors(model, integer, self.profiles, goal, self.store.fixed, self._caution)
                 divisors = {x: each**recipe.strength for x, each in divisors.items()}
             groups = ScaleGroups(model, integer, wide, goal)
             policy = RangePolicy(recipe.clips, recipe.has_headroom, self._caution)

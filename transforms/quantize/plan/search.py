@@ -33,14 +33,18 @@ class Trial(NamedTuple):
         return self.measurement.error
 
     @property
+    def _unseen_clipping(self) -> float:
+        return min(self.candidate.unseen_clipping, tuning.MOST_UNSEEN_ERROR**2)
+
+    @property
     def expected_error(self) -> float:
         """On new inputs. The samples lie within the ranges, so they cannot show the worth of headroom."""
-        return math.sqrt(self.error**2 + self.candidate.unseen_clipping)
+        return math.sqrt(self.error**2 + self._unseen_clipping)
 
     @property
     def bound(self) -> float:
         """An upper estimate of the error on new inputs."""
-        return math.sqrt(self.measurement.bound**2 + self.candidate.unseen_clipping)
+        return math.sqrt(self.measurement.bound**2 + self._unseen_clipping)
 
 
 class Search:
@@ -157,8 +161,8 @@ class Search:
     def _fall_back_to_float(self, best: Trial) -> Trial:
         """Gives up more and more speed, for as long as the error stays large."""
         tried = [best.candidate.recipe.floated]
-        for tolerable, speed_penalty, least_share in tuning.FLOAT_FALLBACKS:
-            if best.error > tolerable:
+        for above_error, speed_penalty, least_share in tuning.FLOAT_FALLBACKS:
+            if best.bound > above_error:
                 steps = promotion.worthwhile_steps(self.planner, best.candidate, speed_penalty, least_share)
                 recipe = promotion.with_steps(best.candidate.recipe._replace(equalizes=True), steps)
                 if recipe.floated not in tried:

@@ -3,6 +3,7 @@
 Between two layers that is free. Next to an operator that stays in float, it takes one multiplication.
 """
 
+import math
 from collections.abc import Collection, Mapping
 
 import numpy as np
@@ -27,7 +28,7 @@ def channel_divisors(
     profiles: Mapping[Array, Profile],
     goal: Goal,
     shared: set[Array],
-    floor: float,
+    caution: tuning.Caution,
 ) -> dict[Array, np.ndarray]:
     """What each channel of a tensor is divided by before it is quantized. `shared` weights must not change."""
     sets, fixed, arrays = Partition(), list(goal.input_grids), dict[Array, None]()
@@ -51,7 +52,7 @@ def channel_divisors(
     blocked, bordering = set(map(sets.root, fixed)), set(map(sets.root, borders))
     groups = sets.groups(arrays)
     choices = {
-        root: _best(group, integer, profiles, goal, floor) for root, group in groups.items() if root not in blocked
+        root: _best(group, integer, profiles, goal, caution) for root, group in groups.items() if root not in blocked
     }
     total = sum(after for _, _, after in choices.values())
     return {
@@ -109,20 +110,24 @@ def _carried(op: Operator) -> list[Array]:
     return [result, *operands] if fits else []
 
 
-def _likely_ends(extremes: np.ndarray, limit: float) -> np.ndarray:
+def _likely_ends(extremes: np.ndarray, limit: float, caution: tuning.Caution) -> np.ndarray:
     """A channel whose peaks vary much needs a range well beyond them."""
-    peaks, lengths = tails_of(extremes)
-    return np.asarray(np.clip(peaks + tuning.PEAK_MARGIN * lengths, peaks, np.maximum(peaks, limit)))
+    peaks, lengths = tails_of(extremes[: math.ceil(len(extremes) * caution.equalized_share)])
+    return np.asarray(np.clip(peaks + caution.peak_margin * lengths, peaks, np.maximum(peaks, limit)))
 
 
 def _best(
-    group: list[Array], integer: Collection[Operator], profiles: Mapping[Array, Profile], goal: Goal, floor: float
+    group: list[Array],
+    integer: Collection[Operator],
+    profiles: Mapping[Array, Profile],
+    goal: Goal,
+    caution: tuning.Caution,
 ) -> tuple[np.ndarray, float, float]:
     """The divisors, and the expected squared error without and with them."""
     ends = [
         (
-            -_likely_ends(-profiles[x].lows, -profiles[x].limits[0]),
-            _likely_ends(profiles[x].highs, profiles[x].limits[1]),
+            -_likely_ends(-profiles[x].lows, -profiles[x].limits[0], caution),
+            _likely_ends(profiles[x].highs, profiles[x].limits[1], caution),
         )
         for x in group
     ]
@@ -141,7 +146,11 @@ def _best(
 
     peaks = np.max([np.maximum(high, -low) / max(high.max(), -low.min(), 1e-30) for low, high in ends], 0)
     dispersion = max(dispersion_of(np.maximum(profiles[x].highs, -profiles[x].lows)) for x in group)
-    peaks = peaks + floor * dispersion**2 * max(float(np.median(peaks)), float(peaks.mean()) / 4) + 1e-4
+    peaks = (
+        peaks
+        + caution.equalization_floor * dispersion**2 * max(float(np.median(peaks)), float(peaks.mean()) / 4)
+        + 1e-4
+    )
     candidates = [np.ones_like(peaks), *((peaks / peaks.max()) ** strength for strength in tuning.EQUALIZATION_POWERS)]
     errors = list(map(error, candidates))
     writers = [x.producer for x in group if x.producer and x.producer in integer]
