@@ -10,6 +10,9 @@ from toco_py.model.quantized import quantized
 from toco_py.ops.constraints import fixed_scale
 from toco_py.schema.dtypes import INT8, INT16, DType
 
+LARGEST_WEIGHT = 127  # in steps: weights are symmetric
+ROUNDING_VARIANCE = 1 / 12  # in squared steps
+WEIGHT_NOISE = ROUNDING_VARIANCE / LARGEST_WEIGHT**2  # a weight's squared error, over the square of its channel's peak
 _LEAST_SPAN = 1e-20
 
 

@@ -26,7 +26,7 @@ def shrinkable(op: Operator, mode: str) -> dict[int, int]:
     if mode == "float16":
         least = _LEAST_FLOAT16_ELEMENTS
         is_open = is_recurrent or not isinstance(kind, Opaque | ops.Custom)
-        axes = dict.fromkeys(range(len(op.inputs) * is_open), 0)
+        axes = dict.fromkeys(range(len(op.inputs)), 0) if is_open else {}
     else:
         least, axes = LEAST_ELEMENTS, {}
         if isinstance(kind, ops.Layer) and has_stored_weights(op):
@@ -95,9 +95,8 @@ def integer_constant(g: Builder, x: Array, rounded: Rounded, axis: int) -> Array
     is_blockwise = rounded.scales.ndim > 1
     result = g.graph.constant(steps.view(INT4) if is_blockwise else steps, name=x.name)
     zeros = np.zeros(1 if is_blockwise else len(rounded.scales), np.int64)
-    result.quantization = Quantization(
-        rounded.scales, zeros, axis * (rounded.scales.size > 1), BLOCK_SIZE * is_blockwise
-    )
+    scaled_axis = axis if rounded.scales.size > 1 else 0
+    result.quantization = Quantization(rounded.scales, zeros, scaled_axis, BLOCK_SIZE if is_blockwise else 0)
     return result
 
 

@@ -1,6 +1,8 @@
 """The constants that were fitted to measurements, rather than derived. Each section says on what.
 
-"Large models" are the six of `benchmarks/quantization.py`, on that benchmark's calibration data.
+"Large models" are those of `benchmarks/quantization.py`, with that benchmark's photos and texts.
+"Small models" are twelve of the kinds in `benchmarks/quantization_small_models.py`, but with other widths and other
+data: 5,000 MNIST digits, the UCI Japanese vowels and the Boston house prices. Its own models tuned nothing.
 """
 
 from typing import NamedTuple
@@ -57,17 +59,17 @@ BLOCK_SHRINKS = (1.0, 0.94, 0.88, 0.8)  # of a 4-bit block's scale
 NEGLIGIBLE_SHARE = 0.01  # of the squared error: layers that together add less are rounded to nearest
 ERROR_OF_4_BITS, ERROR_OF_FLOAT16 = 100, 0.001  # times the squared error of 8 bits
 
-# Without samples. Fitted on the small models.
+# Without samples. Fitted on the small models; the last line on a published pose estimator and three upscalers.
 NOISE_ROUGHNESS = 0.45  # the white part of the noise that stands in for samples
 NOISE_DAMPING = 0.2  # added to the diagonal of the moments that noise gives
-UNSAFE_ERROR, SAFE_ERROR = 0.15, 0.05  # expected on noise: above the first, layers get 16 bits until it is the second
+UNSAFE_ERROR, SAFE_ERROR = 0.3, 0.08  # expected on noise: above the first, layers get 16 bits until it is the second
 
 # Layers that compute in float. Fitted on the small models; the last two are where the faster kernel changes, on x86-64.
 SMALL_CELL_WEIGHTS = 4096  # up to so many, a recurrent layer's are float16: 8 bits with their scales save little
 LARGE_CELL_WEIGHTS = 1 << 15  # from so many, a recurrent layer quantizes its input on the fly
 SHORT_SUM = 48  # a layer with no more terms does not
 
-# The search. Fitted on the large models.
+# The search. Fitted on both sets of models.
 TOLERABLE_ERROR = 0.06
 WEAKER_EQUALIZATION = 0.85  # the power to which the divisors are raised
 CLEAR_GAIN = 0.87  # a ratio of two errors that is seldom chance
@@ -89,7 +91,10 @@ STANDARD_ERRORS = 2.0  # of the mean squared error, that are added to it
 # Few samples are fitted too well, and hold too few of the uncertain cases that make most of a classifier's error.
 MISSING_SAMPLES, MOST_OPTIMISM = 10, 1.3  # the error is multiplied by 1 + the first / the samples, up to the second
 MISSING_CLASSIFIER_SAMPLES, MOST_CLASSIFIER_OPTIMISM = 25, 2.0
-MOST_UNSEEN_ERROR = 0.15  # that is added for clipping. Its estimate is linear, and so too high where it is large
+# Samples that a model was trained on are classed with more certainty. On new inputs, the relative squared error of the
+# probabilities is taken to be at least this times that of a logit.
+LEAST_UNCERTAINTY = 0.008
+MOST_UNSEEN_ERROR = 0.15  # that is added for these and for clipping. A large linear estimate is too high
 
 
 class FloatFallback(NamedTuple):

@@ -24,6 +24,8 @@ from toco_py.transforms.quantize.techniques.rounding import (
 )
 
 _LEAST_TERM_RATIO = 2.0**-9  # between the scales of a term and of its sum, that XNNPACK takes
+_LARGEST_BIAS = {INT32: 2.0**30, INT64: 2.0**38}  # in steps
+_LEAST_MULTIPLIER = 2.0**-30
 _SAMPLED_ROWS = 256
 
 
@@ -181,10 +183,8 @@ class _Rewriter:
         divisors = plan.divisors.get(op.output, np.float32(1))
         bias_dtype = INT64 if result.dtype == INT16 else INT32
         # Tiny scales would overflow the bias, or vanish from the kernel's multiplier.
-        least = (
-            np.maximum(np.abs(bias / divisors) / 2.0 ** (30 + 8 * (bias_dtype == INT64)), result.scale * 2.0**-30)
-            / data_scale
-        )
+        least_for_bias = np.abs(bias / divisors) / _LARGEST_BIAS[bias_dtype]
+        least = np.maximum(least_for_bias, result.scale * _LEAST_MULTIPLIER) / data_scale
         if result.dtype == UINT8:
             grid = unsigned_grid(filters.data, float(least.max()), op.origin)
             inputs[1], scales = self._constant(filters.data, grid, filters.name), np.array([grid.scale], FLOAT32)

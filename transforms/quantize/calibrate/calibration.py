@@ -56,6 +56,7 @@ class Calibration:
         self._samples, self._goal = samples, goal
         self._profiler = Profiler(len(samples), progress, goal.runtime)
         self.tuning_runs: dict[Graph, Run] = {}
+        self.unseen_share = 0.0  # see OutputScales
         self.checks = [self._observe(graph, positions) for graph, positions in samples.positions.items()]
         self.profiles = self._profiler.tallies.profiles()
         self.sample_count = sum(len(check.run.positions) for check in self.checks)  # that models are measured on
@@ -83,6 +84,7 @@ class Calibration:
             self.tuning_runs[graph] = Run(samples, positions, goal.runtime)
         every = -(-len(fitted) // _DIFFERENTIATED.samples(total))
         scales = OutputScales(check.expected, check.parts)
+        self.unseen_share = max(self.unseen_share, scales.unseen_share)
         self._profiler.fit(graph, map(samples.__getitem__, fitted), every, scales)
         self._profiler.widen_ranges(graph, map(samples.__getitem__, held_out))
         return check

@@ -14,6 +14,7 @@ from toco_py.model import Array, Graph, Operator
 from toco_py.model.operator import as_list
 from toco_py.runtimes.parts import Part
 from toco_py.schema.dtypes import FLOAT32
+from toco_py.transforms.quantize import tuning
 from toco_py.transforms.quantize.kernels import is_grouped, reals
 
 _DIFFERENCE = 0.004  # relative, for slopes
@@ -26,6 +27,9 @@ class OutputScales:
     def __init__(self, expected: Mapping[Array, list[np.ndarray]], parts: Mapping[Array, list[Part]]) -> None:
         self.seeds: dict[Array, np.ndarray] = {}  # the size of each element's gradient
         self.logit_gains: dict[Array, float] = {}  # by the probabilities: the mean squared gradient of their logits
+        self.unseen_share = (
+            0.0  # of the squared error that the gradients predict, for which the samples are too certain
+        )
         outputs = [x for x in reals(expected) if not x.is_constant]
         for x in outputs:
             calls = expected[x]
@@ -39,7 +43,9 @@ class OutputScales:
             self.seeds[x] = np.sqrt(squares / len(outputs)).astype(FLOAT32)
             if x.producer and isinstance(x.producer.kind, ops.Softmax | ops.Logistic) and not parts[x]:
                 slopes = sum(_squared_slopes(x.producer.kind, each) for each in calls) / len(calls)
-                self.logit_gains[x] = float(self.seeds[x]) ** 2 * slopes
+                uncertainty = float(squares) * slopes
+                self.logit_gains[x] = max(uncertainty, tuning.LEAST_UNCERTAINTY) / len(outputs)
+                self.unseen_share = max(self.unseen_share, 1 - uncertainty / tuning.LEAST_UNCERTAINTY)
 
 
 def _squared_slopes(kind: ops.Softmax | ops.Logistic, probabilities: np.ndarray) -> float:
@@ -91,7 +97,9 @@ def squared_gradients(
             parts = _parts(op, operands, gradients[known[0]]) if known else None
             if known and isinstance(op.kind, ops.Builtin) and (gain := scales.logit_gains.get(op.output)):
                 parts = [_through_probabilities(op.kind, operands[0], gradients[op.output], gain)]
-            for position in wanted if known or decides else ():
+            if not known and not decides:
+                wanted = []
+            for position in wanted:
                 gradient = parts[position] if parts else _backward(op, position, operands, values, gradients)
                 if gradient is None:  # relative noise is taken to pass through unchanged
                     gain = sum(_energy(gradients[x]) / values[x].size * _energy(values[x]) for x in known)

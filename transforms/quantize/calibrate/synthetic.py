@@ -36,7 +36,10 @@ class Noise(NamedTuple):
 def run_on_noise(model: Model) -> Noise | None:
     """None for a model that is too large to be worth the time, or that noise cannot run."""
     (graph, *others), operators = model.graphs, list(model.graphs[0])
-    total = sum(work(op) + _WORK_PER_OPERATOR for op in operators)
+    open_axes = max(
+        (sum(not isinstance(size, int) for size in (x.known_shape or ())[1:]) for x in graph.inputs), default=0
+    )
+    total = sum(work(op) * _OPEN_SIZE**open_axes + _WORK_PER_OPERATOR for op in operators)
     weights = sum(x.base.size for op in operators for x in reals(op.inputs) if x.is_constant)
     takes_reals = all(x.dtype == FLOAT32 and x.known_shape is not None for x in graph.inputs)
     if others or not takes_reals or weights > _MOST_WEIGHTS or total > _MOST_WORK or not graph.inputs:

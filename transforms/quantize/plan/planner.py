@@ -17,7 +17,7 @@ from toco_py.transforms.quantize.apply.weight_store import WeightStore
 from toco_py.transforms.quantize.calibrate.measuring import has_state
 from toco_py.transforms.quantize.calibrate.profiles import Profile
 from toco_py.transforms.quantize.goal import Goal
-from toco_py.transforms.quantize.grids import Grid, covering
+from toco_py.transforms.quantize.grids import WEIGHT_NOISE, Grid, covering
 from toco_py.transforms.quantize.kernels import CARRIERS, Use, activations, computes_in_float, has_integer_kernel, reals
 from toco_py.transforms.quantize.plan.plan import Plan
 from toco_py.transforms.quantize.plan.sensitivity import sensitive_operators
@@ -243,7 +243,9 @@ class Planner:
 
     def _storage(self, recipe: Recipe, integer: Collection[Operator]) -> dict[Operator, str]:
         goal, modes = self.goal, {}
-        for op in self.operators if goal.mode else ():
+        if goal.mode is None:
+            return {}
+        for op in self.operators:
             if op not in integer and op not in goal.kept and op not in recipe.exact and op not in self.sensitive:
                 mode = self._storage_mode(op, recipe)
                 if storage.shrinkable(op, mode):
@@ -306,5 +308,5 @@ class Planner:
         if profile is None:
             return 0.0
         peaks = np.abs(profile.rows).max(1)
-        error = float(profile.weights.sum() * np.square(peaks, dtype=float).mean()) / (12 * 127**2)
+        error = float(profile.weights.sum() * np.square(peaks, dtype=float).mean()) * WEIGHT_NOISE
         return error if math.isfinite(error) else 0.0

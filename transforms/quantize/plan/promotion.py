@@ -58,7 +58,7 @@ def _equalized_error(planner: Planner, group: ScaleGroup, layers: set[Operator])
     for x in group.members:
         if x in planner.profiles and layers.intersection([x.producer, *x.users]):
             profile = planner.profiles[x]
-            spans = np.maximum(profile.highs.max(0), -profile.lows.min(0)).astype(float) * (1 + (profile.low < 0))
+            spans = np.maximum(profile.highs.max(0), -profile.lows.min(0)).astype(float) * (2 if profile.low < 0 else 1)
             total += tuning.EQUALIZED_UNEVENNESS * float(
                 rounding_weights(profile) @ (spans / step_count(planner.goal.dtype)) ** 2
             )

@@ -26,6 +26,7 @@ class Trial(NamedTuple):
     candidate: Candidate
     graphs: dict[Graph, Graph]
     measurement: Measurement
+    unseen: float = 0.0  # the squared error expected of new inputs, that the samples cannot show
     failure: ConversionError | None = None  # of the runtime: rounding may push a computed index out of range
 
     @property
@@ -33,18 +34,14 @@ class Trial(NamedTuple):
         return self.measurement.error
 
     @property
-    def _unseen_clipping(self) -> float:
-        return min(self.candidate.unseen_clipping, tuning.MOST_UNSEEN_ERROR**2)
-
-    @property
     def expected_error(self) -> float:
         """On new inputs. The samples lie within the ranges, so they cannot show the worth of headroom."""
-        return math.sqrt(self.error**2 + self._unseen_clipping)
+        return math.sqrt(self.error**2 + self.unseen)
 
     @property
     def bound(self) -> float:
         """An upper estimate of the error on new inputs."""
-        return math.sqrt(self.measurement.bound**2 + self._unseen_clipping)
+        return math.sqrt(self.measurement.bound**2 + self.unseen)
 
 
 class Search:
@@ -60,11 +57,8 @@ class Search:
             best = self._improve(plain)
         if plain.expected_error < tuning.CLEAR_GAIN * best.expected_error:
             best = plain
-        if (
-            goal.may_promote
-            and goal.target.has_fast_floats
-            and any(map(costs.multiply_adds, best.candidate.plan.integer))
-        ):
+        has_integer_layers = any(map(costs.multiply_adds, best.candidate.plan.integer))
+        if has_integer_layers and goal.may_promote and goal.target.has_fast_floats:
             best = self._float_ends(best)
         if best.candidate.plan.integer and self.calibration.tuning_runs and goal.mode != "uint8":
             best = self._tune_biases(best)
@@ -124,12 +118,13 @@ class Search:
 
     def _widen(self, best: Trial) -> Trial:
         """Where floats are not allowed, gives 16 bits to the tensors that make most of a large error."""
-        if best.error > tuning.ERROR_FOR_16_BITS and (
-            steps := promotion.worthwhile_widening(self.planner, best.candidate)
-        ):
-            widened = promotion.with_steps(best.candidate.recipe, steps).widened
-            return self._better(best, f"{len(widened)} operators in 16 bits", tuning.GAIN_FOR_16_BITS, widened=widened)
-        return best
+        if best.error <= tuning.ERROR_FOR_16_BITS:
+            return best
+        steps = promotion.worthwhile_widening(self.planner, best.candidate)
+        if not steps:
+            return best
+        widened = promotion.with_steps(best.candidate.recipe, steps).widened
+        return self._better(best, f"{len(widened)} operators in 16 bits", tuning.GAIN_FOR_16_BITS, widened=widened)
 
     def _tune_biases(self, best: Trial) -> Trial:
         self.observer.progress("quantizing: tuning biases")
@@ -147,12 +142,19 @@ class Search:
         graphs, arrays = rewritten(self.planner.model, candidate.plan, self.planner.store)
         try:
             measurement = self.calibration.measure(graphs, arrays, candidate.plan.divisors, runtime)
-            trial = Trial(candidate, graphs, measurement)
+            trial = Trial(candidate, graphs, measurement, self._unseen(candidate))
         except ConversionError as failure:
-            trial = Trial(candidate, graphs, Measurement(math.inf, math.inf), failure)
+            trial = Trial(candidate, graphs, Measurement(math.inf, math.inf), failure=failure)
         if self.observer.log:
             self.observer.log(f"Quantize: {what}: error {trial.error:.4g}")
         return trial
+
+    def _unseen(self, candidate: Candidate) -> float:
+        unseen = candidate.unseen_clipping
+        if share := self.calibration.unseen_share:
+            activations = sum(noise for group, noise in candidate.noise if not group.fixed)
+            unseen += share * (activations + sum(self.planner.weight_noise(candidate.plan).values()))
+        return min(unseen, tuning.MOST_UNSEEN_ERROR**2)
 
     def _better(self, best: Trial, what: str, margin: float = 1.0, **changes: Any) -> Trial:
         trial = self._try(best.candidate.recipe._replace(**changes), what)

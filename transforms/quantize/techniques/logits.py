@@ -11,17 +11,17 @@ import numpy as np
 
 from toco_py import ops
 from toco_py.model import Array, Graph, Model, Operator
-from toco_py.schema.dtypes import FLOAT32
+from toco_py.schema.dtypes import FLOAT32, INT8
 from toco_py.transforms.match import solely_made_by
 from toco_py.transforms.quantize import tuning
 from toco_py.transforms.quantize.calibrate.profiles import Profile
+from toco_py.transforms.quantize.grids import ROUNDING_VARIANCE, step_count
 from toco_py.transforms.quantize.kernels import has_bias, has_stored_weights
 from toco_py.transforms.quantize.techniques.clusters import has_compressible_weights
 
 _LEAST_ROWS, _MOST_ROWS = 30, 256
 _RIVALS = 6  # the highest logits of a row; the others count as one more
 _ENDS = 12  # that are tried for each end of the range
-_SQUARED_STEPS = 12 * 255**2  # a range's square over its squared rounding error
 
 
 class _Fit(NamedTuple):
@@ -121,6 +121,8 @@ def _best_range(ranked: np.ndarray, spread: float) -> tuple[float, float]:
     lows = -np.geomspace(2, 10 + np.log(counts[-1]) - min(shifted[..., 0].min(), 0), _ENDS)
     highs = np.geomspace(2, max(shifted.max(), 3), _ENDS)
     below, above = [clipping(low, np.inf) for low in lows], [clipping(-np.inf, high) for high in highs]
-    errors = np.add.outer(below, above) + gain * np.add.outer(-lows, highs) ** 2 / _SQUARED_STEPS
+    errors = (
+        np.add.outer(below, above) + gain * ROUNDING_VARIANCE * (np.add.outer(-lows, highs) / step_count(INT8)) ** 2
+    )
     lower, upper = np.unravel_index(errors.argmin(), errors.shape)
     return float(lows[lower]), float(highs[upper])

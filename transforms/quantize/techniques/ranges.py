@@ -12,7 +12,7 @@ from toco_py.schema.dtypes import FLOAT32, INT16, DType
 from toco_py.transforms.quantize import tuning
 from toco_py.transforms.quantize.calibrate.profiles import Profile
 from toco_py.transforms.quantize.goal import Goal
-from toco_py.transforms.quantize.grids import Grid, covering, step_count
+from toco_py.transforms.quantize.grids import ROUNDING_VARIANCE, Grid, covering, step_count
 from toco_py.transforms.quantize.scale_groups import ScaleGroup, ScaleGroups
 from toco_py.transforms.quantize.techniques import tails
 from toco_py.transforms.quantize.techniques.saturation import clamped_to
@@ -34,7 +34,7 @@ def scaled(profile: Profile, divisors: np.ndarray | None) -> Profile:
 def rounding_weights(profile: Profile) -> np.ndarray:
     """Each channel's squared output error, for each squared step. Zeros are exact."""
     rows = profile.rows[:: max(profile.rows.size // _ROW_ELEMENTS, 1)]
-    return np.asarray(profile.weights * (np.count_nonzero(rows, 0) + 1) / (len(rows) + 1) / 12)
+    return np.asarray(profile.weights * (np.count_nonzero(rows, 0) + 1) / (len(rows) + 1) * ROUNDING_VARIANCE)
 
 
 class RangePolicy(NamedTuple):

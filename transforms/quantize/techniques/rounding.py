@@ -16,13 +16,15 @@ from toco_py.model import Array, Operator, weights
 from toco_py.schema.dtypes import FLOAT16, FLOAT32, INT8, UINT8
 from toco_py.transforms.quantize import tuning
 from toco_py.transforms.quantize.calibrate.profiles import Profile
-from toco_py.transforms.quantize.grids import Grid
+from toco_py.transforms.quantize.grids import LARGEST_WEIGHT, WEIGHT_NOISE, Grid
 
 BLOCK_SIZE = 32  # the least that XNNPACK takes
 _MOST_COUPLED_CHANNELS = 768
 _RUN = 16  # columns whose errors are passed on together
 _FEW_WEIGHTS = 64  # a channel with no more is worth trying several scales for
-_PROBED_WEIGHTS = 24
+_LEAST_LARGEST_WEIGHT = 111  # in steps, at the coarsest of those scales
+_PROBED_WEIGHTS, _CHANNELS_AT_ONCE = 24, 1024
+_SAMPLED_VALUES = 256
 _SAMPLED_CHANNELS = 64
 
 
@@ -87,17 +89,19 @@ def round_to_8_bits(
         or not compensates
         or (inputs is None and rows.shape[1] == 1 and rows.shape[2] > _FEW_WEIGHTS)
     ):
-        scales = peaks / 127 if scales is None else scales
+        scales = peaks / LARGEST_WEIGHT if scales is None else scales
         steps = rows / scales[:, None, None]
         return Rounded(np.rint(steps, out=steps).astype(INT8), scales)
-    scales = peaks / 127
+    scales = peaks / LARGEST_WEIGHT
     if rows[0].size <= _FEW_WEIGHTS and not is_per_tensor:
-        trials = (peaks / np.arange(127, 111, -0.5, dtype=FLOAT32)[:, None])[..., None, None]
+        trials = (peaks / np.arange(LARGEST_WEIGHT, _LEAST_LARGEST_WEIGHT, -0.5, dtype=FLOAT32)[:, None])[
+            ..., None, None
+        ]
         errors = (rows / trials - np.rint(rows / trials)) * trials
         costs = np.square(errors).sum((2, 3)) + np.square(errors.sum(2)).sum(2) / 2
         scales = trials[costs.argmin(0), np.arange(len(rows)), 0, 0]
     targets = rows / scales[:, None, None]
-    return Rounded(_round_in_turn(targets, window, inputs, None, -127, 127, doubt), scales)
+    return Rounded(_round_in_turn(targets, window, inputs, None, -LARGEST_WEIGHT, LARGEST_WEIGHT, doubt), scales)
 
 
 def round_to_4_bits(rows: np.ndarray, name: str, inputs: np.ndarray | None = None) -> Rounded:
@@ -120,13 +124,13 @@ def _block_scales(rows: np.ndarray) -> np.ndarray:
         scales.append(overlap / np.maximum(np.einsum("ij,ij->j", steps, steps), 1))  # the least-squares fit to these
         gains.append(overlap * scales[-1])
     best = np.take_along_axis(np.array(scales), np.argmax(gains, 0)[None], 0)
-    return np.clip(best, 2.0**-14, 65504).astype(FLOAT16).reshape(len(rows), -1)  # type: ignore[no-any-return]
+    return np.clip(best, np.finfo(FLOAT16).tiny, np.finfo(FLOAT16).max).astype(FLOAT16).reshape(len(rows), -1)  # type: ignore[no-any-return]
 
 
 def _trained_scales(rows: np.ndarray, peaks: np.ndarray) -> np.ndarray | None:
     """The scales of weights that already lie on a grid, as they do after training with quantization."""
     flat = rows.reshape(len(rows), -1)
-    counts = np.arange(127, 0, -1, dtype=FLOAT32)[:, None, None]
+    counts = np.arange(LARGEST_WEIGHT, 0, -1, dtype=FLOAT32)[:, None, None]
 
     def fits(part: slice) -> np.ndarray:
         probed = flat[part, :: max(flat.shape[1] // _PROBED_WEIGHTS, 1)][:, : 2 * _PROBED_WEIGHTS]
@@ -135,7 +139,7 @@ def _trained_scales(rows: np.ndarray, peaks: np.ndarray) -> np.ndarray | None:
 
     if not fits(slice(4)).any(0).all():
         return None
-    fitting = np.hstack([fits(slice(at, at + 1024)) for at in range(0, len(flat), 1024)])
+    fitting = np.hstack([fits(slice(at, at + _CHANNELS_AT_ONCE)) for at in range(0, len(flat), _CHANNELS_AT_ONCE)])
     scales = peaks / counts.reshape(-1)[fitting.argmax(0)]
     steps = flat / scales[:, None]
     return scales if np.abs(steps - np.rint(steps)).max() < 1e-2 else None
@@ -219,11 +223,11 @@ def weight_error(op: Operator, profiles: Mapping[Array, Profile]) -> Callable[[n
     rows = as_rows(op.inputs[1].data, kind.channel_axis)
     if not data or not result or len(result.weights) != len(rows):
         return lambda divisors: 0.0
-    powers = np.square(data.rows[:: max(len(data.rows) // 256, 1)], dtype=float).mean(0)
+    powers = np.square(data.rows[:: max(len(data.rows) // _SAMPLED_VALUES, 1)], dtype=float).mean(0)
     is_depthwise = isinstance(kind, ops.DepthwiseConv2D)
     stride = 1 if is_depthwise else max(len(rows) // _SAMPLED_CHANNELS, 1)
     peaks = np.abs(rows[::stride]).max(1)
-    shares = result.weights[::stride] * stride * rows.shape[1] / (12 * 127**2)
+    shares = result.weights[::stride] * stride * rows.shape[1] * WEIGHT_NOISE
     if is_depthwise:
         shares, powers = shares * np.repeat(powers, len(rows) // len(powers)), np.ones(1)
     elif len(powers) != rows.shape[2]:
@@ -236,6 +240,6 @@ def unsigned_grid(values: np.ndarray, least_scale: float, name: str) -> Grid:
     peaks_of(values, name)
     low, high = min(float(values.min()), 0), max(float(values.max()), 0)
     scales = (high - low or 1) / np.arange(255, 0, -1)
-    steps = values.reshape(-1)[:: max(values.size // 256, 1)] / scales[:, None]
+    steps = values.reshape(-1)[:: max(values.size // _SAMPLED_VALUES, 1)] / scales[:, None]
     scale = max(float(scales[(np.abs(steps - np.rint(steps)).max(1) < 1e-3).argmax()]), least_scale)
     return Grid(UINT8, float(np.float32(scale)), round(-low / scale))

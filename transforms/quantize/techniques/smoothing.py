@@ -19,7 +19,7 @@ from toco_py.transforms.quantize.storage import has_hybrid_kernel
 from toco_py.transforms.quantize.techniques.equalize import depth_of, reads_channels
 from toco_py.transforms.quantize.techniques.rounding import as_rows
 
-_SAMPLED = 128
+_SAMPLED, _SAMPLED_INPUTS = 128, 512
 _ROTATION = (reduce(np.kron, [np.array([[1, 1], [1, -1]])] * 5) / 32**0.5).astype(FLOAT32)  # its own inverse
 _LEAST_UNITS_TO_ROTATE = 1024
 
@@ -113,7 +113,7 @@ def _estimated_peaks(graph: Graph) -> dict[Array, np.ndarray]:
         ]
         if isinstance(kind, ops.Layer) and has_stored_weights(op):
             rows = as_rows(op.inputs[1].data, kind.channel_axis)
-            rows = rows[..., :: max(rows.shape[2] // 512, 1)]
+            rows = rows[..., :: max(rows.shape[2] // _SAMPLED_INPUTS, 1)]
             spread = tuning.PEAK_TO_RMS * (np.sqrt(np.einsum("ijk,ijk->i", rows, rows)) + np.abs(rows.sum((1, 2))))
             bias = op.inputs[-1].data if has_bias(op) else 0
             estimates[x] = spread + (np.maximum(bias, 0) if kind.fused_activation_function else np.abs(bias))
