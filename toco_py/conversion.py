@@ -36,7 +36,7 @@ class Conversion(NamedTuple):
     operators: Counter[str]
     custom_operators: list[str]
     notes: list[str]  # what the user should know of the result, in lines of text
-    quantization_error: float | None = None  # relative, on the samples; None if there were none
+    quantization_error: float | None = None  # an upper estimate from the samples; None if there were none
     least_runtime_version: str | None = None  # of TensorFlow Lite, such as "2.17.0"; None for a microcontroller
 
     def __repr__(self) -> str:

@@ -40,6 +40,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--integer-only", action="store_true", help="fail rather than leave any operator in float")
     add("--keep-float", action="append", metavar="PATTERN", help="leave the layers with such names unquantized")
     add("--per-tensor", choices=("none", "dense", "all"), help="the layers whose weights get one scale")
-    add("--max-error", type=float, metavar="E", help="leave in float the fewest layers that keep the error within E")
+    add("--max-error", type=float, metavar="E", help="give layers more bits until the error is within E (default 0.3)")
     add("--input-stats", type=_stats, action=_Collect, metavar="NAME=MEAN,STD", help="real = (stored - MEAN) / STD")
     add("--default-range", type=_pair, metavar="MIN,MAX", help="for activations with no trained or measured range")
