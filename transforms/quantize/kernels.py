@@ -12,7 +12,7 @@ Use = tuple[Operator, int]  # an operand by its position. A graph's outputs are 
 
 # DIV has a kernel, but it fails at run time on some divisors, and gets negative ones wrong.
 _NEVER = "DIV REDUCE_PROD "
-_MISSING_KERNELS = {
+MISSING_KERNELS = {
     INT8: _NEVER.split(),
     INT16: (
         _NEVER + "ARG_MAX ARG_MIN DEPTH_TO_SPACE ELU HARD_SWISH L2_NORMALIZATION LOG_SOFTMAX"
@@ -57,7 +57,7 @@ def has_stored_weights(op: Operator) -> bool:
 
 def has_integer_kernel(op: Operator, dtype: DType, is_strict: bool) -> bool:
     kind = op.kind
-    if not isinstance(kind, ops.Builtin) or kind.code in _MISSING_KERNELS[dtype] or not computes_in_float(op):
+    if not isinstance(kind, ops.Builtin) or kind.code in MISSING_KERNELS[dtype] or not computes_in_float(op):
         return False
     if not activations(op) and not isinstance(kind, CARRIERS):  # nothing would give it a scale
         return False
