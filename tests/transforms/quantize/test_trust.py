@@ -157,3 +157,20 @@ def test_only_the_suppression_stays_in_float(form):
     assert "before its results are ranked" in result.notes
     assert result.converted.result.quantization_error < 0.05
     assert len(result.contents) < 0.6 * 4 * 9 * 64 * 64
+
+
+def test_verify_judges_a_detector_before_it_ranks(tmp_path):
+    def detect(x):
+        boxes = tf.sigmoid(x @ weights(32, 4)) / 2 + np.float32([0, 0, 0.5, 0.5])
+        return tf.image.combined_non_max_suppression(boxes[:, :, None], tf.sigmoid(x @ weights(32, 3)), 20, 40)[0]
+
+    module, samples = tf.Module(), normal(12, 60, 32)
+    module.detect = tf.function(detect, input_signature=[tf.TensorSpec([1, 60, 32])])
+    tf.saved_model.save(module, str(tmp_path / "source"), module.detect)
+    toco_py.convert(tmp_path / "source", tmp_path / "good.tflite", quantize="int8", calibration=samples)
+    toco_py.convert(tmp_path / "source", tmp_path / "clipped.tflite", quantize="int8", calibration=samples / 20)
+    good, clipped = (
+        toco_py.verify(tmp_path / "source", tmp_path / f"{name}.tflite", samples=samples)
+        for name in ("good", "clipped")
+    )
+    assert good and "before ranking" in str(good) and not clipped

@@ -16,6 +16,7 @@ from toco_py.deploy.verify import references
 from toco_py.deploy.verify.channels import MovedChannels
 from toco_py.deploy.verify.input_search import InputSearch, Trial
 from toco_py.deploy.verify.random_inputs import Call
+from toco_py.deploy.verify.ranking import judged_before_ranking
 from toco_py.deploy.verify.results import OutputCheck, Verification
 from toco_py.deploy.verify.variation import is_shown
 from toco_py.errors import ConversionError, listing, suggestion
@@ -90,6 +91,10 @@ class Pair:
         for output, each in differences.items():
             shown = is_shown(variations.get(output, math.inf), each.error, self.default_tolerance)
             outputs.append(OutputCheck(*output, each.error, each.largest, each.passed, str(each), shown))
+        if failed and tolerance.is_overall and not self._has_state:
+            for ours, theirs in zip(self._part.signatures, self._lowered().values(), strict=True):
+                if theirs is not ours:
+                    outputs = judged_before_ranking(outputs, ours, theirs.graph, calls, self._runtime, tolerance)
         origin = f"on random inputs (seed {seed})" if samples is None else "on the given samples"
         result = Verification(reference.name, f"{len(calls)} calls {origin}", tolerance, outputs, None)
         result = result._replace(runtime=self._runtime_name)

@@ -90,7 +90,9 @@ class _Rewriter:
             divisors, g = self.plan.divisors.get(x), self.g
             if grid is None:
                 array = self._add(ops.Dequantize(), array, x)
-                array = array if divisors is None else self._add(ops.Mul(), array, x, g.constant(divisors))
+                if divisors is not None:
+                    array = self._add(ops.Mul(), array, x, g.constant(divisors))
+                    self.graph.rename(array, x.name)
             elif own and own.dtype.itemsize < grid.dtype.itemsize and self.plan.widens_by_cast:
                 array = stand_ins.widened(self.graph, array, own, grid)
             else:
@@ -144,6 +146,8 @@ class _Rewriter:
         new = self.graph.add_operator(kind, inputs, op.origin, [x.name for x in op.outputs])
         for old, array, grid in zip(op.outputs, new.outputs, grids, strict=True):
             self._adopt(old, array, grid)
+            if grid and old in plan.divisors:  # it no longer holds the values that its name stands for
+                self.graph.rename(array, None)
         return None
 
     def _integer_operand(self, op: Operator, position: int) -> Array:
