@@ -20,6 +20,7 @@ from toco_py.schema.dtypes import FLOAT32
 _SERVER = "toco_py.runtimes.gpu_worker"
 _LONGEST_COMPLAINT = 300
 _REFUSALS = re.compile(r"not supported by GPU delegate:\n(.*?)\n(\d+|No) operations will run", re.DOTALL)
+_CAUSE = re.compile(r"(Attempting to use a delegate|Check failed|Failed to create|Unsupported|Variable tensors).*")
 _TENSOR_NAME = re.compile(r' "[^"]*"|(?<=\.) \S+$')
 
 
@@ -27,8 +28,9 @@ class GpuError(ConversionError):
     """The accelerator refused a file or its inputs, or aborted."""
 
     def __init__(self, log: str, has_aborted: bool) -> None:
-        lines = [line for line in log.splitlines() if re.search(r"dynamic-sized|Check failed|Unsupported dtype", line)]
-        said = " ".join(" ".join(lines or log.splitlines()[-1:]).split())[:_LONGEST_COMPLAINT].rstrip(".")
+        lines = [line for line in log.splitlines() if not line.startswith("INFO")]
+        causes = [found[0] for line in lines if (found := _CAUSE.search(line))]
+        said = " ".join(" ".join(causes[:1] or lines[-1:]).split())[:_LONGEST_COMPLAINT].rstrip(".")
         self.reason = f"it aborted ({said})" if has_aborted else said
         super().__init__(f"the GPU accelerator cannot run the model: {self.reason}. Convert it with --target gpu")
 

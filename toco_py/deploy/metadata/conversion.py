@@ -7,19 +7,21 @@ from toco_py.deploy.metadata import inputs, tensors
 from toco_py.deploy.metadata.adapters import image_input
 from toco_py.deploy.metadata.labels import Labels
 from toco_py.deploy.metadata.outputs import Outputs
-from toco_py.deploy.metadata.unrolling import MOST_STEPS, unroll_loops
 from toco_py.errors import ConversionError, listing
 from toco_py.importers.request import Request
 from toco_py.importers.source import DEFAULT_SIGNATURE, Source
 from toco_py.importers.tflite.metadata import Fields, first_subgraph, read_metadata, write_metadata
-from toco_py.model import Model, dims
+from toco_py.model import Graph, Model, dims
 from toco_py.runtimes.samples.reading import scaled_input
 from toco_py.runtimes.samples.scaling import BRIGHTEST, Normalization
 from toco_py.schema.dtypes import FLOAT32
+from toco_py.transforms.control_flow.unrolling import Limits, unroll
 from toco_py.transforms.options import Observer, Options
 from toco_py.transforms.pipeline import convert_source
 from toco_py.transforms.resizing.static_inputs import with_static_inputs
 from toco_py.transforms.target import Target
+
+_MOST_STEPS = 1000
 
 _MODEL_NAMES = {"classify": "Classifier", "detect": "Detector", "segment": "Segmenter", "embed": "Embedder"}
 _NEEDING_IMAGES = ("detect", "segment")
@@ -48,7 +50,7 @@ def convert_for_app(source: Source, request: Request, options: Options, observer
             _check_interface(model, options.task, normalization)
             _describe(model, adapted, normalization, labels)
             if _is_for_vision(model, normalization):
-                unroll_loops(model.signatures[0].graph)
+                _unroll_loops(model.signatures[0].graph)
         if _is_detector(model):
             adapted = _with_float_outputs(adapted)
         if options.calibration is None:
@@ -163,13 +165,19 @@ def _describe_inputs(model: Model, described: list[Fields], options: Options, sc
         tensor["stats"] = {"min": [least], "max": [most]}
 
 
+def _unroll_loops(graph: Graph) -> None:
+    """MediaPipe takes only files with one subgraph."""
+    if [op for op in graph if isinstance(op.kind, ops.While) and unroll(graph, op, Limits(steps=_MOST_STEPS))]:
+        graph.sort()
+
+
 def _refuse_subgraphs(model: Model) -> None:
     for op in model.signatures[0].graph:
         if op.kind.subgraphs:
             what = "keeps state" if isinstance(op.kind, ops.CallOnce) else "is a branch, or a loop of unknown length"
             raise ConversionError(
                 f"node {op.origin!r} {what}, but MediaPipe runs only files without control flow."
-                f" Export the model without it, or with a loop of a fixed length up to {MOST_STEPS:,}"
+                f" Export the model without it, or with a loop of a fixed length up to {_MOST_STEPS:,}"
             )
     if len(model.graphs) > 1:
         raise ConversionError("MediaPipe runs only files with one subgraph. Choose one with --signature or --output")

@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from toco_py.model import Graph, Model, Operator
+from toco_py.transforms.control_flow.unrolling import unroll
 from toco_py.transforms.driver import Log
 from toco_py.transforms.options import Observer, Options
-from toco_py.transforms.targets.gpu import loops, phase
+from toco_py.transforms.targets.gpu import kernels, phase
 from toco_py.transforms.targets.litert import LiteRT
 from toco_py.transforms.targets.litert import workarounds as xnnpack
 
@@ -27,7 +28,7 @@ class _Gpu(LiteRT):
     workarounds = xnnpack.RULES
 
     def restructure_loop(self, graph: Graph, op: Operator) -> bool:
-        return loops.unroll(graph, op) or super().restructure_loop(graph, op)
+        return unroll(graph, op, kernels.UNROLLED) or super().restructure_loop(graph, op)
 
     def use_kernels(self, model: Model, options: Options, log: Log | None) -> None:
         phase.rewrite_arithmetic(model, options, self, log)

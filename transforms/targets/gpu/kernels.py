@@ -4,9 +4,12 @@ from toco_py import ops
 from toco_py.model import Array, Operator
 from toco_py.ops.defects import declared_version
 from toco_py.schema.dtypes import ABSENT, BOOL, FLOAT16, FLOAT32, INT8, INT16, INT32, INT64, UINT8, dtype_name
+from toco_py.transforms.control_flow.unrolling import Limits
 from toco_py.transforms.targets.gpu.building import FULL_RANK, is_static, is_stored
 from toco_py.transforms.targets.gpu.compositions import has_slope_for_each_channel
-from toco_py.transforms.targets.gpu.loops import MOST_OPERATORS
+
+# The accelerator has no WHILE, so each step of one goes to the GPU and back. It holds the weights again for each copy.
+UNROLLED = Limits(operators=4096, weight_bytes=1 << 28)
 
 
 def _codes(text: str) -> frozenset[str]:
@@ -50,7 +53,7 @@ def problem(op: Operator) -> str | None:
     kind = op.kind
     assert isinstance(kind, ops.Builtin)
     if isinstance(kind, ops.While):
-        return f"a loop is unrolled only if its steps are known, and take at most {MOST_OPERATORS:,} operators"
+        return f"a loop is unrolled only if its steps are known, and take at most {UNROLLED.operators:,} operators"
     if isinstance(kind, ops.TopK | ops.Bitcast):
         return "the accelerator's kernel gives wrong results"
     if kind.code not in _CODES:

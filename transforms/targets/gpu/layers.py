@@ -69,11 +69,11 @@ def add_computed_bias(g: StaticBuilder, op: Operator) -> Array | None:
 
 
 @rewrite(ops.DepthwiseConv2D)
-def repeat_channels_for_computed_filters(g: StaticBuilder, op: Operator) -> Array | None:
-    """With computed filters, more than one for each channel abort the process."""
+def repeat_channels(g: StaticBuilder, op: Operator) -> Array | None:
+    """Several filters for each channel abort the process if they are computed, and are mixed up if they are 1x1."""
     x, filters, bias = op.inputs
     multiplier = shape_of(filters)[3] // shape_of(x)[3]
-    if is_stored(filters) or multiplier == 1:
+    if multiplier == 1 or (is_stored(filters) and filters.shape[1:3] != (1, 1)):
         return None
     repeated = g.pick(x, 3, np.arange(shape_of(filters)[3]) // multiplier)
     return g.add(op.kind.but(depth_multiplier=1), repeated, filters, bias)
@@ -119,7 +119,7 @@ RULES = [
     keep_axes_of_dense_layer,
     use_classic_dense_layer,
     add_computed_bias,
-    repeat_channels_for_computed_filters,
+    repeat_channels,
     unfuse_transposed_activation,
     align_factors,
 ]

@@ -48,6 +48,7 @@ def reshape_once(g: StaticBuilder, op: Operator) -> Array | None:
 
 def _cut(g: StaticBuilder, x: Array, ranges: Sequence[range]) -> Array:
     """The elements at these positions along each axis."""
+    ranges = [range(each.start, each.start + 1) if len(each) == 1 else each for each in ranges]
     changed = [axis for axis, size in enumerate(shape_of(x)) if ranges[axis] != range(size)]
     if not changed:
         return x

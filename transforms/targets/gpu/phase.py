@@ -37,6 +37,8 @@ _FORMS = [
     *movers.RULES,
     *layers.RULES,
     gpu_workarounds.keep_border_apart,
+    gpu_workarounds.keep_join_of_split,
+    gpu_workarounds.subsample_before_projection,
     gpu_workarounds.crop_transposed_convolution,
 ]
 _APPLIED_ONCE = [compositions.raise_negative_base, operands.wrap_before_narrowing]  # they leave their own operator

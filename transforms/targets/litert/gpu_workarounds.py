@@ -190,6 +190,20 @@ def copy_repeated_factor(graph: Graph, op_index: int) -> bool:
     return True
 
 
+@transformation(ops.Concatenation)
+def keep_join_of_split(graph: Graph, op_index: int) -> bool:
+    """A join of the parts of one split is removed with it, in whatever order they come."""
+    op = graph[op_index]
+    first, *rest = op.inputs
+    split = first.producer
+    if not split or not isinstance(split.kind, ops.Splitter) or any(x.producer is not split for x in rest):
+        return False
+    if first.dtype not in _DTYPES or first.rank > FULL_RANK:
+        return False
+    graph.set_inputs(op, [computed_copy(graph, first), *rest])
+    return True
+
+
 def computed_copy(graph: Graph, x: Array) -> Array:
     """The same values from an operator that the accelerator does not see through."""
     if x.quantization:
@@ -227,6 +241,30 @@ def crop_transposed_convolution(graph: Graph, op_index: int) -> bool:
     whole = reapplied(graph, op, [shape, filters, x, bias], kind.but(padding=ops.Border.VALID))
     result = g.add(ops.Slice(), whole, [0, *starts, 0], after)
     whole.quantization = result.quantization = y.quantization
+    return graph.replace(op_index, result)
+
+
+@transformation(ops.Conv2D)
+def subsample_before_projection(graph: Graph, op_index: int) -> bool:
+    """A 1x1 convolution with integer weights loses its strides, as in a ResNet's shortcuts.
+
+    A depthwise convolution by 1 picks the pixels instead. XNNPACK takes that, and no strided slice.
+    """
+    op = graph[op_index]
+    kind, (x, filters, bias) = op.kind, op.inputs
+    assert isinstance(kind, ops.Conv2D)
+    if kind.strides == (1, 1) or not filters.quantization or filters.shape[1:3] != (1, 1) or x.dtype not in _DTYPES:
+        return False
+    if not isinstance(channels := x.shape[3], int):
+        return False
+    ones = graph.constant(np.ones((1, 1, 1, channels), x.dtype))
+    zeros = graph.constant(np.zeros(channels, INT32 if x.quantization else FLOAT32))
+    if x.quantization:
+        ones.quantization = Quantization(np.ones(1, FLOAT32), np.zeros(1, np.int64))
+        zeros.quantization = ones.quantization._replace(scale=x.quantization.scale)
+    picked = graph.add(ops.DepthwiseConv2D(stride_h=kind.stride_h, stride_w=kind.stride_w), x, ones, zeros)
+    result = reapplied(graph, op, [picked, filters, bias], kind.but(stride_h=1, stride_w=1))
+    picked.quantization, result.quantization = x.quantization, op.output.quantization
     return graph.replace(op_index, result)
 
 
@@ -289,6 +327,8 @@ RULES = [
 # These would stand in the quantizer's way, or apply to what it writes.
 LAST_RULES = [
     keep_border_apart,
+    keep_join_of_split,
+    subsample_before_projection,
     unfuse_transposed_activation,
     crop_transposed_convolution,
     convolve_with_widened_weights,

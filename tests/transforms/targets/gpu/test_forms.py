@@ -21,6 +21,8 @@ def test_slices():
             tf.slice(x, [0, 0, -index, 0], [2, 3, 2, 5]),
             tf.split(x, [2, 3], 3),
             tf.unstack(x, axis=1),
+            tf.concat(tf.split(x, 2, 2)[::-1], 2),
+            x[:1][::-1, :, ::2],
         ]
 
     check_on_gpu(model, floats(2, 3, 4, 5), np.int32(-2))
@@ -125,6 +127,7 @@ def test_layers():
             tf.matmul(floats(4, 3, seed=1), x),
             tf.matmul(x, w[0]),
             tf.nn.depthwise_conv2d(x, w, [1] * 4, "SAME"),
+            tf.nn.depthwise_conv2d(x, floats(1, 1, 5, 2), [1] * 4, "SAME"),
             tf.nn.relu(tf.nn.conv2d_transpose(x, floats(3, 3, 2, 5), [1, 6, 6, 2], 2)),
             tf.nn.conv2d(bordered(2.0), floats(2, 2, 5, 2), 1, "VALID"),
             tf.nn.max_pool2d(bordered(0.0), 2, 1, "VALID"),

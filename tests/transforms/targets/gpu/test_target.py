@@ -7,7 +7,7 @@ import tensorflow as tf
 import toco_py
 from tests.exporters.test_versions import versions
 from tests.support import DIGITS, RUNTIMES, check, floats, ints, invoke, refusal, trace
-from tests.transforms.quantize.helpers import normal, quantized, relative_error, run_on_reals, weights
+from tests.transforms.quantize.helpers import normal, quantized, relative_error, run_on_reals, uniform, weights
 from tests.transforms.targets.gpu.running import check_on_gpu, is_whole, require_driver, summary
 from toco_py import ops
 from toco_py.exporters.tflite import write_model
@@ -98,6 +98,7 @@ def test_the_default_target_avoids_what_is_misread():
             tf.nn.relu(tf.nn.conv2d_transpose(x, floats(3, 3, 2, 4), [1, 6, 6, 2], 2)),
             tf.nn.avg_pool2d(tf.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)]), 3, 1, "VALID"),
             tf.matmul(x, x, transpose_b=True),
+            tf.concat(tf.split(x, 2, 3)[::-1], 3),
         ]
 
     check_on_gpu(model, floats(1, 3, 3, 4), target="litert")
@@ -160,3 +161,15 @@ def test_sparse_weights_become_dense(block, tmp_path):
     result = toco_py.convert(tmp_path / "sparse.tflite", target="gpu", sparse_weights=True)
     assert result.operators == {"FULLY_CONNECTED": 1}
     assert relative_error(invoke(RUNTIMES["LiteRT plain"](result.contents), [x]), [x @ pruned]) < 1e-6
+
+
+@pytest.mark.parametrize(("mode", "target"), [("int8", "litert"), ("uint8", "litert"), ("dynamic", "gpu")])
+def test_a_quantized_shortcut_keeps_its_strides(mode, target):
+    draw = uniform((1, 5, 4, 32))
+    result = quantized(lambda x: tf.nn.conv2d(x, weights(1, 1, 32, 32), 2, "SAME"), draw, mode, target=target)
+    assert result.error < 0.02
+    require_driver()
+    cpu = RUNTIMES["LiteRT plain"](result.contents)
+    (detail,) = cpu.get_input_details()
+    inputs = [floats(1, 5, 4, 32, low=0, high=255 if mode == "uint8" else 2).astype(detail["dtype"])]
+    assert relative_error(GpuSession(result.contents).run(inputs), invoke(cpu, inputs)) < 0.02
