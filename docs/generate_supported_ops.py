@@ -16,7 +16,7 @@ MARK = "<!-- Generated from here on by `python -m docs.generate_supported_ops`. 
 DIALECTS = {"tensorflow": "ops", "keras": "layers and operators", "onnx": "ops", "stablehlo": "ops"}
 # Each family, and the modules that hold its lowerings in any dialect.
 FAMILIES = {
-    "Basics": "basics core tensorflow_nodes custom",
+    "Basics": "basics core tensorflow_nodes custom retired",
     "Arithmetic": "arithmetic elementwise integers merging",
     "Activations and special functions": "activations special",
     "Shapes, slices and gathers": "arrays shapes slicing reshaping rearranging indexing scatter packing",

@@ -35,3 +35,26 @@ def test_a_sum_that_is_a_mean_only_for_a_batch_of_one(divisor):
         lambda x: tf.reduce_sum(x) / divisor, IMAGE, shapes=[[None, 4, 6, 2]], more=[[floats(3, 4, 6, 2)]]
     )
     assert converted.applied["ScaleBeforeSumming"] == (divisor == 48)
+
+
+@pytest.mark.parametrize("shape", [[None, None, 3], [None, 4, 3], [2, 4, 3]], ids=str)
+@pytest.mark.parametrize(
+    "empty",
+    [
+        lambda x: x[:, :0],
+        lambda x: x[:, 2:0],
+        lambda x: x[:, -3:0],
+        lambda x: x[..., :0, :],
+        lambda x: x[:, :-4],
+        lambda x: x[:, 4:],
+        lambda x: x[:, 2:2],
+        lambda x: tf.slice(x, [0, 0, 0], [-1, 0, -1]),
+        lambda x: tf.split(x, [0, -1], 1)[0],
+    ],
+)
+def test_an_empty_slice_stays_empty(empty, shape):
+    def use(x):
+        nothing = empty(tf.sin(x))
+        return tf.concat([nothing, x], 1), tf.reduce_sum(nothing, 1)
+
+    check(use, floats(2, 4, 3), shapes=[shape])

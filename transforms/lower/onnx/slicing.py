@@ -60,8 +60,6 @@ def strided_slice(
         is_forward, is_backward = isinstance(step, int) and step > 0, isinstance(step, int) and step < 0
         if not is_forward and begin != -1 and not is_never_negative(begin):  # it starts at the first at the earliest
             begin = known(g.maximum(begin, g.sub(0, g.dim(x, axis))))
-        if is_forward and stop == 0:  # XNNPACK takes 0 for the end of the axis
-            stop = -_FAR
         if not (is_forward and begin in (0, -_FAR)) and not (is_backward and begin in (-1, _FAR)):
             all_begins[axis] = begin
             begin_mask &= ~(1 << axis)

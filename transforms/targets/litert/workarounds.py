@@ -11,6 +11,7 @@ from toco_py.transforms.builder import Builder
 from toco_py.transforms.driver import transformation
 from toco_py.transforms.match import is_near, is_plain, made_by, reapplied, with_scalar
 
+_BEFORE_ANY_START = -(2**30)
 _HUGE_SCORE = 1e12
 _SATURATED_SCORE = 110  # the sigmoid is exactly 0 or 1 beyond this
 _PASS_MASKS_ON = (
@@ -106,4 +107,44 @@ def _may_be_huge(x: Array) -> bool:
     return False
 
 
-RULES = [pad_explicitly, scale_before_summing, bound_the_negative, bound_masked_scores, count_axes_from_the_first]
+@transformation(ops.StridedSlice)
+def end_before_the_start(graph: Graph, op_index: int) -> bool:
+    """An end of 0 is taken for the end of the axis. One far before its start gives the same empty slice."""
+    op = graph[op_index]
+    kind, (x, begin, end, strides) = op.kind, op.inputs
+    assert isinstance(kind, ops.StridedSlice)
+    if not end.is_constant or not strides.is_constant:
+        return False
+    ignored = kind.end_mask | kind.shrink_axis_mask | kind.ellipsis_mask | kind.new_axis_mask
+    is_read = np.array([not ignored >> position & 1 for position in range(end.data.size)], bool)
+    is_misread = is_read & (end.data == 0) & (strides.data > 0)
+    if not is_misread.any():
+        return False
+    graph.set_inputs(
+        op, [x, begin, graph.constant(np.where(is_misread, _BEFORE_ANY_START, end.data), end.dtype), strides]
+    )
+    return True
+
+
+@transformation(ops.Sum)
+def fill_sum_of_nothing(graph: Graph, op_index: int) -> bool:
+    """In TensorFlow 2.21 its result is never written. Needs an axis that is known to be empty."""
+    op, g = graph[op_index], Builder(graph)
+    assert isinstance(op.kind, ops.Sum)
+    x, axes = op.inputs
+    if x.dtype != FLOAT32 or 0 not in (x.known_shape or ()) or not axes.is_constant:
+        return False
+    reduced = ops.reduced_axes(axes, x.rank)
+    kept = [axis for axis in range(x.rank) if op.kind.keep_dims or axis not in reduced]
+    return graph.replace(op_index, g.zeros([1 if axis in reduced else g.dim(x, axis) for axis in kept], FLOAT32))
+
+
+RULES = [
+    pad_explicitly,
+    scale_before_summing,
+    bound_the_negative,
+    bound_masked_scores,
+    count_axes_from_the_first,
+    end_before_the_start,
+    fill_sum_of_nothing,
+]
