@@ -77,6 +77,8 @@ def worthwhile_steps(planner: Planner, candidate: Candidate, speed_penalty: floa
     steps.sort(key=lambda step: -step.gain / (1 + sum(works[op] for op in step.floated)))
     products = {op: costs.multiply_adds(op) for op in candidate.plan.integer}
     spare_products = sum(products.values()) - least_share * sum(map(costs.multiply_adds, planner.operators))
+    if sum(products.values()) <= tuning.NEGLIGIBLE_WORK:  # integers save no time worth an error
+        spare_products = math.inf
     spent, scores = 0, [math.log(remaining + 1e-12)]
     for step in steps:
         spare_products -= sum(products.pop(op, 0) for op in step.floated)

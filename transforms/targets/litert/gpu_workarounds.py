@@ -322,12 +322,12 @@ RULES = [
     match_rank_of_integer_constant,
     match_rank_of_condition,
     hide_first_integer_constant,
-    copy_repeated_factor,
 ]
 # These would stand in the quantizer's way, or apply to what it writes.
 LAST_RULES = [
     keep_border_apart,
     keep_join_of_split,
+    copy_repeated_factor,
     subsample_before_projection,
     unfuse_transposed_activation,
     crop_transposed_convolution,

@@ -173,3 +173,11 @@ def test_a_quantized_shortcut_keeps_its_strides(mode, target):
     (detail,) = cpu.get_input_details()
     inputs = [floats(1, 5, 4, 32, low=0, high=255 if mode == "uint8" else 2).astype(detail["dtype"])]
     assert relative_error(GpuSession(result.contents).run(inputs), invoke(cpu, inputs)) < 0.02
+
+
+def test_a_tiny_layer_that_integers_would_spoil_stays_in_float():
+    sizes = np.float32([3000, *[1] * 63])
+    draw = lambda rng: [rng.normal(size=(1, 64)).astype(np.float32) * sizes]
+    rows = normal(64, 32) * np.float32([0, *[1] * 63])[:, None]
+    result = quantized(lambda x: x @ rows, draw, target="gpu")
+    assert result.error < 0.03 and "GPU:       all" in result.notes
