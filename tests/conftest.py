@@ -38,6 +38,9 @@ def golden(request):
 def verify_each_written_file():
     """The Task library and MediaPipe load only files that pass TensorFlow's strict verifier."""
     write = tflite._Writer.write
+    if not native.IS_AVAILABLE:
+        yield
+        return
 
     def write_and_verify(writer, file):
         size = write(writer, file)

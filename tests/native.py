@@ -1,12 +1,19 @@
 """TensorFlow's own checks of a .tflite file, which only its C++ library offers."""
 
 import ctypes
+import sys
 from functools import cache
 from pathlib import Path
+
+import pytest
+
+IS_AVAILABLE = sys.platform == "linux"  # other builds do not export these functions
 
 
 @cache
 def _library():
+    if not IS_AVAILABLE:
+        pytest.skip("needs TensorFlow's library for Linux")
     import tensorflow as tf  # it loads what the library depends on
 
     (path,) = Path(tf.sysconfig.get_lib()).glob("libtensorflow_cc*.2*")

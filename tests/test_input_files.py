@@ -3,6 +3,7 @@
 import gc
 import os
 import shutil
+import sys
 import signal
 from contextlib import suppress
 from pathlib import Path
@@ -20,6 +21,8 @@ MAPS = Path("/proc/self/maps")
 SHARD = "digits/variables/variables.data-00000-of-00001"
 SAMPLES = np.load(ROOT / "examples" / "digits_samples.npz")["image"][:8]
 needs_linux = pytest.mark.skipif(not MAPS.exists(), reason="no list of mappings")
+
+writes_mapped_files = pytest.mark.skipif(sys.platform == "win32", reason="Windows locks a mapped file")
 
 
 @pytest.fixture(autouse=True)
@@ -101,6 +104,7 @@ def overwrite_in_place(path):
     ("model", "changed"),
     [("digits", "digits/saved_model.pb"), ("digits", "digits/variables/variables.index"), ("digits.tflite",) * 2],
 )
+@writes_mapped_files
 def test_a_source_that_is_rewritten_gives_no_output(model, changed, activity):
     Path("out.tflite").write_bytes(b"old")
     observer = during(activity, lambda: overwrite_in_place(changed))
@@ -108,6 +112,7 @@ def test_a_source_that_is_rewritten_gives_no_output(model, changed, activity):
     assert Path("out.tflite").read_bytes() == b"old"
 
 
+@writes_mapped_files
 def test_weights_that_are_rewritten_after_their_checksum_was_read():
     converter = toco_py.TFLiteConverter.from_saved_model("digits")
     observer = during("writing", lambda: overwrite_in_place(SHARD))
@@ -115,6 +120,7 @@ def test_weights_that_are_rewritten_after_their_checksum_was_read():
     assert not Path("out.tflite").exists()
 
 
+@writes_mapped_files
 def test_a_source_that_is_replaced_by_another_file():
     observer = during("writing", lambda: os.replace(dense_graph("new.pb", WEIGHTS * 2), "m.pb"))
     assert "m.pb changed while" in str(refusal(toco_py.convert, dense_graph(), observer=observer))
