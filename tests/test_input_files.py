@@ -3,8 +3,8 @@
 import gc
 import os
 import shutil
-import sys
 import signal
+import sys
 from contextlib import suppress
 from pathlib import Path
 

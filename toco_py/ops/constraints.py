@@ -4,12 +4,15 @@ import math
 
 import numpy as np
 
-from toco_py.model import Array, Operator
+from toco_py.model import Array, Kind, Operator
 from toco_py.ops.base import Builtin, Scaling
+from toco_py.ops.binary import Additive, SquaredDifference
 from toco_py.ops.linear import Layer
 from toco_py.schema.dtypes import INT8, INT16, UINT8, DType
 
 _BIAS_TOLERANCE = 0.02  # of the output's scale
+# The bits by which these kernels shift their operands to the left.
+_SUM_SHIFT, _SUM_SHIFT_16_BIT, _DIFFERENCE_SHIFT = 20, 15, 7
 
 
 def fixed_scale(kind: Builtin, dtype: DType) -> tuple[float, int]:
@@ -19,6 +22,15 @@ def fixed_scale(kind: Builtin, dtype: DType) -> tuple[float, int]:
         return max(high, -low) / 32768, 0
     scale = (high - low) / 256
     return scale, np.iinfo(dtype).min + min(round(-low / scale), 255)
+
+
+def finest_result_scale(kind: Kind, operand_scale: float, dtype: DType) -> float:
+    """Sums and squared differences abort unless their result's scale is above this. Give the larger operand's."""
+    if isinstance(kind, Additive):
+        return 2 * operand_scale / (1 << (_SUM_SHIFT_16_BIT if dtype == INT16 else _SUM_SHIFT))
+    if isinstance(kind, SquaredDifference) and dtype != INT16:
+        return (2 * operand_scale) ** 2 / (1 << 2 * _DIFFERENCE_SHIFT)
+    return 0.0
 
 
 def scale_problem(op: Operator) -> str | None:

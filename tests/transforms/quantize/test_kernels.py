@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from tests.support import convert, floats, trace
 from tests.transforms.quantize.helpers import CALIBRATED, has_floats, normal, quantized, uniform, weights
 from toco_py import ConversionError
 
@@ -99,3 +100,13 @@ def test_operator(name, mode):
         result = quantized(*arguments, integer_only=True, input_type=integers, output_type=integers)
         assert not has_floats(result.contents)
     assert result.error < 0.05
+
+
+@pytest.mark.parametrize("mode", ["int8", "int16x8"])
+@pytest.mark.parametrize("combine", [tf.subtract, tf.math.squared_difference])
+def test_operands_that_all_but_cancel_do_not_abort_the_kernel(combine, mode):
+    samples = [[x, x + np.float32(2e-7)] for x in floats(8, 1, 16)]
+    graph, inputs, (y,) = trace(lambda a, b: combine(a, b) + a, samples[0])
+    options = {"quantize": mode, "calibration": samples, "integer_only": True}
+    result = convert(graph, inputs=[x.name for x in inputs], outputs=y.name, **options).result
+    assert result.quantization_error < 0.02

@@ -19,7 +19,7 @@ _PRODUCER = re.compile(rb"StableHLO_v([0-9.]+)")
 def read_artifact(artifact: bytes) -> Region:
     """The main function of a StableHLO portable artifact."""
     if importlib.util.find_spec("jaxlib") is None:
-        raise NodeError("it holds a JAX program, and reading that takes jaxlib. Run `pip install 'toco_py[jax]'`")
+        raise NodeError("it holds a JAX program, and reading that takes the extra `jax`. Run `pip install jaxlib`")
     output = _parsed(artifact)
     try:
         end = output.index(b"\n")

@@ -10,6 +10,7 @@ import numpy as np
 from toco_py import ops
 from toco_py.errors import ConversionError, listing
 from toco_py.model import Array, Model, Operator, costs
+from toco_py.ops.constraints import finest_result_scale
 from toco_py.schema.dtypes import FLOAT32, INT8, INT16, UINT8
 from toco_py.transforms.partition import Partition
 from toco_py.transforms.quantize import ends, storage, tuning
@@ -25,12 +26,14 @@ from toco_py.transforms.quantize.recurrence import recurrent_operators
 from toco_py.transforms.quantize.scale_groups import ScaleGroup, ScaleGroups
 from toco_py.transforms.quantize.techniques.caution import caution_for
 from toco_py.transforms.quantize.techniques.equalize import channel_divisors
-from toco_py.transforms.quantize.techniques.ranges import RangePolicy, choose_grids
+from toco_py.transforms.quantize.techniques.ranges import Choice, RangePolicy, choose_grids
 from toco_py.transforms.quantize.techniques.rounding import weight_error
 from toco_py.transforms.quantize.techniques.saturation import without_saturated
 from toco_py.transforms.quantize.techniques.smoothing import smoothings
 
 _LARGE_TABLE = 1 << 20  # elements
+
+_SCALE_MARGIN = 1.01
 
 
 class Recipe(NamedTuple):
@@ -103,6 +106,7 @@ class Planner:
             groups = ScaleGroups(model, integer, wide, goal)
             policy = RangePolicy(recipe.clips, recipe.has_headroom, self._caution)
             chosen = choose_grids(groups, self.profiles, divisors, goal, policy)
+            self._coarsen_cancelling_results(chosen, groups, integer)
             grids = {x: chosen[root].grid for x in groups.arrays if (root := groups.root(x)) in chosen}
             unknown = {
                 op: x
@@ -125,6 +129,26 @@ class Planner:
         plan = Plan(integer, {}, grids, wanted, inputs, divisors, self._constants, wide=wide)
         noise = [(group, choice.noise) for group, choice in used]
         return Candidate(recipe, plan, noise, sum(choice.unseen_clipping for _, choice in used))
+
+    def _coarsen_cancelling_results(
+        self, chosen: dict[Hashable, Choice], groups: ScaleGroups, integer: Collection[Operator]
+    ) -> None:
+        """Where the operands all but cancel, the result's own grid would be too fine for its kernel."""
+        for op in self.operators:
+            if op not in integer or not isinstance(op.kind, ops.Additive | ops.SquaredDifference):
+                continue
+            if (choice := chosen.get(groups.root(op.output))) is None:
+                continue
+            dtype = choice.grid.dtype
+            operands = [chosen[root].grid for x in op.inputs if (root := groups.root(x)) in chosen]
+            peaks = [
+                np.abs(np.nan_to_num(x.data, posinf=0, neginf=0)).max(initial=0) for x in op.inputs if x.is_constant
+            ]
+            operands += [covering(dtype, -peak, peak) for peak in peaks]
+            largest = max((each.as_dtype(dtype).scale for each in operands), default=0)
+            finest = _SCALE_MARGIN * finest_result_scale(op.kind, largest, dtype)
+            if choice.grid.scale < finest:
+                chosen[groups.root(op.output)] = choice._replace(grid=choice.grid._replace(scale=finest))
 
     def can_widen(self, op: Operator) -> bool:
         """Whether an operator of an 8-bit model may compute on 16-bit activations."""

@@ -4,13 +4,12 @@ from toco_py import ops
 from toco_py.errors import ConversionError
 from toco_py.model import Array, Model, Operator, costs, dims
 from toco_py.ops import fused_lstm
-from toco_py.schema.dtypes import FLOAT32, INT16, INT32, RESOURCE, STRING, dtype_name
+from toco_py.ops.constraints import finest_result_scale
+from toco_py.schema.dtypes import FLOAT32, INT32, RESOURCE, STRING, dtype_name
 from toco_py.transforms.refusals import NodesRefusedError, Refusal
 
 MOST_JOINED = 10  # operands of a CONCATENATION
 MOST_STRIDED_AXES = 4
-# The bits by which these kernels shift their operands to the left.
-_SUM_SHIFT, _SUM_SHIFT_16_BIT, _DIFFERENCE_SHIFT = 20, 15, 7
 
 _SCALED = "quantized_int8 quantized_int16"
 _MOVED = f"float32 int8 int16 {_SCALED}"
@@ -114,10 +113,7 @@ def _takes_scales(op: Operator) -> bool:
     largest = max((float(x.quantization.scale.max()) for x in op.inputs if x.quantization), default=0.0)
     if not op.output.quantization:
         return largest < 1
-    result, is_16_bit = float(op.output.quantization.scale.max()), op.output.dtype == INT16
-    if isinstance(op.kind, ops.Additive):
-        return 2 * largest < result * (1 << (_SUM_SHIFT_16_BIT if is_16_bit else _SUM_SHIFT))
-    return is_16_bit or (2 * largest) ** 2 < result * (1 << 2 * _DIFFERENCE_SHIFT)
+    return float(op.output.quantization.scale.max()) > finest_result_scale(op.kind, largest, op.output.dtype)
 
 
 def can_cut(x: Array) -> bool:

@@ -39,7 +39,7 @@ def test_a_program_for_several_platforms():
 def test_without_jaxlib_the_refusal_names_the_extra(monkeypatch):
     find_spec = importlib.util.find_spec
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None if name == "jaxlib" else find_spec(name))
-    assert "toco_py[jax]" in refusal(jnp.sin, flex_ops=True)
+    assert "pip install jaxlib" in refusal(jnp.sin, flex_ops=True)
 
 
 @pytest.mark.parametrize("edit", [lambda data: data[: len(data) // 2], lambda data: data[:40] + bytes(len(data))])
