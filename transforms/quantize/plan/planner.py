@@ -9,7 +9,7 @@ import numpy as np
 
 from toco_py import ops
 from toco_py.errors import ConversionError, listing
-from toco_py.model import Array, Model, Operator, costs
+from toco_py.model import Array, Model, Operator, costs, weights
 from toco_py.ops.constraints import finest_result_scale
 from toco_py.schema.dtypes import FLOAT32, INT8, INT16, UINT8
 from toco_py.transforms.partition import Partition
@@ -141,9 +141,8 @@ class Planner:
                 continue
             dtype = choice.grid.dtype
             operands = [chosen[root].grid for x in op.inputs if (root := groups.root(x)) in chosen]
-            peaks = [
-                np.abs(np.nan_to_num(x.data, posinf=0, neginf=0)).max(initial=0) for x in op.inputs if x.is_constant
-            ]
+            constants = [weights.compact(x.data) for x in op.inputs if x.is_constant]
+            peaks = [np.abs(each[np.isfinite(each)]).max(initial=0) for each in constants]
             operands += [covering(dtype, -peak, peak) for peak in peaks]
             largest = max((each.as_dtype(dtype).scale for each in operands), default=0)
             finest = _SCALE_MARGIN * finest_result_scale(op.kind, largest, dtype)
