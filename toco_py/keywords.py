@@ -28,7 +28,14 @@ _SWITCHES = {
     "partitions",
     "latency",
 }
-_CHOICES = r"float\d+|u?int\d+(?:x8)?|dynamic|dense|litert|gpu|micro|vela|tensorflow|onnxruntime|numpy|classify|detect|xyxy_pixels"
+_CHOICES = "|".join(
+    [
+        r"float\d+|u?int\d+(?:x8)?|dynamic|dense",
+        "litert|gpu|micro|vela",
+        "tensorflow|onnxruntime|numpy",
+        "classify|detect|xyxy_pixels",
+    ]
+)
 _VALUE = rf"[^\s=]+=\S*[^\s.,;:)]|[A-Z]+(?:,[A-Z]+)*\b|\d+(?:\.\d+)?\b|(?:{_CHOICES})\b"
 # A name from the model is quoted, and a command is in backticks. Both stay as they are.
 _FLAG = re.compile(rf"""(?<!\w)'[^'\n]*'|`[^`]*`|(?<![\w/-])--(?P<flag>[a-z][a-z0-9-]+)(?: (?P<value>{_VALUE}))?""")
