@@ -13,7 +13,11 @@ os.environ.setdefault("PYTHONWARNINGS", "ignore::FutureWarning")  # LiteRT warns
 
 GOLDEN = Path(__file__).with_name("golden")
 # These convert .tflite files that the verifier rejects already.
-DAMAGING_TESTS = ("test_a_mutant_converts_or_is_refused[tflite]", "test_damaged_files_convert_or_are_refused")
+DAMAGING_TESTS = (
+    "test_a_mutant_converts_or_is_refused[metadata]",
+    "test_a_mutant_converts_or_is_refused[tflite]",
+    "test_damaged_files_convert_or_are_refused",
+)
 
 
 def pytest_addoption(parser):

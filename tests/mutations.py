@@ -3,7 +3,6 @@
 For a long run: `python -m tests.mutations READER SECONDS`. It prints each kind of failure once.
 """
 
-import functools
 import itertools
 import random
 import shutil
@@ -11,7 +10,8 @@ import sys
 import tempfile
 import time
 import traceback
-from functools import partial
+from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 
 import google_crc32c
@@ -23,6 +23,7 @@ from tests.random_graphs import Builder, Value
 from tests.support import DIGITS, floats, trace
 from toco_py.errors import InternalError
 from toco_py.importers.tensorflow import checkpoint
+from toco_py.importers.tflite.source import read_tflite
 
 ODD_NUMBERS = [0, 1, -1, 2, 3, 7, -7, 127, 255, 2**31 - 1, -(2**31)]
 
@@ -121,11 +122,31 @@ def tflite_mutants(folder):
     return mutant
 
 
+def metadata_mutants(folder):
+    """Damages the metadata, the record of an adapted input, or the labels' archive."""
+    seed = toco_py.convert(DIGITS, task="classify", labels=list("0123456789"), mean=0, std=255, name="Digits").contents
+    (folder / "seed.tflite").write_bytes(seed)
+    entries = read_tflite(folder / "seed.tflite").metadata
+    parts = [entries["TFLITE_METADATA"], entries["toco_py_adapters"], seed[seed.rindex(b"PK\x03\x04") :]]
+
+    def mutant(rng):
+        part = bytes(rng.choice(parts))
+        path = folder / "model.tflite"
+        path.write_bytes(seed.replace(part, flip_bytes(rng, part)[: len(part)].ljust(len(part), b"\0")))
+        if rng.random() < 0.3:
+            with suppress(toco_py.ConversionError):
+                toco_py.inspect(path)
+        uint8 = {"input_type": "uint8", "mean": 0, "std": 1}
+        return path, rng.choice([{}, {"task": "classify"}, {"task": "embed"}, {"quantize": "dynamic"}, uint8])
+
+    return mutant
+
+
 def stablehlo_mutants(folder):
     from tests.transforms.lower.stablehlo.jax_cases import exported
     from tests.transforms.lower.stablehlo.test_ops import CASES
 
-    seed = functools.cache(lambda index: exported(*CASES[index])[0].as_graph_def().SerializeToString())
+    seed = cache(lambda index: exported(*CASES[index])[0].as_graph_def().SerializeToString())
 
     def mutant(rng):
         graph_def = tf.compat.v1.GraphDef.FromString(seed(rng.randrange(len(CASES))))
@@ -176,7 +197,15 @@ READERS = {
     "onnx": onnx_mutants,
     "keras": keras_mutants,
     "archive": archive_mutants,
+    "metadata": metadata_mutants,
 }
+
+
+MOST_BYTES, MOST_CPU_SECONDS = 4 << 30, 20
+
+
+class TooSlowError(BaseException):
+    """No reader may take it for damage."""
 
 
 def try_mutant(mutant, seed):
@@ -191,15 +220,30 @@ def try_mutant(mutant, seed):
         return False
 
 
-if __name__ == "__main__":
+def fuzz(reader, seconds):
+    """Under a cap on memory, and on each mutant's time. It needs Linux."""
+    import resource
+    import signal
+
+    def give_up(number, frame):
+        raise TooSlowError
+
+    resource.setrlimit(resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES))
+    signal.signal(signal.SIGPROF, give_up)
     with tempfile.TemporaryDirectory() as scratch:
-        make, end, places, converted = READERS[sys.argv[1]](Path(scratch)), time.time() + float(sys.argv[2]), set(), 0
+        make, end, places, converted = READERS[reader](Path(scratch)), time.time() + seconds, set(), 0
         for number in itertools.takewhile(lambda _: time.time() < end, itertools.count()):
+            signal.setitimer(signal.ITIMER_PROF, MOST_CPU_SECONDS)
             try:
                 converted += try_mutant(make, number)
-            except Exception as error:
+            except (Exception, TooSlowError) as error:
                 frames = traceback.extract_tb((error.__cause__ or error).__traceback__)
                 if (place := f"{Path(frames[-1].filename).name}:{frames[-1].lineno} {frames[-1].name}") not in places:
                     places.add(place)
                     print(f"seed {number}: {place}: {error!r:.250}", flush=True)
-        print(f"{number + 1} mutants, {converted} converted, {len(places)} kinds of failure")
+        signal.setitimer(signal.ITIMER_PROF, 0)
+    print(f"{number + 1} mutants, {converted} converted, {len(places)} kinds of failure")
+
+
+if __name__ == "__main__":
+    fuzz(sys.argv[1], float(sys.argv[2]))

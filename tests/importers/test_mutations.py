@@ -9,5 +9,5 @@ def test_a_mutant_converts_or_is_refused(reader, tmp_path):
     if reader == "stablehlo":  # each mutant starts a process
         assert False in [try_mutant(mutant, seed) for seed in range(3)]
     else:
-        count = 60 if reader in ("keras", "archive") else 400
+        count = 60 if reader in ("keras", "archive", "metadata") else 400
         assert {try_mutant(mutant, seed) for seed in range(count)} == {True, False}
