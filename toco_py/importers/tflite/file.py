@@ -138,16 +138,18 @@ class TfliteFile:
         if _ZIP_END not in self.contents[-_ZIP_END_REACH:].tobytes():
             return {}
         import zipfile
+        import zlib
 
-        try:
-            archive = zipfile.ZipFile(self.path)
-        except zipfile.BadZipFile:  # weights that happen to look like an archive's end
+        from toco_py.importers.zips import check_unpacked_size
+
+        if not zipfile.is_zipfile(self.path):  # weights that happen to look like an archive's end
             return {}
-        with archive:
-            try:
+        try:
+            with zipfile.ZipFile(self.path) as archive:
+                check_unpacked_size(self.path, sum(member.file_size for member in archive.infolist()))
                 return {name: archive.read(name) for name in archive.namelist()}
-            except zipfile.BadZipFile as error:
-                raise ValueError from error
+        except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError, OSError) as error:
+            raise ValueError from error
 
     def dtype(self, tensor: TableReader) -> DType:
         if tensor["type"] not in FROM_TFLITE:
