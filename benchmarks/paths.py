@@ -35,6 +35,9 @@ def _commands(source: Path, activation_limit: int) -> dict[str, list[str | Path]
     micro: list[str | Path] = ["convert", "int8.tflite", "--target", "micro", "-o"]
     return {
         "convert": [*convert, "float.tflite"],
+        "--target gpu": [*convert, "out.tflite", "--target", "gpu"],
+        "--runtime-version 2.10": [*convert, "out.tflite", "--runtime-version", "2.10"],
+        "--task classify": [*convert, "out.tflite", "--task", "classify", "--mean", "0", "--std", "255"],
         ".tflite as input": ["convert", "float.tflite", "-o", "out.tflite"],
         **{
             f"--quantize {mode}": [*convert, "out.tflite", "--quantize", mode]
@@ -45,11 +48,12 @@ def _commands(source: Path, activation_limit: int) -> dict[str, list[str | Path]
         "verify, against NumPy": ["verify", source, "float.tflite", "--reference", "numpy"],
         "verify, against TensorFlow": ["verify", source, "float.tflite"],
         "inspect": ["inspect", source],
-        "inspect --html": ["inspect", "float.tflite", "--html", "page.html"],
-        "dump": ["dump", "float.tflite"],
-        "--target micro": [*micro, "micro.tflite"],
-        "--activation-limit": [*micro, "out.tflite", "--activation-limit", str(activation_limit)],
-        "export-c": ["export-c", "micro.tflite", "-o", "sources"],
+        "inspect --html, of the .tflite": ["inspect", "float.tflite", "--html", "page.html"],
+        "dump, of the .tflite": ["dump", "float.tflite"],
+        "--target vela, of the int8 .tflite": ["convert", "int8.tflite", "--target", "vela", "-o", "out.tflite"],
+        "--target micro, of the int8 .tflite": [*micro, "micro.tflite"],
+        "--activation-limit, of the same": [*micro, "out.tflite", "--activation-limit", str(activation_limit)],
+        "export-c, of the file for Micro": ["export-c", "micro.tflite", "-o", "sources"],
     }
 
 

@@ -1,4 +1,4 @@
-"""Converts TensorFlow models to TFLite (LiteRT), without TensorFlow."""
+"""Converts TensorFlow, Keras, ONNX and JAX models to TFLite (LiteRT), without their frameworks."""
 
 import importlib
 from typing import TYPE_CHECKING
@@ -40,9 +40,12 @@ else:
     }
 
     def __getattr__(name):
+        from toco_py.process import without_cycle_collection
+
         for home, names in _HOMES.items():
             if name in names:
-                return getattr(importlib.import_module(f"toco_py.{home}"), name)
+                with without_cycle_collection():  # modules leave no garbage
+                    return getattr(importlib.import_module(f"toco_py.{home}"), name)
         raise AttributeError(f"module 'toco_py' has no attribute {name!r}")
 
     def __dir__():

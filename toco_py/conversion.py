@@ -21,7 +21,6 @@ from toco_py.importers.sources import open_model
 from toco_py.input_files import finish_reading, was_read, watch
 from toco_py.model import Model
 from toco_py.model.interface import SignatureInfo, describe_signatures
-from toco_py.process import without_cycle_collection
 from toco_py.transforms.options import Observer, Options
 from toco_py.transforms.pipeline import convert_source
 from toco_py.transforms.targets import find_target
@@ -83,7 +82,7 @@ def run_conversion(
                 graph.dismantle()
         return result
 
-    with without_cycle_collection(), _destination(output, model, options.calibration, options.labels) as file:
+    with _destination(output, model, options.calibration, options.labels) as file:
         return write(file)
 
 

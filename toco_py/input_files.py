@@ -14,7 +14,7 @@ from typing import NamedTuple, ParamSpec, TypeVar
 
 from toco_py.errors import ConversionError
 from toco_py.mappings import map_read_only, surviving_truncation
-from toco_py.process import fill_standard_descriptors
+from toco_py.process import fill_standard_descriptors, without_cycle_collection
 
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
@@ -142,7 +142,8 @@ def reads_files(function: Callable[_Parameters, _Result]) -> Callable[_Parameter
     @wraps(function)
     def call(*arguments: _Parameters.args, **keywords: _Parameters.kwargs) -> _Result:
         is_outermost = _reading.get() is None
-        with tracking() as reading:
+        # What the call makes stays young, so that unmapping need not collect the caller's whole heap.
+        with without_cycle_collection(), tracking() as reading:
             try:
                 with _refusing(reading):
                     return function(*arguments, **keywords)

@@ -57,6 +57,13 @@ def map_read_only(path: Path) -> mmap.mmap:
     return mapping
 
 
+def prefer_huge_pages(address: int, size: int) -> None:
+    """Touching new memory page by page takes longer than filling it. NumPy asks the same for its own arrays."""
+    if hasattr(mmap, "MADV_HUGEPAGE"):
+        skipped = -address % mmap.PAGESIZE
+        _libc.madvise(ctypes.c_void_p(address + skipped), ctypes.c_size_t(max(size - skipped, 0)), mmap.MADV_HUGEPAGE)
+
+
 @process_wide
 @contextmanager
 def surviving_truncation() -> Iterator[None]:

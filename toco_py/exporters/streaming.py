@@ -8,6 +8,9 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from toco_py.mappings import prefer_huge_pages
+
+_LEAST_HUGE_BYTES = 1 << 22
 _BATCH_BYTES = 1 << 20
 _BATCHES_IN_FLIGHT = 4
 
@@ -17,6 +20,8 @@ class InMemory(io.BytesIO):
 
     def reserve(self, size: int) -> None:
         super().__init__(bytes(size))
+        if size >= _LEAST_HUGE_BYTES:
+            prefer_huge_pages(np.frombuffer(self.getbuffer(), np.uint8).ctypes.data, size)
 
     def writelines(self, pieces: Iterable[Any]) -> None:
         position = self.tell()

@@ -5,18 +5,27 @@ from typing import Any
 
 import numpy as np
 
+from toco_py.errors import NodeError
 from toco_py.model import Array, Type, dims
 from toco_py.ops.base import Builtin
 from toco_py.ops.unary import Unary
+from toco_py.schema.dtypes import dtype_name
 
 __all__ = ["Erf", "Erfc", "GrowRows"]
 
 
-class Erf(Unary):
+class _ErrorFunction(Unary):
+    def infer(self, x: Array) -> Type:
+        if x.dtype.kind in "biuO":
+            raise NodeError(f"it takes floats, and not {dtype_name(x.dtype)}. Cast its operand first")
+        return x.type
+
+
+class Erf(_ErrorFunction):
     function = np.vectorize(math.erf, [np.float64])
 
 
-class Erfc(Unary):
+class Erfc(_ErrorFunction):
     function = np.vectorize(math.erfc, [np.float64])
 
 

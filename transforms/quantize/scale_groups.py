@@ -19,7 +19,7 @@ class ScaleGroup(NamedTuple):
     dtype: DType
     fixed: Grid | None  # by a kernel, by training or by the user
     is_trained: bool
-    is_used: bool  # by an integer operator; the grid of a float input or output may not be
+    is_used: bool  # by an integer operator or interface; the grid of a float input or output may not be
 
 
 class Requantized(NamedTuple):
@@ -53,10 +53,13 @@ class ScaleGroups:
         trained_roots = self._join_trained_ranges(operators)
         self.by_root: dict[Hashable, ScaleGroup] = {}
         forms: list[Array | Requantized] = [*self.arrays, *dict.fromkeys(requantized.values())]
+        integer_interface = {x for graph in model.entry_graphs for x in graph.inputs if goal.input_dtype != FLOAT32}
+        integer_interface |= {y for graph in model.entry_graphs for y in graph.outputs if goal.output_dtype != FLOAT32}
         for root, group in self._sets.groups(forms).items():
             members = [x.array if isinstance(x, Requantized) else x for x in group]
             dtype = group[0].dtype if isinstance(group[0], Requantized) else self._dtype(group[0])
             is_used = any(op in integer for x in members for op in (x.producer, *x.users))
+            is_used |= not integer_interface.isdisjoint(members)
             self.by_root[root] = ScaleGroup(members, dtype, self._fixed.get(root), root in trained_roots, is_used)
 
     def _operand(self, use: Use) -> Array | Requantized:

@@ -25,7 +25,13 @@ def test_alias(alias):
             y = tf.einsum("abcd,d->abc", raw.Snapshot(input=x), STATISTICS[0])
         return raw.Gather(params=raw.GatherNd(params=y, indices=[1]), indices=[2, 0])
 
-    same_as(function, function, X, edit=renaming(ALIASES[alias], alias))
+    def edit(graph_def):
+        renaming(ALIASES[alias], alias)(graph_def)
+        for node in graph_def.node:
+            if node.op == "XlaEinsum":  # it always has two operands
+                del node.attr["N"]
+
+    same_as(function, function, X, edit=edit)
 
 
 def test_top_k_with_k_as_an_attribute():

@@ -23,6 +23,7 @@ _INTERPRETER_BYTES = 528
 _GRAPH_BYTES = 24
 _VARIABLE_BYTES = 56  # of a resource variable, besides its value
 _FULL_TENSOR_BYTES = 72  # inputs and outputs have one for good, and other tensors while their operators are prepared
+_PADDING_BYTES = 8  # of those
 _QUANTIZATION_BYTES = 32
 # What is needed only while loading, where the activations will be.
 _LIFETIME_BYTES = 32  # for each tensor and scratch buffer
@@ -74,7 +75,10 @@ def _loading_bytes(operators: list[Operator], arrays: set[Array]) -> int:
 
 def _preparing_bytes(op: Operator) -> int:
     """Most kernels fetch their tensors twice."""
-    once = sum(_full_tensor_bytes(x) for x in (*op.inputs, *op.outputs) if x.dtype != ABSENT)
+    tensors = [x for x in (*op.inputs, *op.outputs) if x.dtype != ABSENT]
+    if op.kind.code == fused_lstm.CODE and not op.output.quantization:  # nothing lies between them to be padded
+        return (_FULL_TENSOR_BYTES - _PADDING_BYTES) * len(tensors)
+    once = sum(map(_full_tensor_bytes, tensors))
     return once if op.kind.code in ("FULLY_CONNECTED", fused_lstm.CODE) else 2 * once
 
 
