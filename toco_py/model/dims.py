@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Sequence
-from hashlib import blake2b
 from typing import TypeAlias
 
 from toco_py.errors import NodeError
@@ -156,6 +155,8 @@ def unknown_shape(rank: int) -> Shape:
 
 def derived_size(function: str, *operands: Dim) -> Sym:
     """A size that is some function of the operands: the same symbol for the same operands."""
+    from hashlib import blake2b  # loading OpenSSL would slow every start
+
     digest = blake2b(repr((function, [_key(dim) for dim in operands])).encode(), digest_size=16).digest()
     return Sym((int.from_bytes(digest, "little"),))
 

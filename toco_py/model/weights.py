@@ -2,7 +2,6 @@
 
 import mmap
 from collections.abc import Hashable, Iterator
-from hashlib import blake2b
 from pathlib import Path
 
 import numpy as np
@@ -108,6 +107,8 @@ class ConstantPool:
         return self._by_digest.setdefault((key, self._digest(array)), array)
 
     def _digest(self, array: Array) -> bytes:
+        from hashlib import blake2b  # loading OpenSSL would slow every start
+
         identity = _identity(array)
         if identity not in self._digests:
             view = Array(array.name, array.dtype, None)
