@@ -17,7 +17,7 @@ from benchmarks.source import SAVED_MODEL, SIGNATURE
 
 TIMEOUT_SECONDS = 600
 # As in a plain install, where there is no framework to fall back on.
-OURS = "import sys; sys.modules.update(tensorflow=None, keras=None); from toco_py.cli import main; sys.exit(main())"
+OURS = "import sys; sys.modules.update(tensorflow=None, keras=None); import toco_py.__main__"
 PEER = """
 import os, pathlib, sys
 source, output = sys.argv[1:]

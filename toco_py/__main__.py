@@ -1,3 +1,3 @@
-from toco_py.cli import main
+from toco_py.cli import run_and_exit
 
-raise SystemExit(main())
+run_and_exit()

@@ -1,5 +1,6 @@
 """The `toco-py` command. Each subcommand is a module here, with `add_arguments(parser)` and `run(arguments)`."""
 
+import atexit
 import gc
 import importlib
 import io
@@ -45,6 +46,23 @@ def main(argv: Sequence[str] | None = None) -> int:
             return _run_reporting(sys.argv[1:])
     finally:
         gc.freeze()  # or the interpreter would collect the whole graph as it exits
+
+
+def run_and_exit() -> NoReturn:
+    """The program itself. Taking the interpreter apart would add a twentieth to a small conversion."""
+    statuses: list[int] = []
+    atexit.register(_exit_at_once, statuses)  # the first to be registered runs last
+    statuses.append(main())
+    sys.exit(statuses[0])
+
+
+def _exit_at_once(statuses: list[int]) -> None:
+    """There is no status if the command raised."""
+    if statuses:
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            with suppress(OSError, ValueError):
+                stream.flush()
+        os._exit(statuses[0])
 
 
 def _stop(number: int, frame: object) -> NoReturn:

@@ -4,10 +4,13 @@ import argparse
 import re
 import sys
 from collections.abc import Mapping
+from functools import partial
 from itertools import takewhile
 from typing import Any, NoReturn
 
 from toco_py.errors import ConversionError, suggestion
+
+_HELP_WIDTH = 80
 
 
 class Parser(argparse.ArgumentParser):
@@ -16,7 +19,10 @@ class Parser(argparse.ArgumentParser):
     renamed: Mapping[str, str] = {}  # flags that users may remember, and what they are called here
 
     def __init__(self, **settings: Any) -> None:
-        super().__init__(allow_abbrev=False, **settings)
+        # Asking for the terminal's width would import shutil, and with it three compressors.
+        super().__init__(
+            allow_abbrev=False, formatter_class=partial(argparse.HelpFormatter, width=_HELP_WIDTH), **settings
+        )
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
         """A misspelt flag is reported first, rather than the required one that it was meant to be."""
