@@ -21,7 +21,7 @@ lint: $(VENV)/installed-dev
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install -q -e .
+	$(BIN)/pip install -q -e ".[litert]"
 	touch $@
 
 $(VENV)/installed-dev: $(VENV)/installed
