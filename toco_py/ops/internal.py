@@ -11,21 +11,21 @@ from toco_py.ops.base import Builtin
 from toco_py.ops.unary import Unary
 from toco_py.schema.dtypes import dtype_name
 
-__all__ = ["Erf", "Erfc", "GrowRows"]
+__all__ = ["Erf", "Erfc", "ErrorFunction", "GrowRows"]
 
 
-class _ErrorFunction(Unary):
+class ErrorFunction(Unary):
     def infer(self, x: Array) -> Type:
         if x.dtype.kind in "biuO":
             raise NodeError(f"it takes floats, and not {dtype_name(x.dtype)}. Cast its operand first")
         return x.type
 
 
-class Erf(_ErrorFunction):
+class Erf(ErrorFunction):
     function = np.vectorize(math.erf, [np.float64])
 
 
-class Erfc(_ErrorFunction):
+class Erfc(ErrorFunction):
     function = np.vectorize(math.erfc, [np.float64])
 
 

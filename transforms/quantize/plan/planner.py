@@ -141,8 +141,8 @@ class Planner:
                 continue
             dtype = choice.grid.dtype
             operands = [chosen[root].grid for x in op.inputs if (root := groups.root(x)) in chosen]
-            constants = [weights.compact(x.data) for x in op.inputs if x.is_constant]
-            peaks = [np.abs(each[np.isfinite(each)]).max(initial=0) for each in constants]
+            stored = [self._constants.get((op, at), x.data) for at, x in enumerate(op.inputs) if x.is_constant]
+            peaks = [np.abs(each[np.isfinite(each)]).max(initial=0) for each in map(weights.compact, stored)]
             operands += [covering(dtype, -peak, peak) for peak in peaks]
             largest = max((each.as_dtype(dtype).scale for each in operands), default=0)
             finest = _SCALE_MARGIN * finest_result_scale(op.kind, largest, dtype)
