@@ -13,7 +13,6 @@ from toco_py.transforms.folding import known_value, resolve_constant
 from toco_py.transforms.quantize import compositions
 from toco_py.transforms.quantize.goal import Goal
 from toco_py.transforms.quantize.grids import Grid, step_count
-from toco_py.transforms.quantize.techniques.rounding import float_values
 
 _MOST_FOLDED_BYTES = 1 << 24
 
@@ -31,13 +30,6 @@ def prepare(model: Model, goal: Goal, log: driver.Log | None) -> None:
     for graph in model.graphs:
         driver.run(graph, rules, log)
         graph.sort()
-
-
-def materialize_weights(model: Model) -> None:
-    """Applies the transposes and factors that are pending, as each plan reads the weights again."""
-    for x in (x for graph in model.graphs for op in graph for x in op.inputs):
-        if x.is_constant and x.dtype == FLOAT32 and all(x.base.strides):
-            x.base, x.factors = float_values(x), ()
 
 
 def _widened(graph: Graph, x: Array) -> Array:

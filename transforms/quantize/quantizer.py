@@ -8,7 +8,7 @@ from tempfile import TemporaryFile
 import numpy as np
 from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 
-from toco_py.model import Model
+from toco_py.model import Graph, Model
 from toco_py.schema.dtypes import INT8
 from toco_py.transforms import driver
 from toco_py.transforms.legalize import integer_quirks
@@ -18,11 +18,13 @@ from toco_py.transforms.quantize.apply.rewrite import rewritten
 from toco_py.transforms.quantize.calibrate.calibration import Calibration
 from toco_py.transforms.quantize.calibrate.profiler import THREADS
 from toco_py.transforms.quantize.calibrate.samples import Samples
-from toco_py.transforms.quantize.goal import goal_of
+from toco_py.transforms.quantize.calibrate.spool import Spool
+from toco_py.transforms.quantize.float_weights import materialize_weights
+from toco_py.transforms.quantize.goal import Goal, goal_of
 from toco_py.transforms.quantize.plan.planner import Planner
 from toco_py.transforms.quantize.plan.search import Search
 from toco_py.transforms.quantize.plan.without_samples import plan_without_samples
-from toco_py.transforms.quantize.prepare import materialize_weights, prepare
+from toco_py.transforms.quantize.prepare import prepare
 from toco_py.transforms.quantize.techniques.logits import center_logits
 from toco_py.transforms.target import Target
 
@@ -59,32 +61,38 @@ def _quantize(model: Model, options: Options, target: Target, observer: Observer
         prepare(model, goal, observer.log)
         goal = goal_of(model, options, target)
     if options.calibration is None:
-        planner = Planner(model, goal, {})
-        candidate = plan_without_samples(planner)
-        graphs = rewritten(model, candidate.plan, planner.store).graphs
-        model.notes += report.coverage(planner, candidate.plan)
+        graphs = _without_samples(model, goal)
     else:
-        materialize_weights(model)
         with TemporaryFile() as file:
-            calibration = Calibration(
-                Samples(model, options.calibration, file, observer.progress), goal, observer.progress
-            )
-            if goal.dtype == INT8:
-                center_logits(model, calibration.profiles, goal.kept)
-            planner = Planner(model, goal, calibration.profiles)
-            search = Search(planner, calibration, observer)
-            best = search.run()
-            if runtime := target.measuring_runtime(options):
-                observer.progress(f"measuring in {target.name}")
-                best = search.measure(best.candidate, f"in {target.name}", runtime)
-        graphs = best.graphs
-        report.refuse_excessive_error(planner, best)
-        model.quantization_error = best.bound
-        model.notes += report.coverage(planner, best.candidate.plan)
-        model.notes += report.errors(planner, best, search.plain_error, calibration.sample_count)
+            graphs = _with_samples(model, goal, options, observer, Spool(file))
     model.signatures = [each._replace(graph=graphs[each.graph]) for each in model.signatures]
     if goal.mode in ("int8", "int16x8"):
         for graph in model.graphs:
             driver.run(graph, integer_quirks.RULES, observer.log)
     model.tensor_names = {graphs[graph]: names for graph, names in model.tensor_names.items() if graph in graphs}
     return True
+
+
+def _without_samples(model: Model, goal: Goal) -> dict[Graph, Graph]:
+    planner = Planner(model, goal, {})
+    plan = plan_without_samples(planner).plan
+    model.notes += report.coverage(planner, plan)
+    return rewritten(model, plan, planner.store).graphs
+
+
+def _with_samples(model: Model, goal: Goal, options: Options, observer: Observer, spool: Spool) -> dict[Graph, Graph]:
+    materialize_weights(model)
+    calibration = Calibration(Samples(model, options.calibration, spool, observer.progress), goal, observer.progress)
+    if goal.dtype == INT8:
+        center_logits(model, calibration.profiles, goal.kept)
+    planner = Planner(model, goal, calibration.profiles)
+    search = Search(planner, calibration, observer)
+    best = search.run()
+    if runtime := goal.target.measuring_runtime(options):
+        observer.progress(f"measuring in {goal.target.name}")
+        best = search.measure(best.candidate, f"in {goal.target.name}", runtime)
+    report.refuse_excessive_error(planner, best)
+    model.quantization_error = best.bound
+    model.notes += report.coverage(planner, best.candidate.plan)
+    model.notes += report.errors(planner, best, search.plain_error, calibration.sample_count)
+    return rewritten(model, best.candidate.plan, planner.store).graphs

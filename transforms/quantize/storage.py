@@ -9,8 +9,9 @@ from toco_py.model import Array, Operator, Quantization, weights
 from toco_py.ops.opaque import Opaque
 from toco_py.schema.dtypes import FLOAT16, FLOAT32, INT4
 from toco_py.transforms.builder import Builder
+from toco_py.transforms.quantize.float_weights import float_values
 from toco_py.transforms.quantize.kernels import has_stored_weights, is_grouped
-from toco_py.transforms.quantize.techniques.rounding import BLOCK_SIZE, Rounded, float_values, from_rows
+from toco_py.transforms.quantize.techniques.rounding import BLOCK_SIZE, Rounded, from_rows
 
 LEAST_ELEMENTS = 1024  # smaller weights save next to nothing
 _LEAST_FLOAT16_ELEMENTS = 64  # below this, the operator that widens them takes more than they save

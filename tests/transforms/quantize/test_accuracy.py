@@ -185,7 +185,7 @@ def test_noise_finds_the_layers_that_are_unsafe_to_round():
 def test_noise_shows_how_to_cancel_rounding_errors(monkeypatch):
     function = lambda x: nn.relu(x @ weights(4, 256)) @ weights(256, 64)
     result = quantized(function, uniform((16, 4)), "dynamic")
-    monkeypatch.setattr("toco_py.transforms.quantize.plan.without_samples.run_on_noise", lambda _: None)
+    monkeypatch.setattr("toco_py.transforms.quantize.plan.without_samples.profiles_on_noise", lambda _: {})
     assert result.error < 0.8 * quantized(function, uniform((16, 4)), "dynamic").error
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from toco_py.errors import ConversionError, listing
 from toco_py.input_files import callers_code
-from toco_py.model import Array, Model, Signature
+from toco_py.model import Array, Model, Signature, weights
 from toco_py.runtimes.samples.files import items_in
 from toco_py.runtimes.samples.fitting import Item, by_signature, checked, has_targets, stacked
 from toco_py.runtimes.samples.limits import MOST_BYTES, MOST_SAMPLES
@@ -126,6 +126,8 @@ class _Splitter:
                 sample[raw] = self._normalization.apply(sample[raw], raw)
             where = f" in its sample {index}" if count > 1 else ""
             yield [checked(x, value, labels[x], where) for x, value in sample.items()]
+            for stack in stacks.values():
+                weights.release(stack)
 
     def _is_raw(self, x: Array, stack: np.ndarray, normalization: Normalization, label: str, item: Item) -> bool:
         if not takes_reals(x) or stack.dtype.kind not in "iuf":

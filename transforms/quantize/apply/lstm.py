@@ -32,7 +32,7 @@ def integer_lstm(
 
     def rounded(matrix: Array, data: Array, least_scale: float = 0) -> tuple[Array, np.ndarray]:
         """With the mean error that it adds to each sum."""
-        rows = profiles[data].rows if data in profiles else None
+        rows = profiles[data].all_rows() if data in profiles else None
         compensates = op not in plan.plainly_rounded
         steps, scales = round_to_8_bits(matrix.data[:, None], op.origin, (), rows, compensates, is_per_tensor=True)
         scale = max(float(scales[0]), least_scale)

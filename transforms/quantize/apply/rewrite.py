@@ -15,15 +15,13 @@ from toco_py.transforms.quantize import storage
 from toco_py.transforms.quantize.apply import stand_ins
 from toco_py.transforms.quantize.apply.lstm import integer_lstm
 from toco_py.transforms.quantize.apply.weight_store import WeightStore
-from toco_py.transforms.quantize.grids import Grid, covering
+from toco_py.transforms.quantize.float_weights import every_nth
+from toco_py.transforms.quantize.grids import Grid
 from toco_py.transforms.quantize.kernels import WHOLE_NUMBERS, has_bias
+from toco_py.transforms.quantize.plan.operands import constant_values, operand_grid
 from toco_py.transforms.quantize.plan.plan import Plan
-from toco_py.transforms.quantize.techniques.rounding import (
-    Rounded,
-    unsigned_grid,
-)
+from toco_py.transforms.quantize.techniques.rounding import Rounded, unsigned_grid
 
-_LEAST_TERM_RATIO = 2.0**-9  # between the scales of a term and of its sum, that XNNPACK takes
 _LARGEST_BIAS = {INT32: 2.0**30, INT64: 2.0**38}  # in steps
 _LEAST_MULTIPLIER = 2.0**-30
 _SAMPLED_ROWS = 256
@@ -151,36 +149,21 @@ class _Rewriter:
         return None
 
     def _integer_operand(self, op: Operator, position: int) -> Array:
-        x, plan = op.inputs[position], self.plan
+        x = op.inputs[position]
         if x.dtype != FLOAT32:
             return self._form(x, None)
-        if grid := plan.wanted.get((op, position)):
-            return self._form(x, grid)
-        if not x.is_constant:
-            return self._form(x, plan.grids[x])
-        values, is_term = plan.constants.get((op, position), x.data), isinstance(op.kind, ops.Additive)
-        if is_term and op.output in plan.divisors:
-            values = values / plan.divisors[op.output]
-        sibling = next(plan.grids[each] for each in (*op.inputs, *op.outputs) if each in plan.grids)
-        finite = np.nan_to_num(weights.compact(values), posinf=sibling.bounds[1], neginf=sibling.bounds[0])
-        grid = covering(
-            plan.wanted.get((op, 1 - position), sibling).dtype,
-            finite.min(initial=0),
-            finite.max(initial=0),
-            isinstance(op.kind, ops.BatchMatMul),
-        )
-        if is_term:
-            grid = grid._replace(scale=max(grid.scale, plan.grids[op.output].scale * _LEAST_TERM_RATIO))
-        return self._constant(values, grid, x.name)
+        grid = operand_grid(self.plan, op, position)
+        if x.is_constant:
+            return self._constant(constant_values(self.plan, op, position), grid, x.name)
+        return self._form(x, grid)
 
     def _layer_operands(self, op: Operator, kind: ops.Layer) -> list[Array]:
         plan, filters = self.plan, op.inputs[1]
-        data = plan.wanted.get((op, kind.data_input)) or plan.grids.get(op.inputs[kind.data_input])
+        data = operand_grid(plan, op, kind.data_input)
         inputs = [
             self._integer_operand(op, position) if position in (0, kind.data_input) else x
             for position, x in enumerate(op.inputs)
         ]
-        data_scale = data.scale if data else inputs[kind.data_input].quantization.scale.item()  # type: ignore[union-attr]
         result = plan.grids[op.output]
         bias = op.inputs[-1].data if has_bias(op) else np.zeros(filters.base.shape[kind.channel_axis], FLOAT32)
         bias = bias + plan.bias_offsets.get(op, np.float32(0))
@@ -188,13 +171,13 @@ class _Rewriter:
         bias_dtype = INT64 if result.dtype == INT16 else INT32
         # Tiny scales would overflow the bias, or vanish from the kernel's multiplier.
         least_for_bias = np.abs(bias / divisors) / _LARGEST_BIAS[bias_dtype]
-        least = np.maximum(least_for_bias, result.scale * _LEAST_MULTIPLIER) / data_scale
+        least = np.maximum(least_for_bias, result.scale * _LEAST_MULTIPLIER) / data.scale
         if result.dtype == UINT8:
             grid = unsigned_grid(filters.data, float(least.max()), op.origin)
             inputs[1], scales = self._constant(filters.data, grid, filters.name), np.array([grid.scale], FLOAT32)
         else:
             (steps, scales), mean_error = self.store.get(op, filters, kind.channel_axis, 8, plan)
-            if mean_error is not None and data:
+            if mean_error is not None:
                 bias = bias - mean_error - self._input_mean_error(op, kind, data, Rounded(steps, scales))
             scales = scales / divisors
             least = least.max() if op in plan.per_tensor else least
@@ -203,7 +186,7 @@ class _Rewriter:
                 scales = np.maximum(scales, least).astype(FLOAT32)
             scales = scales[:1] if op in plan.per_tensor else scales
             inputs[1] = storage.integer_constant(self.g, filters, Rounded(steps, scales), kind.channel_axis)
-        scales = scales * np.float32(data_scale)
+        scales = scales * np.float32(data.scale)
         stored = np.rint(bias.astype(float) / divisors / scales).astype(bias_dtype)
         if has_bias(op) or (stored.any() and plan.corrects_biases):
             inputs[-1] = self.graph.constant(stored, name=op.inputs[-1].name)
@@ -216,7 +199,7 @@ class _Rewriter:
         """A channel that hardly varies always rounds the same way, which shifts each sum that it enters."""
         x = op.inputs[kind.data_input]
         rows = self.store.profiles[x].rows
-        rows = rows[:: max(len(rows) // _SAMPLED_ROWS, 1)] / self.plan.divisors.get(x, np.float32(1))
+        rows = rows[every_nth(len(rows), _SAMPLED_ROWS)] / self.plan.divisors.get(x, np.float32(1))
         errors = (grid.stored(rows) - np.float32(grid.zero_point)) * np.float32(grid.scale) - rows
         means = errors.mean(0)
         means *= np.abs(means) > 3 * (errors.std(0) / len(rows) ** 0.5 + grid.scale / len(rows))

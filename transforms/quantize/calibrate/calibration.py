@@ -14,11 +14,14 @@ from toco_py.transforms.quantize.calibrate.gradients import OutputScales
 from toco_py.transforms.quantize.calibrate.measuring import Check, Measurement, Run, has_state, worst_of
 from toco_py.transforms.quantize.calibrate.profiler import Profiler
 from toco_py.transforms.quantize.calibrate.samples import Samples
+from toco_py.transforms.quantize.calibrate.screening import Rival
 from toco_py.transforms.quantize.goal import Goal
 
 _HELD_OUT_EVERY = 5
 _LEAST_TO_HOLD_OUT = 10  # samples
 _LEAST_TO_TUNE, _MOST_TUNED_LAYERS = 16, 32
+WORK_PER_OPERATOR = 500_000  # what NumPy's overhead is worth
+_LEAST_SCREENED_WORK = 3e9  # of measuring one model
 _WORK_PER_CALL = 1_000_000
 _WORK_PER_ELEMENT = 16  # in multiply-adds, for an operator that only passes over its data
 
@@ -54,16 +57,19 @@ class Calibration:
 
     def __init__(self, samples: Samples, goal: Goal, progress: Callable[[str], None]) -> None:
         self._samples, self._goal = samples, goal
-        self._profiler = Profiler(len(samples), progress, goal.runtime)
+        profiler = Profiler(samples, progress, goal.runtime)
         self.tuning_runs: dict[Graph, Run] = {}
         self.unseen_share = 0.0  # see OutputScales
-        self.checks = [self._observe(graph, positions) for graph, positions in samples.positions.items()]
-        self.profiles = self._profiler.tallies.profiles()
+        self.checks = [self._observe(graph, positions, profiler) for graph, positions in samples.positions.items()]
+        tallies = profiler.tallies
+        del profiler  # and its copies of the model
+        self.profiles = tallies.profiles()
         self.sample_count = sum(len(check.run.positions) for check in self.checks)  # that models are measured on
 
-    def _observe(self, graph: Graph, positions: list[int]) -> Check:
+    def _observe(self, graph: Graph, positions: list[int], profiler: Profiler) -> Check:
         goal, samples = self._goal, self._samples
-        total = 1 + sum(work(op) for each in with_subgraphs([graph]) for op in each)
+        operators = [op for each in with_subgraphs([graph]) for op in each]
+        total = 1 + sum(map(work, operators))
         slowed = total * (2 if goal.dtype == INT16 else 1)  # 16-bit kernels are slow
         measured = (_MEASURED if goal.max_error is None else _MEASURED_FOR_A_LIMIT).samples(slowed)
         can_hold_out = len(positions) >= _LEAST_TO_HOLD_OUT
@@ -76,17 +82,18 @@ class Calibration:
             held_out = _spread(held_out, _HELD_OUT.samples(slowed))
             fitted = sorted(set(positions).difference(held_out))
             checked = held_out + _spread(fitted, max(measured - len(held_out), 0))
-        check = Check(graph, Run(samples, checked, goal.runtime), held_out)
+        is_screened = slowed * len(checked) > _LEAST_SCREENED_WORK and not has_state(graph)
+        check = Check(graph, Run(samples, checked, goal.runtime), held_out, is_screened)
         layers = [op for op in graph if isinstance(op.kind, ops.Layer)]
         tuned = _TUNED.samples(len(layers) * (slowed + _WORK_PER_CALL) or 1)  # each layer takes a run
         if min(tuned, len(fitted)) >= _LEAST_TO_TUNE and 0 < len(layers) <= _MOST_TUNED_LAYERS:
             positions = fitted[:tuned] if has_state(graph) else _spread(fitted, tuned)
             self.tuning_runs[graph] = Run(samples, positions, goal.runtime)
-        every = -(-len(fitted) // _DIFFERENTIATED.samples(total))
+        every = -(-len(fitted) // _DIFFERENTIATED.samples(max(total, len(operators) * WORK_PER_OPERATOR)))
         scales = OutputScales(check.expected, check.parts)
         self.unseen_share = max(self.unseen_share, scales.unseen_share)
-        self._profiler.fit(graph, map(samples.__getitem__, fitted), every, scales)
-        self._profiler.widen_ranges(graph, map(samples.__getitem__, held_out))
+        profiler.fit(graph, map(samples.__getitem__, fitted), every, scales)
+        profiler.widen_ranges(graph, map(samples.__getitem__, held_out))
         return check
 
     def measure(
@@ -95,7 +102,8 @@ class Calibration:
         forms: Mapping[Array, Array],
         divisors: Mapping[Array, np.ndarray],
         runtime: Runtime | None = None,
+        rival: Rival | None = None,
     ) -> Measurement:
-        found = [check.measure(graphs[check.graph], forms, divisors, runtime) for check in self.checks]
+        found = [check.measure(graphs[check.graph], forms, divisors, runtime, rival) for check in self.checks]
         agreement = next((each.agreement for each in found if each.agreement), None)
         return worst_of(found)._replace(agreement=agreement)

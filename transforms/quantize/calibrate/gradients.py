@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from toco_py import ops
-from toco_py.model import Array, Graph, Operator
+from toco_py.model import Array, Graph, Operator, weights
 from toco_py.model.operator import as_list
 from toco_py.runtimes.parts import Part
 from toco_py.schema.dtypes import FLOAT32
@@ -27,9 +27,8 @@ class OutputScales:
     def __init__(self, expected: Mapping[Array, list[np.ndarray]], parts: Mapping[Array, list[Part]]) -> None:
         self.seeds: dict[Array, np.ndarray] = {}  # the size of each element's gradient
         self.logit_gains: dict[Array, float] = {}  # by the probabilities: the mean squared gradient of their logits
-        self.unseen_share = (
-            0.0  # of the squared error that the gradients predict, for which the samples are too certain
-        )
+        # Of the squared error that the gradients predict, the share for which the samples are too certain.
+        self.unseen_share = 0.0
         outputs = [x for x in reals(expected) if not x.is_constant]
         for x in outputs:
             calls = expected[x]
@@ -106,6 +105,8 @@ def squared_gradients(
                     gradient = noise(op.inputs[position], gain if known else 1)
                 accumulate(op.inputs[position], gradient)
             done = finished(op.outputs)
+        if isinstance(op.kind, ops.Layer) and op.inputs[1].is_constant:
+            weights.release(op.inputs[1].base)
         yield from done
     yield from finished(graph.inputs)
 

@@ -1,9 +1,8 @@
 """Runs quantized graphs on samples, and says how far they are from the float model."""
 
 import math
-import os
-from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import numpy as np
@@ -15,15 +14,15 @@ from toco_py.model.quantized import real_values, stored_values
 from toco_py.runtimes.differences import Difference, Tolerance
 from toco_py.runtimes.parts import Part
 from toco_py.runtimes.runner import Runner, Runtime
-from toco_py.schema.dtypes import FLOAT32, INT16
-from toco_py.silence import without_native_logs
+from toco_py.schema.dtypes import FLOAT32
 from toco_py.transforms.match import made_by
 from toco_py.transforms.quantize import tuning
+from toco_py.transforms.quantize.calibrate.fast_kernels import narrow_biases
 from toco_py.transforms.quantize.calibrate.profiler import THREADS
-from toco_py.transforms.quantize.calibrate.samples import Sample, Samples
+from toco_py.transforms.quantize.calibrate.samples import Samples
+from toco_py.transforms.quantize.calibrate.screening import Rival, Screening
 from toco_py.transforms.quantize.ends import judged_arrays
 
-_MOST_RUNNERS = 4  # each holds a copy of the model
 _BATCHES = 32  # of consecutive calls, whose mean errors are taken to be independent
 
 
@@ -41,6 +40,12 @@ class Measurement(NamedTuple):
     array: Array | None = None  # of the float model: where the bound is highest
     part: Part | None = None
     agreement: Agreement | None = None
+    squares: np.ndarray | None = None  # the squared error of each call, in that part of that array
+
+    def as_rival(self, error_to_beat: float) -> Rival | None:
+        if self.array is None or self.squares is None or not self.squares.any():
+            return None
+        return Rival(self.array, self.part, self.squares, error_to_beat)
 
 
 def has_state(graph: Graph) -> bool:
@@ -54,49 +59,69 @@ class Run(NamedTuple):
     samples: Samples
     positions: list[int]
     runtime: Runtime
+    may_change_kernels: bool = True  # for faster ones with the same results
 
     def answers(self, graph: Graph, arrays: list[Array]) -> list[list[np.ndarray]]:
         """The real values of each array, for each call."""
-        results = [x for op in graph for x in op.outputs if x.quantization]
-        # The 16-bit kernels are slow and use one core, so samples that share no state run side by side.
-        is_16_bit = bool(results) and all(x.dtype == INT16 for x in results)
-        count = min(os.cpu_count() or 1, len(self.positions), _MOST_RUNNERS) if is_16_bit else 1
-        if count == 1 or has_state(graph):
-            runner = Runner(graph, arrays, THREADS, self.runtime)
-            calls = _run(runner, arrays, map(self.samples.__getitem__, self.positions))
-        else:
-            shares = [[self.samples[position] for position in share] for share in np.array_split(self.positions, count)]
-            runners = [Runner(graph, arrays, runtime=self.runtime) for _ in shares]
-            with without_native_logs(), ThreadPoolExecutor(count) as pool:
-                calls = [call for share in pool.map(_run, runners, [arrays] * count, shares) for call in share]
+        calls = list(self.calls(graph, arrays))
         return [[call[index] for call in calls] for index in range(len(arrays))]
+
+    def calls(self, graph: Graph, arrays: list[Array]) -> Iterator[list[np.ndarray]]:
+        """For each call, the real value of each array."""
+        with narrow_biases(graph) if self.may_change_kernels else nullcontext():
+            runner = Runner(graph, arrays, THREADS, self.runtime)
+        for position in self.positions:
+            pairs = zip(graph.inputs, self.samples[position], strict=True)
+            values = runner.run([stored_values(x, value) if value.dtype == FLOAT32 else value for x, value in pairs])
+            yield [real_values(x, values[x]) for x in arrays]
 
 
 class Check:
-    """A run with the float model's answers."""
+    """A run with the float model's answers. If it is screened, hopeless models get only a few of the calls."""
 
-    def __init__(self, graph: Graph, run: Run, held_out: list[int]) -> None:
+    def __init__(self, graph: Graph, run: Run, held_out: list[int], is_screened: bool) -> None:
         self.graph, self.run = graph, run
-        self._is_held_out = np.isin(run.positions, held_out)
+        self._is_held_out, self._is_screened = np.isin(run.positions, held_out), is_screened
         arrays = judged_arrays(graph)
         self.expected = dict(zip(arrays, self.run.answers(graph, arrays), strict=True))
         self.parts = {x: _parts(values) for x, values in self.expected.items()}
 
     def measure(
-        self, graph: Graph, forms: Mapping[Array, Array], divisors: Mapping[Array, np.ndarray], runtime: Runtime | None
+        self,
+        graph: Graph,
+        forms: Mapping[Array, Array],
+        divisors: Mapping[Array, np.ndarray],
+        runtime: Runtime | None,
+        rival: Rival | None,
     ) -> Measurement:
         """`forms` has the quantized graph's array for each of the float graph's, which is divided by `divisors`."""
         outputs = dict(zip(self.graph.outputs, graph.outputs, strict=True))
-        run = self.run._replace(runtime=runtime or self.run.runtime)
-        answers = run.answers(graph, [outputs.get(x) or forms[x] for x in self.expected])
+        count, screening = len(self.run.positions), self._screening(rival)
+        order = screening.order if screening else range(count)
+        run = self.run._replace(positions=[self.run.positions[index] for index in order])
+        if runtime:
+            run = run._replace(runtime=runtime, may_change_kernels=False)
+        answers: dict[int, dict[Array, np.ndarray]] = {}
+        for index, call in zip(
+            order, run.calls(graph, [outputs.get(x) or forms[x] for x in self.expected]), strict=True
+        ):
+            pairs = zip(self.expected, call, strict=True)
+            answers[index] = {x: got * divisors[x] if x in divisors and x not in outputs else got for x, got in pairs}
+            if screening:
+                screening.add(index, answers[index])
         found, agreements = [], []
-        for (x, expected), got in zip(self.expected.items(), answers, strict=True):
-            if x in divisors and x not in outputs:
-                got = [each * divisors[x] for each in got]
-            found += self._compare(x, got, expected)
-            agreements += _agreement(x, self.parts[x], got, expected)
+        for x, expected in self.expected.items():
+            values = [answers[index][x] for index in range(count)]
+            found += self._compare(x, values, expected)
+            agreements += _agreement(x, self.parts[x], values, expected)
         lowest = min(agreements, key=lambda each: each.same / each.total, default=None)
         return worst_of(found)._replace(agreement=lowest)
+
+    def _screening(self, rival: Rival | None) -> Screening | None:
+        if not rival or not self._is_screened or rival.array not in self.expected:
+            return None
+        expected = self.expected[rival.array]
+        return Screening(rival, expected) if len(rival.squares) == len(expected) else None  # none was empty
 
     def _compare(self, x: Array, got: list[np.ndarray], expected: list[np.ndarray]) -> list[Measurement]:
         pairs = list(zip(got, expected, strict=True))
@@ -110,7 +135,13 @@ class Check:
         if difference.error == math.inf:
             return [Measurement(math.inf, math.inf, x)]
         return [
-            Measurement(each.error, math.sqrt(self._upper_mean(each.squares)) * self._optimism(x), x, each.part)
+            Measurement(
+                each.error,
+                math.sqrt(self._upper_mean(each.squares)) * self._optimism(x),
+                x,
+                each.part,
+                squares=each.squares,
+            )
             for each in difference.by_part()
         ]
 
@@ -133,15 +164,6 @@ class Check:
 def worst_of(measurements: Sequence[Measurement]) -> Measurement:
     worst = max(measurements, key=lambda each: each.bound, default=Measurement(0.0, 0.0))
     return worst._replace(error=max((each.error for each in measurements), default=0.0))
-
-
-def _run(runner: Runner, arrays: list[Array], samples: Iterable[Sample]) -> list[list[np.ndarray]]:
-    calls = []
-    for sample in samples:
-        pairs = zip(runner.graph.inputs, sample, strict=True)
-        values = runner.run([stored_values(x, value) if value.dtype == FLOAT32 else value for x, value in pairs])
-        calls.append([real_values(x, values[x]) for x in arrays])
-    return calls
 
 
 def _parts(expected: list[np.ndarray]) -> list[Part]:

@@ -11,7 +11,7 @@ from toco_py.model.model import with_subgraphs
 from toco_py.runtimes.runner import Runner, Runtime, computed_arrays
 from toco_py.transforms.quantize.calibrate.gradients import OutputScales
 from toco_py.transforms.quantize.calibrate.profiles import Tallies
-from toco_py.transforms.quantize.calibrate.samples import Sample
+from toco_py.transforms.quantize.calibrate.samples import Sample, Samples
 
 THREADS = max((os.cpu_count() or 1) // 2, 1)
 _MOST_ITERATIONS = 4096  # of one run of a loop
@@ -20,10 +20,10 @@ _LEAST_FOLLOWED, _FOLLOWED_ITERATIONS = 24, 3000  # the samples, and the iterati
 
 
 class Profiler:
-    def __init__(self, sample_count: int, progress: Callable[[str], None], runtime: Runtime) -> None:
-        self.tallies = Tallies(sample_count)
+    def __init__(self, samples: Samples, progress: Callable[[str], None], runtime: Runtime) -> None:
+        self.tallies = Tallies(len(samples), samples.spool)
         self._runtime, self._progress = runtime, progress
-        self._sample_count, self._seen = sample_count, 0
+        self._sample_count, self._seen = len(samples), 0
         self._runners: dict[Graph, Runner] = {}
         self._callers: dict[Graph, list[Operator]] = {}  # the loops and branches that can run again
         self._follows_loops, self._followed, self._iterations = True, 0, 0
@@ -33,6 +33,7 @@ class Profiler:
             values = self._run_sample(graph, sample)
             if number % differentiate_every == 0:
                 self.tallies.add_gradients(graph, values, scales)
+            del values  # before the next sample's are made
 
     def widen_ranges(self, graph: Graph, samples: Iterable[Sample]) -> None:
         self.tallies.settle()

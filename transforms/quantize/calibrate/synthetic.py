@@ -4,7 +4,7 @@ How a layer's inputs go together is set mostly by the weights before it. So nois
 cancel, and which layers' errors the model blows up. It says nothing of ranges or means.
 """
 
-from typing import NamedTuple
+import io
 
 import numpy as np
 
@@ -14,38 +14,31 @@ from toco_py.model import Array, Graph, Model, costs
 from toco_py.runtimes.evaluation import Evaluator
 from toco_py.schema.dtypes import FLOAT32
 from toco_py.transforms.quantize import ends, tuning
-from toco_py.transforms.quantize.calibrate.calibration import Budget, work
+from toco_py.transforms.quantize.calibrate.calibration import WORK_PER_OPERATOR, Budget, work
 from toco_py.transforms.quantize.calibrate.gradients import OutputScales
 from toco_py.transforms.quantize.calibrate.profiles import Profile, Tallies
-from toco_py.transforms.quantize.calibrate.samples import Sample
+from toco_py.transforms.quantize.calibrate.spool import Spool
 from toco_py.transforms.quantize.kernels import reals
 
 _MOST_WEIGHTS, _MOST_WORK = 1 << 20, 2e9  # of a model that is run
 _RUNS = Budget(work=3e8, least=1, most=32)
-_WORK_PER_OPERATOR = 500_000  # what NumPy's overhead is worth
 _OPEN_SIZE = 32
 _SMOOTHING_PASSES = 3
 
 
-class Noise(NamedTuple):
-    graph: Graph
-    samples: list[Sample]
-    profiles: dict[Array, Profile]
-
-
-def run_on_noise(model: Model) -> Noise | None:
-    """None for a model that is too large to be worth the time, or that noise cannot run."""
+def profiles_on_noise(model: Model) -> dict[Array, Profile]:
+    """There are none for a model that is too large to be worth the time, or that noise cannot run."""
     (graph, *others), operators = model.graphs, list(model.graphs[0])
     open_axes = max(
         (sum(not isinstance(size, int) for size in (x.known_shape or ())[1:]) for x in graph.inputs), default=0
     )
-    total = sum(work(op) * _OPEN_SIZE**open_axes + _WORK_PER_OPERATOR for op in operators)
+    total = sum(work(op) * _OPEN_SIZE**open_axes + WORK_PER_OPERATOR for op in operators)
     weights = sum(x.base.size for op in operators for x in reals(op.inputs) if x.is_constant)
     takes_reals = all(x.dtype == FLOAT32 and x.known_shape is not None for x in graph.inputs)
     if others or not takes_reals or weights > _MOST_WEIGHTS or total > _MOST_WORK or not graph.inputs:
-        return None
+        return {}
     if any(op.kind.is_stateful for op in operators):
-        return None
+        return {}
     rng, evaluator = np.random.default_rng(0), Evaluator()
     samples = [[_noise(x, rng) for x in graph.inputs] for _ in range(_RUNS.samples(total))]
     try:
@@ -53,15 +46,15 @@ def run_on_noise(model: Model) -> Noise | None:
         samples = [[value * gain for value in sample] for sample in samples]
         runs = [evaluator.trace(graph, sample) for sample in samples]
     except ConversionError:  # an open size may have to be another, and some operators have no NumPy form
-        return None
+        return {}
     if not all(np.isfinite(run[x]).all() for run in runs for x in reals(graph.outputs)):
-        return None
-    tallies = Tallies(len(runs))
+        return {}
+    tallies = Tallies(len(runs), Spool(io.BytesIO()))
     scales = OutputScales({x: [run[x] for run in runs] for x in graph.outputs}, {x: [] for x in graph.outputs})
     for run in runs:
         tallies.add([run])
     tallies.add_gradients(graph, runs[0], scales)
-    return Noise(graph, samples, tallies.profiles())
+    return tallies.profiles()
 
 
 def _noise(x: Array, rng: np.random.Generator) -> np.ndarray:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from toco_py.model import Array, Operator
+from toco_py.model import Array, Operator, costs
 from toco_py.transforms.quantize.grids import Grid
 from toco_py.transforms.quantize.kernels import Use
 
@@ -25,3 +25,7 @@ class Plan(NamedTuple):
     widens_by_cast: bool = True  # from 8 bits to 16, where the runtime's QUANTIZE cannot
     bias_offsets: Mapping[Operator, np.ndarray] = {}  # of integer layers
     smoothing: Mapping[Operator, np.ndarray] = {}  # of dynamic-range layers' inputs: divisors, or a rotation
+
+    @property
+    def rounds_weights(self) -> bool:
+        return bool(self.storage) or any(map(costs.multiply_adds, self.integer))

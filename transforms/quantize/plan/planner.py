@@ -9,7 +9,7 @@ import numpy as np
 
 from toco_py import ops
 from toco_py.errors import ConversionError, listing
-from toco_py.model import Array, Model, Operator, costs, weights
+from toco_py.model import Array, Model, Operator, costs
 from toco_py.ops.constraints import finest_result_scale
 from toco_py.schema.dtypes import FLOAT32, INT8, INT16, UINT8
 from toco_py.transforms.partition import Partition
@@ -20,20 +20,21 @@ from toco_py.transforms.quantize.calibrate.profiles import Profile
 from toco_py.transforms.quantize.goal import Goal
 from toco_py.transforms.quantize.grids import WEIGHT_NOISE, Grid, covering
 from toco_py.transforms.quantize.kernels import CARRIERS, Use, activations, computes_in_float, has_integer_kernel, reals
+from toco_py.transforms.quantize.plan.operands import operand_grid
 from toco_py.transforms.quantize.plan.plan import Plan
 from toco_py.transforms.quantize.plan.sensitivity import sensitive_operators
 from toco_py.transforms.quantize.recurrence import recurrent_operators
 from toco_py.transforms.quantize.scale_groups import ScaleGroup, ScaleGroups
 from toco_py.transforms.quantize.techniques.caution import caution_for
-from toco_py.transforms.quantize.techniques.equalize import channel_divisors
-from toco_py.transforms.quantize.techniques.ranges import Choice, RangePolicy, choose_grids
+from toco_py.transforms.quantize.techniques.equalize import Equalizer
+from toco_py.transforms.quantize.techniques.ranges import Choice, RangeChooser, RangePolicy
 from toco_py.transforms.quantize.techniques.rounding import weight_error
 from toco_py.transforms.quantize.techniques.saturation import without_saturated
 from toco_py.transforms.quantize.techniques.smoothing import smoothings
 
 _LARGE_TABLE = 1 << 20  # elements
-
 _SCALE_MARGIN = 1.01
+_MOST_COARSENINGS = 8  # a result that was made coarser may be an operand of another
 
 
 class Recipe(NamedTuple):
@@ -72,7 +73,9 @@ class Planner:
         if profiles:
             precise = set(self.operators) if goal.dtype == INT16 else self._recurrent
             self.profiles, self._constants = without_saturated(model, profiles, precise)
-        self._caution = caution_for(model, profiles, bool(self._recurrent) or any(map(has_state, model.entry_graphs)))
+        caution = caution_for(model, profiles, bool(self._recurrent) or any(map(has_state, model.entry_graphs)))
+        self._equalizer = Equalizer(model, self.profiles, goal, self.store.fixed, caution)
+        self._ranges = RangeChooser(self.profiles, goal.default_range, caution)
         self._weight_errors: dict[Operator, float] = {}
 
     def candidate(self, recipe: Recipe) -> Candidate:
@@ -96,58 +99,60 @@ class Planner:
         return candidate._replace(plan=plan)
 
     def _integer_candidate(self, recipe: Recipe, integer: frozenset[Operator]) -> Candidate:
-        model, goal = self.model, self.goal
         while True:  # an operator stays in float if nothing tells the range of one of its tensors
             wide = frozenset(filter(self.can_widen, integer & (recipe.widened | self._recurrent)))
-            divisors = {}
-            if recipe.equalizes:
-                divisors = channel_divisors(model, integer, self.profiles, goal, self.store.fixed, self._caution)
-                divisors = {x: each**recipe.strength for x, each in divisors.items()}
-            groups = ScaleGroups(model, integer, wide, goal)
-            policy = RangePolicy(recipe.clips, recipe.has_headroom, self._caution)
-            chosen = choose_grids(groups, self.profiles, divisors, goal, policy)
-            self._coarsen_cancelling_results(chosen, groups, integer)
-            grids = {x: chosen[root].grid for x in groups.arrays if (root := groups.root(x)) in chosen}
+            divisors = self._equalizer.divisors(integer) if recipe.equalizes else {}
+            divisors = {x: each**recipe.strength for x, each in divisors.items()}
+            groups = ScaleGroups(self.model, integer, wide, self.goal)
+            chosen = self._ranges.choose(groups, divisors, RangePolicy(recipe.clips, recipe.has_headroom))
             unknown = {
                 op: x
                 for op in self.operators
                 if op in integer
                 for x in activations(op)
-                if x not in grids or self._was_never_run(x, groups.by_root[groups.root(x)])
+                if (root := groups.root(x)) not in chosen or self._was_never_run(x, groups.by_root[root])
             }
             if not unknown:
                 break
             self._refuse_unknown_ranges(unknown, integer)
             integer = integer.difference(unknown)
+        plan = Plan(integer, {}, divisors=divisors, constants=self._constants, wide=wide)
+        plan = self._with_grids(plan, groups, chosen)
+        for _ in range(_MOST_COARSENINGS):
+            if not (scales := self._cancelling_results(plan)):
+                break
+            for x, scale in scales.items():
+                choice = chosen[groups.root(x)]
+                grid = choice.grid._replace(scale=max(scale, choice.grid.scale))
+                chosen[groups.root(x)] = choice._replace(grid=grid)
+            plan = self._with_grids(plan, groups, chosen)
+        used = [(groups.by_root[root], choice) for root, choice in chosen.items() if groups.by_root[root].is_used]
+        noise = [(group, choice.noise) for group, choice in used]
+        return Candidate(recipe, plan, noise, sum(choice.unseen_clipping for _, choice in used))
+
+    def _with_grids(self, plan: Plan, groups: ScaleGroups, chosen: Mapping[Hashable, Choice]) -> Plan:
+        """Gives the grid of each group to its arrays and operands."""
+        dtype, integer = self.goal.dtype, plan.integer
+        grids = {x: chosen[root].grid for x in groups.arrays if (root := groups.root(x)) in chosen}
         wanted = {use: chosen[root].grid for use, tied in groups.tied.items() if (root := groups.root(tied)) in chosen}
         inputs = {x: grids[x] for op in integer for graph in op.kind.subgraphs for x in reals(graph.inputs)}
         self._plan_interface(grids, inputs, wanted)
         for x, grid in grids.items():  # a cast leaves bytes unsigned
-            if grid.dtype == UINT8 != goal.dtype:
-                wanted |= {use: grid.as_dtype(goal.dtype) for use in x.uses if use[0] in integer and use not in wanted}
-        used = [(groups.by_root[root], choice) for root, choice in chosen.items() if groups.by_root[root].is_used]
-        plan = Plan(integer, {}, grids, wanted, inputs, divisors, self._constants, wide=wide)
-        noise = [(group, choice.noise) for group, choice in used]
-        return Candidate(recipe, plan, noise, sum(choice.unseen_clipping for _, choice in used))
+            if grid.dtype == UINT8 != dtype:
+                wanted |= {use: grid.as_dtype(dtype) for use in x.uses if use[0] in integer and use not in wanted}
+        return plan._replace(grids=grids, wanted=wanted, inputs=inputs)
 
-    def _coarsen_cancelling_results(
-        self, chosen: dict[Hashable, Choice], groups: ScaleGroups, integer: Collection[Operator]
-    ) -> None:
-        """Where the operands all but cancel, the result's own grid would be too fine for its kernel."""
+    def _cancelling_results(self, plan: Plan) -> dict[Array, float]:
+        """Where the operands all but cancel, a result's grid is too fine for its kernel. Gives the scale it needs."""
+        scales = {}
         for op in self.operators:
-            if op not in integer or not isinstance(op.kind, ops.Additive | ops.SquaredDifference):
-                continue
-            if (choice := chosen.get(groups.root(op.output))) is None:
-                continue
-            dtype = choice.grid.dtype
-            operands = [chosen[root].grid for x in op.inputs if (root := groups.root(x)) in chosen]
-            stored = [self._constants.get((op, at), x.data) for at, x in enumerate(op.inputs) if x.is_constant]
-            peaks = [np.abs(each[np.isfinite(each)]).max(initial=0) for each in map(weights.compact, stored)]
-            operands += [covering(dtype, -peak, peak) for peak in peaks]
-            largest = max((each.as_dtype(dtype).scale for each in operands), default=0)
-            finest = _SCALE_MARGIN * finest_result_scale(op.kind, largest, dtype)
-            if choice.grid.scale < finest:
-                chosen[groups.root(op.output)] = choice._replace(grid=choice.grid._replace(scale=finest))
+            if op in plan.integer and isinstance(op.kind, ops.Additive | ops.SquaredDifference):
+                grid = plan.grids[op.output]
+                largest = max(operand_grid(plan, op, position).scale for position in range(len(op.inputs)))
+                finest = _SCALE_MARGIN * finest_result_scale(op.kind, largest, grid.dtype)
+                if grid.scale < finest:
+                    scales[op.output] = finest
+        return scales
 
     def can_widen(self, op: Operator) -> bool:
         """Whether an operator of an 8-bit model may compute on 16-bit activations."""
@@ -240,9 +245,7 @@ class Planner:
                 f" {way_out}, or a guess with --default-range MIN,MAX"
             )
 
-    def _plan_interface(
-        self, grids: Mapping[Array, Grid], inputs: dict[Array, Grid], wanted: dict[tuple[Operator, int], Grid]
-    ) -> None:
+    def _plan_interface(self, grids: Mapping[Array, Grid], inputs: dict[Array, Grid], wanted: dict[Use, Grid]) -> None:
         goal = self.goal
         for _, graph, input_names, output_names in self.model.signatures:
             for name, x in zip(input_names, graph.inputs, strict=True):

@@ -1,12 +1,13 @@
 """Searches for the recipe that errs least on the samples, and for the least extra precision that meets a limit."""
 
+import gc
 import math
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 from toco_py import ops
 from toco_py.errors import ConversionError
-from toco_py.model import Graph, costs
+from toco_py.model import costs
 from toco_py.runtimes.runner import Runtime
 from toco_py.schema.dtypes import FLOAT32, INT8, INT16
 from toco_py.transforms.options import Observer
@@ -14,17 +15,18 @@ from toco_py.transforms.quantize import ends, tuning
 from toco_py.transforms.quantize.apply.rewrite import rewritten
 from toco_py.transforms.quantize.calibrate.calibration import Calibration, work
 from toco_py.transforms.quantize.calibrate.measuring import Measurement
+from toco_py.transforms.quantize.calibrate.screening import HopelessError
 from toco_py.transforms.quantize.goal import RUINOUS_ERROR
 from toco_py.transforms.quantize.plan import promotion
 from toco_py.transforms.quantize.plan.bias_tuning import with_tuned_biases
 from toco_py.transforms.quantize.plan.planner import Candidate, Planner, Recipe
 
 _MOST_STEPS_RETRIED = 8
+_LEAST_EFFECT = 1e-3  # of the error: techniques that change it by less do no harm
 
 
 class Trial(NamedTuple):
     candidate: Candidate
-    graphs: dict[Graph, Graph]
     measurement: Measurement
     unseen: float = 0.0  # the squared error expected of new inputs, that the samples cannot show
     failure: ConversionError | None = None  # of the runtime: rounding may push a computed index out of range
@@ -42,6 +44,13 @@ class Trial(NamedTuple):
     def bound(self) -> float:
         """An upper estimate of the error on new inputs."""
         return math.sqrt(self.measurement.bound**2 + self.unseen)
+
+
+class Bar(NamedTuple):
+    """The expected error that a trial must get below, to replace the best so far."""
+
+    best: Trial
+    expected_error: float
 
 
 class Search:
@@ -81,12 +90,15 @@ class Search:
             if best.error > tuning.TOLERABLE_ERROR:  # a norm can blow up the least bias, on rows that were exactly zero
                 best = self._better(best, "uncorrected biases", corrects_biases=False)
         else:
-            if best.error > min(tuning.CLEAR_GAIN * plain.error, tuning.TOLERABLE_ERROR):
+            have_effect = not math.isclose(best.error, plain.error, rel_tol=_LEAST_EFFECT)
+            if have_effect and best.error > min(tuning.CLEAR_GAIN * plain.error, tuning.TOLERABLE_ERROR):
                 best = self._without_harmful_techniques(best)
             if falls_back:
                 best = self._fall_back_to_float(best)
             elif not goal.may_promote and goal.max_error is None:
                 best = self._widen(best)
+        if not best.candidate.plan.rounds_weights:
+            return best
         return self._better(best, "compensated weights", 1 / tuning.CLEAR_GAIN, compensates=True)
 
     def _without_harmful_techniques(self, best: Trial) -> Trial:
@@ -134,19 +146,27 @@ class Search:
         trial = self.measure(best.candidate._replace(plan=plan), "tuned biases")
         return trial if trial.error * tuning.CLEAR_GAIN < best.error else best
 
-    def _try(self, recipe: Recipe, what: str) -> Trial:
+    def _try(self, recipe: Recipe, what: str, bar: Bar | None = None) -> Trial:
         self.observer.progress(f"quantizing: trying {what}")
-        return self.measure(self.planner.candidate(recipe), what)
+        return self.measure(self.planner.candidate(recipe), what, bar=bar)
 
-    def measure(self, candidate: Candidate, what: str, runtime: Runtime | None = None) -> Trial:
+    def measure(self, candidate: Candidate, what: str, runtime: Runtime | None = None, bar: Bar | None = None) -> Trial:
+        """A candidate that is unlikely to clear the bar may be given up early. Its error is then infinite."""
+        gc.collect(0)  # the last trial's graphs, which are cycles: nothing else collects during a conversion
         graphs, arrays = rewritten(self.planner.model, candidate.plan, self.planner.store)
+        unseen = self._unseen(candidate)
+        rival = bar.best.measurement.as_rival(math.sqrt(max(bar.expected_error**2 - unseen, 0))) if bar else None
+        trial = Trial(candidate, Measurement(math.inf, math.inf))
         try:
-            measurement = self.calibration.measure(graphs, arrays, candidate.plan.divisors, runtime)
-            trial = Trial(candidate, graphs, measurement, self._unseen(candidate))
+            measurement = self.calibration.measure(graphs, arrays, candidate.plan.divisors, runtime, rival)
+            trial = Trial(candidate, measurement, unseen)
+            outcome = f"error {trial.error:.4g}"
+        except HopelessError:
+            outcome = "not better"
         except ConversionError as failure:
-            trial = Trial(candidate, graphs, Measurement(math.inf, math.inf), failure=failure)
+            trial, outcome = trial._replace(failure=failure), "fails"
         if self.observer.log:
-            self.observer.log(f"Quantize: {what}: error {trial.error:.4g}")
+            self.observer.log(f"Quantize: {what}: {outcome}")
         return trial
 
     def _unseen(self, candidate: Candidate) -> float:
@@ -157,8 +177,9 @@ class Search:
         return min(unseen, tuning.MOST_UNSEEN_ERROR**2)
 
     def _better(self, best: Trial, what: str, margin: float = 1.0, **changes: Any) -> Trial:
-        trial = self._try(best.candidate.recipe._replace(**changes), what)
-        return trial if trial.expected_error < best.expected_error * margin else best
+        bar = Bar(best, best.expected_error * margin)
+        trial = self._try(best.candidate.recipe._replace(**changes), what, bar)
+        return trial if trial.expected_error < bar.expected_error else best
 
     def _fall_back_to_float(self, best: Trial) -> Trial:
         """Gives up more and more speed, for as long as the error stays large."""
@@ -190,8 +211,7 @@ class Search:
         def meets(chosen: list[promotion.Step]) -> bool:
             nonlocal best, enough
             trial = self._try(promotion.with_steps(start.candidate.recipe, chosen), f"{len(chosen)} promotions")
-            plan = trial.candidate.plan
-            if not plan.storage and not any(map(costs.multiply_adds, plan.integer)):
+            if not trial.candidate.plan.rounds_weights:
                 return True  # nothing is left of quantization, so fewer steps will have to do
             if trial.bound <= limit:
                 best, enough = trial, chosen

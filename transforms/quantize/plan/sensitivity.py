@@ -94,6 +94,7 @@ def _are_sinusoids(matrix: np.ndarray) -> bool:
     """In a sinusoid, the sum of each element's neighbours is one multiple of that element."""
     probed = matrix[:: max(len(matrix) // _PROBED_ROWS, 1)]
     rows = probed.reshape(len(probed), -1)[:, : 16 * _SHORTEST_WAVE].astype(float)
+    weights.release(matrix)
     if rows.shape[1] < _SHORTEST_WAVE:
         return False
     middles, neighbours = rows[:, 1:-1], rows[:, :-2] + rows[:, 2:]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from toco_py.model import Operator
+from toco_py.model import Operator, weights
 from toco_py.transforms.quantize.kernels import has_stored_weights
 
 _MOST_CLUSTERS = 64
@@ -15,12 +15,14 @@ def has_compressible_weights(op: Operator) -> bool:
     """A batch norm that was folded in gives each channel values of its own."""
     if not has_stored_weights(op):
         return False
-    weights = op.inputs[1].base  # without the factors that are pending
-    channels = weights[:: -(-len(weights) // _PROBED_CHANNELS)]
+    stored = op.inputs[1].base  # without the factors that are pending
+    channels = stored[:: -(-len(stored) // _PROBED_CHANNELS)]
     probes = [np.array(channel.flat[:_PROBED_WEIGHTS]) for channel in channels]
+    first_weights = np.array(stored.flat[:_PROBED_WEIGHTS])
+    weights.release(stored)
     if all(np.mean(probe == 0) >= _LEAST_SPARSITY for probe in probes):
         return True
-    return all(map(_repeats, probes)) or _repeats(np.array(weights.flat[:_PROBED_WEIGHTS]))
+    return all(map(_repeats, probes)) or _repeats(first_weights)
 
 
 def _repeats(values: np.ndarray) -> bool:

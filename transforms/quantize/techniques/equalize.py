@@ -4,13 +4,14 @@ Between two layers that is free. Next to an operator that stays in float, it tak
 """
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 from toco_py import ops
 from toco_py.model import Array, Model, Operator
-from toco_py.schema.dtypes import FLOAT32
+from toco_py.schema.dtypes import FLOAT32, DType
 from toco_py.transforms.partition import Partition
 from toco_py.transforms.quantize import tuning
 from toco_py.transforms.quantize.calibrate.profiles import Profile
@@ -22,46 +23,66 @@ from toco_py.transforms.quantize.techniques.rounding import weight_error
 from toco_py.transforms.quantize.techniques.tails import dispersion_of, tails_of
 
 
-def channel_divisors(
-    model: Model,
-    integer: Collection[Operator],
-    profiles: Mapping[Array, Profile],
-    goal: Goal,
-    shared: set[Array],
-    caution: tuning.Caution,
-) -> dict[Array, np.ndarray]:
-    """What each channel of a tensor is divided by before it is quantized. `shared` weights must not change."""
-    sets, fixed, arrays = Partition(), list(goal.input_grids), dict[Array, None]()
-    for op in (op for graph in model.graphs for op in graph if op in integer):
-        arrays |= dict.fromkeys(activations(op))
-        if isinstance(op.kind, ops.Layer):
-            if op.inputs[1] in shared or op in goal.per_tensor:
-                fixed += activations(op)
-            elif not reads_channels(op):
-                fixed.append(op.inputs[op.kind.data_input])
-        else:
-            carried = _carried(op)
-            sets.join(op, *carried)
-            fixed += [x for x in activations(op) if x not in carried]
-    for signature in model.signatures:
-        fixed += goal.integer_interface(signature.graph)
-    borders = [x for x in arrays if x.producer not in integer or any(user not in integer for user in x.users)]
-    fixed += [x for x in arrays if x not in profiles]
-    if not goal.may_promote:
-        fixed += borders
-    blocked, bordering = set(map(sets.root, fixed)), set(map(sets.root, borders))
-    groups = sets.groups(arrays)
-    choices = {
-        root: _best(group, integer, profiles, goal, caution) for root, group in groups.items() if root not in blocked
-    }
-    total = sum(after for _, _, after in choices.values())
-    return {
-        x: divisors
-        for root, (divisors, before, after) in choices.items()
-        if before - after
-        > max(tuning.EQUALIZATION_LEAST_GAIN * before, tuning.LEAST_GAIN_FOR_A_MUL * total * (root in bordering))
-        for x in groups[root]
-    }
+class _Choice(NamedTuple):
+    divisors: np.ndarray
+    error_before: float  # squared, as it is expected without them
+    error_after: float
+
+
+class Equalizer:
+    """`shared` weights must not change. Each group of tensors is worked out once, for all the plans that have it."""
+
+    def __init__(
+        self, model: Model, profiles: Mapping[Array, Profile], goal: Goal, shared: set[Array], caution: tuning.Caution
+    ) -> None:
+        self._model, self._profiles, self._goal, self._shared, self._caution = model, profiles, goal, shared, caution
+        self._choices: dict[Hashable, _Choice] = {}
+
+    def divisors(self, integer: Collection[Operator]) -> dict[Array, np.ndarray]:
+        """What each channel of a tensor is divided by before it is quantized."""
+        model, goal = self._model, self._goal
+        sets, fixed, arrays = Partition(), list(goal.input_grids), dict[Array, None]()
+        for op in (op for graph in model.graphs for op in graph if op in integer):
+            arrays |= dict.fromkeys(activations(op))
+            if isinstance(op.kind, ops.Layer):
+                if op.inputs[1] in self._shared or op in goal.per_tensor:
+                    fixed += activations(op)
+                elif not reads_channels(op):
+                    fixed.append(op.inputs[op.kind.data_input])
+            else:
+                carried = _carried(op)
+                sets.join(op, *carried)
+                fixed += [x for x in activations(op) if x not in carried]
+        for signature in model.signatures:
+            fixed += goal.integer_interface(signature.graph)
+        borders = [x for x in arrays if x.producer not in integer or any(user not in integer for user in x.users)]
+        fixed += [x for x in arrays if x not in self._profiles]
+        if not goal.may_promote:
+            fixed += borders
+        blocked, bordering = set(map(sets.root, fixed)), set(map(sets.root, borders))
+        groups = sets.groups(arrays)
+        choices = {root: self._choice(group, integer) for root, group in groups.items() if root not in blocked}
+        gain_for_a_mul = tuning.LEAST_GAIN_FOR_A_MUL * sum(choice.error_after for choice in choices.values())
+        found: dict[Array, np.ndarray] = {}
+        for root, (divisors, before, after) in choices.items():
+            least_gain = max(tuning.EQUALIZATION_LEAST_GAIN * before, gain_for_a_mul if root in bordering else 0)
+            if before - after > least_gain:
+                found |= dict.fromkeys(groups[root], divisors)
+        return found
+
+    def _choice(self, group: list[Array], integer: Collection[Operator]) -> _Choice:
+        readers = [op for x in group for op in x.users if op in integer and _mixes_channels(op)]
+        may_change = all(_is_homogeneous(x.producer) for x in group if x.producer and x.producer in integer)
+        key = (*group, *readers, may_change)
+        if key not in self._choices:
+            profiles = [self._profiles[x] for x in group]
+            weight_errors = [weight_error(op, self._profiles) for op in readers]
+            self._choices[key] = _best(profiles, weight_errors, may_change, self._goal.dtype, self._caution)
+        return self._choices[key]
+
+
+def _mixes_channels(op: Operator) -> bool:
+    return isinstance(op.kind, ops.Layer) and not isinstance(op.kind, ops.DepthwiseConv2D)
 
 
 def depth_of(x: Array) -> int:
@@ -113,46 +134,30 @@ def _carried(op: Operator) -> list[Array]:
 def _likely_ends(extremes: np.ndarray, limit: float, caution: tuning.Caution) -> np.ndarray:
     """A channel whose peaks vary much needs a range well beyond them."""
     peaks, lengths = tails_of(extremes[: math.ceil(len(extremes) * caution.equalized_share)])
-    return np.asarray(np.clip(peaks + caution.peak_margin * lengths, peaks, np.maximum(peaks, limit)))
+    return np.asarray(np.minimum(peaks + caution.peak_margin * lengths, np.maximum(peaks, limit)))
 
 
 def _best(
-    group: list[Array],
-    integer: Collection[Operator],
-    profiles: Mapping[Array, Profile],
-    goal: Goal,
+    profiles: list[Profile],
+    weight_errors: list[Callable[[np.ndarray], float]],
+    may_change: bool,
+    dtype: DType,
     caution: tuning.Caution,
-) -> tuple[np.ndarray, float, float]:
-    """The divisors, and the expected squared error without and with them."""
+) -> _Choice:
+    """For tensors that share their divisors, and the layers that read them."""
     ends = [
-        (
-            -_likely_ends(-profiles[x].lows, -profiles[x].limits[0], caution),
-            _likely_ends(profiles[x].highs, profiles[x].limits[1], caution),
-        )
-        for x in group
+        (-_likely_ends(-each.lows, -each.limits[0], caution), _likely_ends(each.highs, each.limits[1], caution))
+        for each in profiles
     ]
-    roundings = [rounding_weights(profiles[x]) / step_count(goal.dtype) ** 2 for x in group]
-    readers = [
-        weight_error(op, profiles)
-        for x in group
-        for op in x.users
-        if op in integer and isinstance(op.kind, ops.Layer) and not isinstance(op.kind, ops.DepthwiseConv2D)
-    ]
-
-    def error(divisors: np.ndarray) -> float:
-        spans = [(high / divisors).max() - (low / divisors).min() for low, high in ends]
-        own = sum(weights @ divisors**2 * float(span) ** 2 for weights, span in zip(roundings, spans, strict=True))
-        return float(own + tuning.COMPENSATED_SHARE * sum(reader(divisors) for reader in readers))
-
     peaks = np.max([np.maximum(high, -low) / max(high.max(), -low.min(), 1e-30) for low, high in ends], 0)
-    dispersion = max(dispersion_of(np.maximum(profiles[x].highs, -profiles[x].lows)) for x in group)
-    peaks = (
-        peaks
-        + caution.equalization_floor * dispersion**2 * max(float(np.median(peaks)), float(peaks.mean()) / 4)
-        + 1e-4
-    )
-    candidates = [np.ones_like(peaks), *((peaks / peaks.max()) ** strength for strength in tuning.EQUALIZATION_POWERS)]
-    errors = list(map(error, candidates))
-    writers = [x.producer for x in group if x.producer and x.producer in integer]
-    best = int(np.argmin(errors)) if all(map(_is_homogeneous, writers)) else 0
-    return candidates[best].astype(FLOAT32), errors[0], errors[best]
+    dispersion = max(dispersion_of(np.maximum(each.highs, -each.lows)) for each in profiles)
+    typical = max(float(np.median(peaks)), float(peaks.mean()) / 4)
+    peaks = peaks + caution.equalization_floor * dispersion**2 * typical + 1e-4
+    powers = (0, *tuning.EQUALIZATION_POWERS) if may_change else (0,)
+    candidates = np.array([(peaks / peaks.max()) ** power for power in powers], float)
+    errors = tuning.COMPENSATED_SHARE * np.array([sum(error(each) for error in weight_errors) for each in candidates])
+    for profile, (low, high) in zip(profiles, ends, strict=True):
+        steps = ((high / candidates).max(1) - (low / candidates).min(1)) / step_count(dtype)
+        errors += candidates**2 @ rounding_weights(profile) * steps**2
+    best = int(errors.argmin())
+    return _Choice(candidates[best].astype(FLOAT32), float(errors[0]), float(errors[best]))

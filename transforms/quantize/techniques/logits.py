@@ -14,7 +14,7 @@ from toco_py.model import Array, Graph, Model, Operator
 from toco_py.schema.dtypes import FLOAT32, INT8
 from toco_py.transforms.match import solely_made_by
 from toco_py.transforms.quantize import tuning
-from toco_py.transforms.quantize.calibrate.profiles import Profile
+from toco_py.transforms.quantize.calibrate.profiles import Profile, few_rows
 from toco_py.transforms.quantize.grids import ROUNDING_VARIANCE, step_count
 from toco_py.transforms.quantize.kernels import has_bias, has_stored_weights
 from toco_py.transforms.quantize.techniques.clusters import has_compressible_weights
@@ -36,12 +36,8 @@ def center_logits(model: Model, profiles: dict[Array, Profile], fixed: frozenset
         for op in graph:
             if isinstance(op.kind, ops.Softmax) and op.kind.beta == 1 and op.output in graph.outputs:
                 layer = solely_made_by(op.inputs[0], (ops.FullyConnected, ops.Conv2D))
-                if (
-                    layer
-                    and layer not in fixed
-                    and _is_pointwise(layer, profiles)
-                    and not has_compressible_weights(layer)
-                ):
+                may_change = layer and layer not in fixed and not has_compressible_weights(layer)
+                if layer and may_change and _is_pointwise(layer, profiles):
                     _center(graph, layer, profiles)
 
 
@@ -56,7 +52,8 @@ def _is_pointwise(layer: Operator, profiles: dict[Array, Profile]) -> bool:
 
 def _center(graph: Graph, layer: Operator, profiles: dict[Array, Profile]) -> None:
     x, weights = layer.inputs[:2]
-    features = profiles[x].rows[:: -(-len(profiles[x].rows) // _MOST_ROWS)].astype(float)
+    features = profiles[x].all_rows()
+    features = features[:: -(-len(features) // _MOST_ROWS)].astype(float)
     bias = layer.inputs[2].data if has_bias(layer) else np.zeros(len(weights.base))
     matrix = weights.data.reshape(len(bias), -1)
     logits = features @ matrix.T + bias
@@ -81,7 +78,7 @@ def _center(graph: Graph, layer: Operator, profiles: dict[Array, Profile]) -> No
     rows = np.clip(logits - shifts, low, high).astype(FLOAT32)
     lows, highs = (np.full((1, len(bias)), end, FLOAT32) for end in (low, high))
     profiles[layer.output] = profiles[layer.output]._replace(
-        lows=lows, highs=highs, rows=rows, least_peak=np.inf, limits=(low, high)
+        lows=lows, highs=highs, rows=rows, few_rows=few_rows(rows), least_peak=np.inf, limits=(low, high)
     )
 
 

@@ -12,10 +12,11 @@ import numpy as np
 
 from toco_py import ops
 from toco_py.errors import ConversionError
-from toco_py.model import Array, Operator, weights
+from toco_py.model import Array, Operator
 from toco_py.schema.dtypes import FLOAT16, FLOAT32, INT8, UINT8
 from toco_py.transforms.quantize import tuning
 from toco_py.transforms.quantize.calibrate.profiles import Profile
+from toco_py.transforms.quantize.float_weights import every_nth, part_of
 from toco_py.transforms.quantize.grids import LARGEST_WEIGHT, WEIGHT_NOISE, Grid
 
 BLOCK_SIZE = 32  # the least that XNNPACK takes
@@ -31,17 +32,6 @@ _SAMPLED_CHANNELS = 64
 class Rounded(NamedTuple):
     steps: np.ndarray  # int8 [outputs, taps, inputs]
     scales: np.ndarray  # [outputs], or [outputs, blocks]
-
-
-def float_values(x: Array) -> np.ndarray:
-    """A constant's value in row-major order, without keeping a copy in the model."""
-    if x.base.flags.c_contiguous and not x.factors:
-        return x.base
-    result, position = np.empty(x.base.size, x.dtype), 0
-    for stripe in weights.stripes(x):
-        result[position : position + stripe.size] = stripe.reshape(-1)
-        position += stripe.size
-    return result.reshape(x.base.shape)
 
 
 def as_rows(values: np.ndarray, axis: int) -> np.ndarray:
@@ -220,16 +210,18 @@ def weight_error(op: Operator, profiles: Mapping[Array, Profile]) -> Callable[[n
     kind = op.kind
     assert isinstance(kind, ops.Layer)
     data, result = profiles.get(op.inputs[kind.data_input]), profiles.get(op.output)
-    rows = as_rows(op.inputs[1].data, kind.channel_axis)
-    if not data or not result or len(result.weights) != len(rows):
+    filters = op.inputs[1]
+    units = filters.base.shape[kind.channel_axis]
+    if not data or not result or len(result.weights) != units:
         return lambda divisors: 0.0
-    powers = np.square(data.rows[:: max(len(data.rows) // _SAMPLED_VALUES, 1)], dtype=float).mean(0)
+    powers = np.square(data.rows[every_nth(len(data.rows), _SAMPLED_VALUES)], dtype=float).mean(0)
     is_depthwise = isinstance(kind, ops.DepthwiseConv2D)
-    stride = 1 if is_depthwise else max(len(rows) // _SAMPLED_CHANNELS, 1)
-    peaks = np.abs(rows[::stride]).max(1)
-    shares = result.weights[::stride] * stride * rows.shape[1] * WEIGHT_NOISE
+    sampled = every_nth(units, units if is_depthwise else _SAMPLED_CHANNELS)
+    rows = as_rows(part_of(filters, sampled), kind.channel_axis)
+    peaks = np.abs(rows).max(1)
+    shares = result.weights[sampled] * sampled.step * rows.shape[1] * WEIGHT_NOISE
     if is_depthwise:
-        shares, powers = shares * np.repeat(powers, len(rows) // len(powers)), np.ones(1)
+        shares, powers = shares * np.repeat(powers, units // len(powers)), np.ones(1)
     elif len(powers) != rows.shape[2]:
         powers = np.full(rows.shape[2], powers.mean())
     return lambda divisors: float(shares @ np.square((peaks * divisors).max(1)) * (powers / divisors**2).sum())

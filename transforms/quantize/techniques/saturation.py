@@ -47,13 +47,18 @@ def without_saturated(
     for x, (low, high) in useful.items():
         if profile := profiles.get(x):
             if profile.low < low or profile.high > high:
-                lows, highs, rows = (np.clip(each, low, high) for each in (profile.lows, profile.highs, profile.rows))
-                profile = profile._replace(lows=lows, highs=highs, rows=rows)
+                profile = _clipped(profile, low, high)
             least, most = clamped_to(x)
             clipped[x] = profile._replace(
                 limits=(max(low, least, profile.limits[0]), min(high, most, profile.limits[1]))
             )
     return clipped, constants
+
+
+def _clipped(profile: Profile, low: float, high: float) -> Profile:
+    values = profile.lows, profile.highs, profile.rows, profile.few_rows
+    lows, highs, rows, few_rows = (np.clip(each, low, high) for each in values)
+    return profile._replace(lows=lows, highs=highs, rows=rows, few_rows=few_rows)
 
 
 def clamped_to(x: Array) -> Bounds:

@@ -10,10 +10,11 @@ from functools import reduce
 import numpy as np
 
 from toco_py import ops
-from toco_py.model import Array, Graph, Model, Operator
+from toco_py.model import Array, Graph, Model, Operator, weights
 from toco_py.schema.dtypes import FLOAT32
 from toco_py.transforms.quantize import tuning
 from toco_py.transforms.quantize.calibrate.profiles import Profile
+from toco_py.transforms.quantize.float_weights import every_nth, part_of
 from toco_py.transforms.quantize.kernels import has_bias, has_stored_weights
 from toco_py.transforms.quantize.storage import has_hybrid_kernel
 from toco_py.transforms.quantize.techniques.equalize import depth_of, reads_channels
@@ -42,7 +43,7 @@ def smoothings(
         if evening is not None and _can_afford_rotation(x, layers):
             found |= dict.fromkeys(layers, _ROTATION)
         elif profile := profiles.get(x):  # a dense layer quantizes each row on its own, a convolution each image
-            rows = profile.rows[:: max(len(profile.rows) // _SAMPLED, 1)].astype(float)
+            rows = profile.rows[every_nth(len(profile.rows), _SAMPLED)].astype(float)
             peaks = np.abs(rows) if is_dense else np.maximum(profile.highs, -profile.lows)
             divisors = _best(peaks, np.square(rows).mean(0), layers, tuning.SMOOTHING_GAIN)
         elif is_dense:
@@ -57,24 +58,36 @@ def smoothings(
 
 
 def _can_afford_rotation(x: Array, layers: list[Operator]) -> bool:
-    units = sum(len(op.inputs[1].base) for op in layers)
-    return depth_of(x) % len(_ROTATION) == 0 and units >= _LEAST_UNITS_TO_ROTATE
+    return depth_of(x) % len(_ROTATION) == 0 and _unit_count(layers) >= _LEAST_UNITS_TO_ROTATE
+
+
+def _unit_count(layers: list[Operator]) -> int:
+    return sum(len(op.inputs[1].base) for op in layers)
+
+
+def _sampled_units(layer: Operator) -> np.ndarray:
+    filters = layer.inputs[1]
+    return part_of(filters, every_nth(len(filters.base), _SAMPLED))
+
+
+def _column_energies(x: Array) -> np.ndarray:
+    matrix = part_of(x, slice(None)) if x.factors else x.base
+    energies = np.einsum("ij,ij->j", matrix, matrix)
+    weights.release(x.base)
+    return np.asarray(energies)
 
 
 def _evening_columns(layers: list[Operator]) -> np.ndarray | None:
     """Training leaves small weights on large inputs. They tell outliers better than the gains before them do."""
-    matrices = [op.inputs[1].data for op in layers]
-    columns = np.sqrt(sum(np.einsum("ij,ij->j", each, each) for each in matrices))
+    columns = np.sqrt(sum(_column_energies(op.inputs[1]) for op in layers))
     columns = np.maximum(columns / np.median(columns), tuning.SMOOTHING_FLOOR)
-    by_chance = 3 / np.sqrt(sum(map(len, matrices)))
+    by_chance = 3 / np.sqrt(_unit_count(layers))
     return columns**-0.5 if np.abs(np.log(columns)).max() > tuning.UNEVEN_COLUMNS + by_chance else None
 
 
 def _is_borne_out(peak: np.ndarray, layers: list[Operator]) -> bool:
     """A channel that ReLU silences may be estimated large. Truly large ones have learnt small weights."""
-    columns = sum(
-        np.square(op.inputs[1].data[:: max(len(op.inputs[1].base) // _SAMPLED, 1)]).sum((0, 1, 2)) for op in layers
-    )
+    columns = sum(np.square(_sampled_units(op)).sum((0, 1, 2)) for op in layers)
     return len(peak) > 2 and bool(
         np.corrcoef(np.log(peak), np.log(columns + tuning.SMOOTHING_FLOOR**2 * float(np.mean(columns))))[0, 1]
         < tuning.OUTLIER_CORRELATION
@@ -83,8 +96,7 @@ def _is_borne_out(peak: np.ndarray, layers: list[Operator]) -> bool:
 
 def _best(peaks: np.ndarray, powers: np.ndarray, layers: list[Operator], gain: float) -> np.ndarray | None:
     """`peaks` has a row for each part of the input that gets a scale; `powers` has each channel's mean square."""
-    rows = [op.inputs[1].data[:: max(len(op.inputs[1].base) // _SAMPLED, 1)] for op in layers]
-    sizes = np.concatenate([np.abs(as_rows(each, 0)).max(1) for each in rows]).astype(float)
+    sizes = np.concatenate([np.abs(as_rows(_sampled_units(op), 0)).max(1) for op in layers]).astype(float)
     sizes /= np.sqrt(np.square(sizes) @ powers)[:, None] + 1e-30
     columns = np.sqrt(np.square(sizes).mean(0))
 
@@ -112,8 +124,9 @@ def _estimated_peaks(graph: Graph) -> dict[Array, np.ndarray]:
             if each.is_constant and each.base.size == depth_of(each) == depth
         ]
         if isinstance(kind, ops.Layer) and has_stored_weights(op):
-            rows = as_rows(op.inputs[1].data, kind.channel_axis)
-            rows = rows[..., :: max(rows.shape[2] // _SAMPLED_INPUTS, 1)]
+            filters = op.inputs[1]
+            inputs = slice(None) if kind.channel_axis else every_nth(filters.base.shape[-1], _SAMPLED_INPUTS)
+            rows = as_rows(part_of(filters, (..., inputs)), kind.channel_axis)
             spread = tuning.PEAK_TO_RMS * (np.sqrt(np.einsum("ijk,ijk->i", rows, rows)) + np.abs(rows.sum((1, 2))))
             bias = op.inputs[-1].data if has_bias(op) else 0
             estimates[x] = spread + (np.maximum(bias, 0) if kind.fused_activation_function else np.abs(bias))
