@@ -6,6 +6,8 @@ import os
 import re
 import subprocess
 import sys
+import threading
+from contextlib import suppress
 from pathlib import Path
 
 from toco_py.errors import MALFORMED, NodeError
@@ -29,17 +31,28 @@ def read_artifact(artifact: bytes) -> Region:
 
 
 def _parsed(artifact: bytes) -> bytes:
-    try:
-        return subprocess.run(
-            [sys.executable, str(Path(__file__).with_name("parser_process.py"))],
-            input=artifact,
-            capture_output=True,
-            check=True,
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
-            timeout=_LEAST_SECONDS + len(artifact) / _SLOWEST_BYTES_PER_SECOND,
-        ).stdout
-    except subprocess.SubprocessError:
-        raise _unreadable(artifact) from None
+    """The parser reads all before it writes, so the pipes can be used in turn. `communicate` moves 4 KiB at a time."""
+    with subprocess.Popen(
+        [sys.executable, str(Path(__file__).with_name("parser_process.py"))],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+    ) as parser:
+        assert parser.stdin and parser.stdout
+        watchdog = threading.Timer(_LEAST_SECONDS + len(artifact) / _SLOWEST_BYTES_PER_SECOND, parser.kill)
+        watchdog.start()
+        try:
+            with suppress(OSError), parser.stdin:  # it may have died; its status then tells
+                parser.stdin.write(artifact)
+            output = parser.stdout.read()
+            status = parser.wait()
+        finally:
+            watchdog.cancel()
+            parser.kill()  # does nothing unless the wait was interrupted
+    if status:
+        raise _unreadable(artifact)
+    return output
 
 
 def _unreadable(artifact: bytes) -> NodeError:

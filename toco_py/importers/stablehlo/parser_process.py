@@ -3,19 +3,26 @@
 It reads the artifact from the standard input. It writes one line of JSON, and then the bytes of the constants.
 """
 
+# ruff: noqa: E402
+
 import json
+import os
 import re
 import struct
 import sys
+from functools import cache
 from typing import Any
 
+# NumPy, which `ir` can do without, and the dialects' Python classes take longer to import than a program to parse.
+sys.modules["numpy"] = None  # type: ignore[assignment]
 from jaxlib.mlir import ir
-
-# Only the native parts: the dialects' Python classes would take longer to import than a program takes to parse.
+from jaxlib.mlir._mlir_libs import _mlir as mlir
 from jaxlib.mlir._mlir_libs import _sdy as sdy
 from jaxlib.mlir._mlir_libs import _stablehlo as stablehlo
 
-_NAME_IN_LOCATION = re.compile(r'loc\("([^"]*)"[()]')
+del sys.modules["numpy"]  # older releases unpack booleans with it
+mlir.globals.dialect_search_modules = []
+
 _STRUCTURES = {
     "#stablehlo.gather<": stablehlo.GatherDimensionNumbers,
     "#stablehlo.scatter<": stablehlo.ScatterDimensionNumbers,
@@ -32,31 +39,33 @@ class _Describer:
         self.constants: list[memoryview] = []
         self._stored_bytes = 0
         self._numbers: dict[Any, int] = {}
+        self._named_location = ir.Location.name("").attr.typeid
+        self._text_of = cache(str)
+        self._attribute = cache(self._describe_attribute)
 
     def region(self, region: Any) -> dict[str, Any]:
         (block,) = region.blocks
         arguments = self._numbered(block.arguments)
         *nodes, last = [self._node(op.operation) for op in block.operations]
-        types = [str(value.type) for value in block.arguments]
+        types = [self._text_of(value.type) for value in block.arguments]
         return {"arguments": arguments, "types": types, "nodes": nodes, "returned": last["operands"]}
 
     def _numbered(self, values: Any) -> list[int]:
         return [self._numbers.setdefault(value, len(self._numbers)) for value in values]
 
     def _node(self, op: Any) -> dict[str, Any]:
-        named = _NAME_IN_LOCATION.match(str(op.location))
-        attributes = [op.attributes[index] for index in range(len(op.attributes))]
+        location, attributes = op.location, [op.attributes[index] for index in range(len(op.attributes))]
         return {
             "op": op.name,
-            "name": named[1] if named else "",
+            "name": location.name_str if location.attr.typeid == self._named_location else "",
             "operands": self._numbered(op.operands),
             "results": self._numbered(op.results),
-            "types": [str(value.type) for value in op.results],
+            "types": [self._text_of(value.type) for value in op.results],
             "attributes": {each.name: self._attribute(each.attr) for each in attributes},
             "regions": [self.region(region) for region in op.regions],
         }
 
-    def _attribute(self, attribute: Any) -> Any:
+    def _describe_attribute(self, attribute: Any) -> Any:
         match attribute:
             case ir.DenseElementsAttr():
                 return self._constant(attribute)
@@ -130,6 +139,8 @@ def main(context: Any) -> None:
     sys.stdout.buffer.write(json.dumps(functions).encode() + b"\n")
     for data in describer.constants:
         sys.stdout.buffer.write(data)
+    sys.stdout.buffer.flush()
+    os._exit(0)  # the reader would otherwise wait while the program is taken apart
 
 
 if __name__ == "__main__":
