@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from toco_py.errors import ConversionError, suggestion
 from toco_py.importers.request import Request
 from toco_py.model import Graph, Model, Type
 
@@ -57,6 +58,11 @@ class Source:
     def signature_keys(self) -> list[str]:
         """Those that a request may name, the default one first."""
         return []
+
+    def check_signatures(self, request: Request) -> None:
+        for key in request.signatures:
+            if key not in self.signature_keys:
+                raise ConversionError(f"{self.path} has no signature {key!r}. {suggestion(key, self.signature_keys)}")
 
     @property
     def has_trained_ranges(self) -> bool:

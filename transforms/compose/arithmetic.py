@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from toco_py import ops
 from toco_py.model import Array, Operator
 from toco_py.transforms.builder import Builder
@@ -32,3 +34,13 @@ def truncate_mod(g: Builder, a: Array, b: Array) -> Array:
     if a.dtype.kind in "iu":
         return g.sub(a, g.mul(g.div(a, b), b))
     return g.mul(g.add(ops.Sign(), a), g.add(ops.FloorMod(), g.add(ops.Abs(), a), g.add(ops.Abs(), b)))
+
+
+def round_away(g: Builder, x: Array) -> Array:
+    """Halves go away from zero. Adding a whole half would itself round, just below one and for large odd numbers."""
+    almost_half = np.nextafter(np.array(0.5, x.dtype), np.array(0, x.dtype))
+    return g.mul(g.add(ops.Sign(), x), g.add(ops.Floor(), g.plus(g.add(ops.Abs(), x), almost_half)))
+
+
+def with_bias(g: Builder, x: Array, bias: Array | None) -> Array:
+    return x if bias is None else g.plus(x, bias)

@@ -1,6 +1,6 @@
 """Small steps on arrays and sizes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -11,12 +11,22 @@ from toco_py.schema.dtypes import BOOL, FLOAT32, INT32, INT64
 from toco_py.transforms.builder import Builder, Size
 from toco_py.transforms.match import made_by
 
+LARGEST_INT32 = 2**31 - 1
 _MOST_STEPS_UPSTREAM = 64
 
 
 def known(size: Size) -> Size:
     """An int, if arithmetic on sizes came out constant."""
     return size.ints()[0] if isinstance(size, Array) and size.is_constant else size
+
+
+def dim_of(size: Size) -> Dim:
+    return size if isinstance(size, int) else size.values()[0]
+
+
+def follows_from_sizes(value: Dim) -> bool:
+    """Whether it is a small number, or sizes times and plus such numbers."""
+    return abs(value) <= LARGEST_INT32 if isinstance(value, int) else value.atoms[0] > 0
 
 
 def count_of(g: Builder, x: Array) -> Size:
@@ -46,9 +56,42 @@ def trailing_ones(g: Builder, x: Array, count: int) -> Array:
     return g.expand(x, *[-1] * count)
 
 
-def round_away(g: Builder, x: Array) -> Array:
-    """Halves go away from zero."""
-    return g.mul(g.add(ops.Sign(), x), g.add(ops.Floor(), g.plus(g.add(ops.Abs(), x), 0.5)))
+def flipped(g: Builder, x: Array, axes: Iterable[int]) -> Array:
+    for axis in axes:  # the kernels agree only on one axis at a time
+        if x.shape[axis] != 1:
+            x = g.add(ops.Reverse(), x, [axis])
+    return x
+
+
+def rolled(g: Builder, x: Array, axis: int, shift: Size) -> Array:
+    """Each element moves this far along the axis, and those that pass its end come in at its start."""
+    cut = known(g.add(ops.FloorMod(), g.add(ops.Neg(), shift), g.maximum(g.dim(x, axis), 1)))
+    if cut == 0:
+        return x
+    y = g.concat([g.slice(x, axis, cut, None), g.slice(x, axis, None, cut)], axis)
+    y.known_shape = x.shape
+    return y
+
+
+def transposed_back(g: Builder, x: Array, perm: Sequence[int]) -> Array:
+    """Undoes a transpose by `perm`."""
+    return g.transpose(x, map(perm.index, range(len(perm))))
+
+
+def along_axes(g: Builder, function: Callable[[Array], Array], x: Array, axes: Sequence[int]) -> Array:
+    """Applies a function of the last axis, such as a softmax, to these axes taken as one. None is negative."""
+    order = [*(axis for axis in range(x.rank) if axis not in axes), *axes]
+    moved = g.transpose(x, order)
+    if len(axes) == 1:
+        return transposed_back(g, function(moved), order)
+    sizes, others = g.sizes(moved), x.rank - len(axes)
+    rows = g.reshape(moved, [*sizes[:others], g.product(sizes[others:])])
+    return transposed_back(g, g.reshape(function(rows), sizes), order)
+
+
+def is_in_range(g: Builder, x: Array, end: Size) -> Array:
+    """`0 <= x < end`."""
+    return g.both(g.at_most(0, x), g.less(x, end))
 
 
 def positions_of(g: Builder, flags: Array) -> Array:
@@ -102,7 +145,7 @@ def arithmetic_sequence(g: Builder, start: Array, limit: Array, step: Array) -> 
 def are_inside(g: Builder, indices: Array, sizes: Sequence[Size]) -> Array:
     """Whether each list of coordinates, along the last axis, lies within these sizes."""
     limits = g.cast(g.vector(sizes[: static_size(indices.shape[-1], "the depth of the indices")]), indices.dtype)
-    return g.reduce(ops.ReduceAll, g.both(g.at_most(0, indices), g.less(indices, limits)), [-1], keep_dims=True)
+    return g.reduce(ops.ReduceAll, is_in_range(g, indices, limits), [-1], keep_dims=True)
 
 
 def one_hot(g: Builder, indices: Array, depth: Array, on: Array, off: Array, axis: int) -> Array:

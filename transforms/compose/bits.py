@@ -6,8 +6,9 @@ import numpy as np
 
 from toco_py import ops
 from toco_py.model import Array
-from toco_py.schema.dtypes import INT32, UINT8
+from toco_py.schema.dtypes import INT32, INT64, UINT8
 from toco_py.transforms.builder import Builder
+from toco_py.transforms.compose.arrays import is_in_range
 
 
 def invert(g: Builder, x: Array) -> Array:
@@ -36,6 +37,25 @@ def shift(g: Builder, x: Array, count: Array, is_left: bool) -> Array:
         return g.mul(x, g.gather(powers, count))
     shifted = g.add(ops.FloorDiv(), x, g.gather(powers, g.minimum(count, 62)))  # 2^63 is negative
     return g.where(g.less(count, 63), shifted, g.minimum(g.maximum(x, -1), 0))
+
+
+def shift_by_any_count(g: Builder, x: Array, count: Array, is_left: bool = False, keeps_sign: bool = False) -> Array:
+    """The count is unsigned, and one past the width shifts everything out."""
+    width, dtype = 8 * x.dtype.itemsize, x.dtype
+    is_within = is_in_range(g, count, width)
+    if keeps_sign:
+        count = g.where(is_within, count, width - 1)
+    if is_left:
+        shifted = shift(g, x, count, is_left=True)
+    elif width == 64:  # a negative number is 2^64 less than its bits
+        shifted = shift(g, x, count, is_left=False)
+        if not keeps_sign:
+            wrapped = shift(g, g.constant(2, INT64), g.sub(63, count), is_left=True)
+            shifted = g.plus(shifted, g.where(g.less(x, 0), wrapped, 0))
+    else:
+        as_shifted = np.dtype(f"{'i' if keeps_sign else 'u'}{dtype.itemsize}")
+        shifted = g.cast(shift(g, g.cast(x, as_shifted), g.cast(count, as_shifted), is_left=False), dtype)
+    return shifted if keeps_sign or is_within.scalar() is True else g.where(is_within, shifted, 0)
 
 
 def population_count(g: Builder, x: Array) -> Array:

@@ -9,12 +9,20 @@ from typing import NamedTuple
 import numpy as np
 
 from toco_py import ops
-from toco_py.errors import NodeError
-from toco_py.model import Array, Dim, dims
+from toco_py.model import Array, dims
 from toco_py.schema.dtypes import BOOL, INT32, INT64
 from toco_py.transforms.builder import Builder, Size
-from toco_py.transforms.compose.arrays import flat, known, merge_leading, spread_out, static_size, trailing_ones
-from toco_py.transforms.compose.scatters import scatter_add, scatter_extremum, scatter_update
+from toco_py.transforms.compose.arrays import (
+    dim_of,
+    flat,
+    known,
+    merge_leading,
+    spread_out,
+    static_size,
+    trailing_ones,
+    transposed_back,
+)
+from toco_py.transforms.compose.scatters import scatter
 
 
 class BlockLayout(NamedTuple):
@@ -30,10 +38,6 @@ class BlockLayout(NamedTuple):
     def kept_axes(self, rank: int) -> list[int]:
         """The array's axes that the blocks have too."""
         return [axis for axis in range(rank) if axis not in (*self.dropped_axes, *self.batch_axes)]
-
-
-def dim_of(size: Size) -> Dim:
-    return size if isinstance(size, int) else size.values()[0]
 
 
 def as_coordinate(g: Builder, x: Array) -> Array:
@@ -110,10 +114,6 @@ class _Corners:
         return [*(within[axis] for axis in before), *between, *(within[axis] for axis in (*self.window_axes, *after))]
 
 
-def _inverse(perm: Sequence[int]) -> list[int]:
-    return sorted(range(len(perm)), key=perm.__getitem__)
-
-
 def gather_blocks(g: Builder, x: Array, indices: Array, layout: BlockLayout, sizes: Sequence[Size]) -> Array:
     """`sizes` has a block's size along each axis of `x`. A block that juts out is moved inside."""
     corners = _Corners(g, x, indices, layout, sizes)
@@ -127,7 +127,7 @@ def gather_blocks(g: Builder, x: Array, indices: Array, layout: BlockLayout, siz
         merged = g.product(g.dim(x, axis) for axis in cut)
         table = g.reshape(table, [*(g.dim(x, axis) for axis in before), merged, *(g.dim(x, axis) for axis in after)])
     blocks = _rows_at(g, table, corners.rows(), len(before))
-    return g.transpose(blocks, _inverse(corners.places_in_list(before, after)))
+    return transposed_back(g, blocks, corners.places_in_list(before, after))
 
 
 def _rows_at(g: Builder, table: Array, rows: Array, axis: int) -> Array:
@@ -154,25 +154,12 @@ def scatter_blocks(
     updates = merge_leading(g, g.transpose(blocks, corners.places_in_list([], corners.whole_axes)), rows.rank)
     are_inside = corners.are_inside()
     if are_inside.scalar() is True:
-        table = _scatter_rows(g, table, flat(g, rows), updates, combine)
+        table = scatter(g, table, g.expand(flat(g, rows), 1), updates, combine)
     else:  # a spare row takes what is left out
         rows = flat(g, g.where(are_inside, rows, g.dim(table, 0)))
         longer = g.pad(table, [(0, 1), *[(0, 0)] * (table.rank - 1)])
-        table = g.slice(_scatter_rows(g, longer, rows, updates, combine), 0, None, -1)
-    return g.transpose(g.reshape(table, g.sizes(arranged)), _inverse(order))
-
-
-def _scatter_rows(g: Builder, table: Array, rows: Array, updates: Array, combine: type[ops.Binary] | None) -> Array:
-    indices = g.expand(rows, 1)
-    if combine is None:
-        return scatter_update(g, table, indices, updates)
-    if combine in (ops.Add, ops.Sub, ops.LogicalOr):
-        return scatter_add(g, table, indices, updates, subtracts=combine is ops.Sub)
-    if combine in (ops.Maximum, ops.Minimum):
-        return scatter_extremum(g, table, indices, updates, is_max=combine is ops.Maximum)
-    if combine is ops.Mul:
-        return g.mul(table, g.add(ops.UnsortedSegmentProd(), updates, rows, g.array(g.dim(table, 0))))
-    raise NodeError(f"TFLite cannot scatter with {combine.code}. Set, add, multiply, or take a maximum or minimum")
+        table = g.slice(scatter(g, longer, g.expand(rows, 1), updates, combine), 0, None, -1)
+    return transposed_back(g, g.reshape(table, g.sizes(arranged)), order)
 
 
 def block_at(g: Builder, x: Array, starts: Sequence[Array], sizes: Sequence[Size]) -> Array:

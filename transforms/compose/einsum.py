@@ -1,4 +1,4 @@
-"""Einstein sums of one or two operands, as transposes, reshapes and one product."""
+"""Einstein sums, as transposes, reshapes and products."""
 
 from __future__ import annotations
 
@@ -51,7 +51,10 @@ class _Term:
 
 
 def einsum(g: Builder, equation: str, *inputs: Array) -> Array:
-    left, _, result = equation.replace(" ", "").partition("->")
+    """More than two operands are contracted from the left."""
+    left, arrow, result = equation.replace(" ", "").partition("->")
+    if not arrow:
+        result = "..." + "".join(sorted(label for label in left if label.isalpha() and left.count(label) == 1))
     subscripts = left.split(",")
     hidden = [x.rank - len(text) + 3 if "..." in text else 0 for x, text in zip(inputs, subscripts, strict=True)]
     ellipsis = "".join(chr(0x3B1 + axis) for axis in range(max(hidden)))
@@ -63,23 +66,26 @@ def einsum(g: Builder, equation: str, *inputs: Array) -> Array:
     for term in terms:
         term.take_diagonals()
         term.sum_all_but(result + "".join(other.labels for other in terms if other is not term))
-    if len(terms) == 1:
-        return terms[0].arranged(result)
-    return _contract(g, terms[0], terms[1], result).arranged(result)
+    total = terms.pop(0)
+    while terms:
+        term = terms.pop(0)
+        needed = "".join(dict.fromkeys(result + "".join(later.labels for later in terms)))
+        total = _contract(g, total, term, needed)
+    return total.arranged(result)
 
 
 def _contract(g: Builder, a: _Term, b: _Term, result: str) -> _Term:
+    """Keeps the labels that are in `result`."""
     shared = a.only(b.labels)
     batch = "".join(label for label in result if label in shared)
     depth = "".join(label for label in shared if label not in result)
     rows, columns = ("".join(label for label in result if label in x.labels and label not in shared) for x in (a, b))
     # Keep the operand that holds weights on the right; else choose the order that needs no transposed result.
-    if a.array.is_constant > b.array.is_constant or (
-        a.array.is_constant == b.array.is_constant
-        and rows
-        and columns
-        and result.index(columns[0]) < result.index(rows[0])
-    ):
+    if a.array.is_constant != b.array.is_constant:
+        swaps = a.array.is_constant
+    else:
+        swaps = bool(rows and columns) and result.index(columns[0]) < result.index(rows[0])
+    if swaps:
         a, b, rows, columns = b, a, columns, rows
     if not depth:
         labels = batch + rows + columns

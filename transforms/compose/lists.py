@@ -141,7 +141,7 @@ class TensorList(NamedTuple):
 
     def with_element(self, g: Builder, index: Array, item: Array, grows: bool) -> TensorList:
         result = self.allocated(g, g.sizes(item))
-        result, rows = result._fitted(g.expand(item, 0), g)
+        result, rows = result._fitted(g, g.expand(item, 0))
         if grows:
             result = result.reaching(g, g.plus(index, 1))
         shapes = result.shapes and _with_rows(g, result.shapes, g.expand(g.shape(item), 0), index)
@@ -150,7 +150,7 @@ class TensorList(NamedTuple):
     def with_elements(self, g: Builder, indices: Array, items: Array, grows: bool) -> TensorList:
         if _counts_up_to(indices, self.length(g)) or (self.length(g).scalar() == 0 and _counts_up_to(indices, None)):
             return self._replace(rows=items, used=None, shapes=None)
-        result, rows = self.allocated(g, g.sizes(items)[1:])._fitted(items, g)
+        result, rows = self.allocated(g, g.sizes(items)[1:])._fitted(g, items)
         if grows:
             result = result.reaching(g, g.plus(g.maximum(g.reduce(ops.ReduceMax, indices, [0]), -1), 1))
         capacity, count = g.dim(result._rows, 0), g.dim(indices, 0)
@@ -163,7 +163,7 @@ class TensorList(NamedTuple):
             shapes = g.gather(g.concat([written, shapes], 0), sources)
         return result._replace(rows=g.gather(g.concat([rows, result._rows], 0), sources), shapes=shapes)
 
-    def _fitted(self, items: Array, g: Builder) -> tuple[TensorList, Array]:
+    def _fitted(self, g: Builder, items: Array) -> tuple[TensorList, Array]:
         """The list and new rows for it, padded to the same sizes unless they are known to have them."""
         rows = self._rows
         if rows.rank != items.rank:

@@ -167,11 +167,8 @@ class _Loop:
         pairs = zip(list(inner.graph.outputs), self.variables, strict=True)
         results = [_widened(inner, result, value, inner.graph.inputs) for result, value in pairs]
         lists = [index for index, value in enumerate(self.variables) if value.dtype is VARIANT]
-        return (
-            inner,
-            results,
-            [i for i in lists if TensorList.of(self.variables[i]).form != TensorList.of(results[i]).form],
-        )
+        misfits = [i for i in lists if TensorList.of(self.variables[i]).form != TensorList.of(results[i]).form]
+        return inner, results, misfits
 
     def _rows_keep_their_shape(self, first: list[Array], lists: list[int]) -> bool:
         """Whether the second step gives the shapes that the first gave, so that every step does.

@@ -1,6 +1,9 @@
-"""Normalisation by given statistics."""
+"""Normalisation, by given statistics or by an array's own."""
 
 from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,3 +24,21 @@ def normalize(
     if mean.is_constant and not (scaled_mean.is_constant and (np.abs(scaled_mean.data) > _MOST_SCALED_MEAN).any()):
         return g.plus(g.mul(x, factor), g.sub(shift, scaled_mean))
     return g.plus(g.mul(g.sub(x, mean), factor), shift)
+
+
+class Standardized(NamedTuple):
+    values: Array  # with mean 0 and variance 1
+    mean: Array
+    inverse_deviation: Array
+
+
+def standardized(g: Builder, x: Array, axes: Sequence[int], epsilon: float) -> Standardized:
+    mean = g.reduce(ops.Mean, x, axes, keep_dims=True)
+    centered = g.sub(x, mean)
+    factor = inverse_root_mean_square(g, centered, axes, epsilon)
+    return Standardized(g.mul(centered, factor), mean, factor)
+
+
+def inverse_root_mean_square(g: Builder, x: Array, axes: Sequence[int], epsilon: float) -> Array:
+    mean_square = g.reduce(ops.Mean, g.add(ops.Square(), x), axes, keep_dims=True)
+    return g.add(ops.Rsqrt(), g.plus(mean_square, epsilon))

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from toco_py import ops
-from toco_py.model import Array
+from toco_py.model import Array, Dim, dims
 from toco_py.schema.dtypes import INT16
-from toco_py.transforms.builder import Builder
+from toco_py.transforms.builder import Builder, Size
 from toco_py.transforms.compose.arrays import merge_leading
 from toco_py.transforms.compose.windows import Window
+from toco_py.transforms.match import made_by
 
 
 def pool(window: Window, kind: type[ops.Pool], x: Array, sizes: Sequence[int]) -> Array:
@@ -37,6 +38,27 @@ def _pool_volume(window: Window, kind: type[ops.Pool], x: Array, sizes: Sequence
         x = g.add(across, g.reshape(x, [batch, depth, g.product([height, width]), channels]))
         depth = g.dim(x, 1)
     return g.reshape(x, [batch, depth, height, width, channels])
+
+
+def pads_like_same(length: Dim | Size, size: Size, stride: int, before: Size, after: Size) -> bool:
+    """Whether a window visits the same places along an axis as with a SAME border, which the kernels add themselves."""
+    if not (isinstance(size, int) and isinstance(before, int) and isinstance(after, int)):
+        return False
+    # SAME repeats with the stride, so a few lengths stand for all.
+    lengths = [length] if isinstance(length, int) else range(size, size + stride)
+    return all(
+        before == ops.same_padding(each, size, stride)[0]
+        and (before + each + after - size) // stride + 1 == dims.ceil_div(each, stride)
+        for each in lengths
+    )
+
+
+def is_rectified(x: Array) -> bool:
+    """Whether it is never negative. A max pool can then pad with zeros, which is all that delegates pad with."""
+    op = made_by(x, (ops.Relu, ops.Relu6, ops.Maximum, ops.FakeQuant))
+    if op and isinstance(op.kind, ops.Maximum):
+        return any(bound.scalar() == 0 for bound in op.inputs)
+    return op is not None and (not isinstance(op.kind, ops.FakeQuant) or op.kind.min >= 0)
 
 
 def resize_nearest(g: Builder, x: Array, size: Array, align_corners: bool, half_pixel_centers: bool) -> Array:

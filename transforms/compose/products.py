@@ -18,6 +18,13 @@ def matrix_product(g: Builder, a: Array, b: Array, transpose_a: bool = False, tr
     return product
 
 
+def matmul(g: Builder, a: Array, b: Array) -> Array:
+    """As in NumPy, a vector is a row on the left, and a column on the right."""
+    product = matrix_product(g, g.expand(a, 0) if a.rank == 1 else a, g.expand(b, 1) if b.rank == 1 else b)
+    added = [axis for axis, x in ((product.rank - 2, a), (product.rank - 1, b)) if x.rank == 1]
+    return g.squeeze(product, *added)
+
+
 def as_dense_layer(g: Builder, kind: ops.BatchMatMul, *operands: Array) -> Array | None:
     x, matrix = operands
     if not matrix.is_constant or matrix.dtype != FLOAT32 or x.dtype != FLOAT32 or not 2 <= matrix.rank <= x.rank:

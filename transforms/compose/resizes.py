@@ -10,7 +10,7 @@ from toco_py.errors import NodeError
 from toco_py.model import Array
 from toco_py.schema.dtypes import FLOAT32, INT32
 from toco_py.transforms.builder import Builder, Size
-from toco_py.transforms.compose.arrays import known, trailing_ones
+from toco_py.transforms.compose.arrays import is_in_range, known, trailing_ones
 from toco_py.transforms.compose.sampling import as_float, float_range
 
 _CUBIC_STEPS = 1024  # TensorFlow reads its cubic weights from a table of this many
@@ -34,11 +34,15 @@ def _scale(g: Builder, old: Array, count: Size, align_corners: bool) -> Array:
     return g.div(g.sub(old, ends), g.sub(as_float(g, count), ends))
 
 
-def _normalized(g: Builder, weights: Array, places: Array, old: Array) -> Array:
-    """Without the pixels outside the image, and adding up to 1."""
-    weights = g.where(g.both(g.at_most(0, places), g.less(places, old)), weights, 0)
+def summing_to_one(g: Builder, weights: Array) -> Array:
+    """Each row, unless its sum is 0."""
     total = g.reduce(ops.Sum, weights, [1], keep_dims=True)
     return g.div(weights, g.where(g.equal(total, 0), 1, total))
+
+
+def _normalized(g: Builder, weights: Array, places: Array, old: Array) -> Array:
+    """Without the pixels outside the image."""
+    return summing_to_one(g, g.where(is_in_range(g, places, old), weights, 0))
 
 
 def cubic_weights(g: Builder, distance: Array, a: float) -> Array:

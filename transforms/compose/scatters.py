@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from toco_py import ops
+from toco_py.errors import NodeError
 from toco_py.model import Array
 from toco_py.schema.dtypes import BOOL, INT32
 from toco_py.transforms.builder import Builder, Size
@@ -57,6 +58,20 @@ def scatter_extremum(g: Builder, x: Array, indices: Array, updates: Array, is_ma
     best = g.add(ops.UnsortedSegmentMax() if is_max else ops.UnsortedSegmentMin(), new, rows, count)
     is_written = trailing_ones(g, g.less(-1, last_writers(g, rows, count)), old.rank - 1)
     return g.reshape(g.where(is_written, (g.maximum if is_max else g.minimum)(old, best), old), g.sizes(x))
+
+
+def scatter(g: Builder, x: Array, indices: Array, updates: Array, combine: type[ops.Binary] | None) -> Array:
+    """Combines each update with what lies at its place, or else replaces that."""
+    if combine is None:
+        return scatter_update(g, x, indices, updates)
+    if combine in (ops.Add, ops.Sub, ops.LogicalOr):
+        return scatter_add(g, x, indices, updates, subtracts=combine is ops.Sub)
+    if combine in (ops.Maximum, ops.Minimum):
+        return scatter_extremum(g, x, indices, updates, is_max=combine is ops.Maximum)
+    if combine is not ops.Mul:
+        raise NodeError(f"TFLite cannot scatter with {combine.code}. Set, add, multiply, or take a maximum or minimum")
+    old, rows, new = as_row_scatter(g, x, indices, updates)
+    return g.reshape(g.mul(old, g.add(ops.UnsortedSegmentProd(), new, rows, g.dim(old, 0))), g.sizes(x))
 
 
 def one_past_largest(g: Builder, ids: Array) -> Size:

@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from toco_py import ops
 from toco_py.errors import NodeError
 from toco_py.model import Array, dims
-from toco_py.transforms.builder import Builder
-from toco_py.transforms.compose.arrays import known
+from toco_py.transforms.compose.arrays import flipped, known
 from toco_py.transforms.compose.blocks import padded_or_cropped
 from toco_py.transforms.compose.convolutions import convolve, transpose_image
 from toco_py.transforms.compose.windows import Window
@@ -28,13 +27,6 @@ def convolve_spread(window: Window, x: Array, filters: Array, spreads: Sequence[
         return transposed
     x = padded_or_cropped(g, x, [(0, 0), *window.pads, (0, 0)], gaps=[0, *(spread - 1 for spread in spreads), 0])
     return convolve(Window(g, window.strides, dilations=window.dilations), x, filters)
-
-
-def flipped(g: Builder, filters: Array, axes: Sequence[int]) -> Array:
-    for axis in axes:  # the kernels agree only on one axis at a time
-        if filters.shape[axis] != 1:
-            filters = g.add(ops.Reverse(), filters, [axis])
-    return filters
 
 
 def _as_transposed(window: Window, x: Array, filters: Array, spreads: Sequence[int]) -> Array | None:

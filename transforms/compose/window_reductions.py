@@ -12,10 +12,10 @@ from toco_py import ops
 from toco_py.model import Array, Dim, dims
 from toco_py.schema.dtypes import FLOAT32, DType
 from toco_py.transforms.builder import Builder, Size
-from toco_py.transforms.compose.arrays import known
-from toco_py.transforms.compose.blocks import dim_of, padded_or_cropped
+from toco_py.transforms.compose.arrays import dim_of, known
+from toco_py.transforms.compose.blocks import padded_or_cropped
 from toco_py.transforms.compose.broadcasts import repeated, seed_of
-from toco_py.transforms.compose.pools import pool
+from toco_py.transforms.compose.pools import is_rectified, pads_like_same, pool
 from toco_py.transforms.compose.scans import accumulated
 from toco_py.transforms.compose.windows import Window
 from toco_py.transforms.match import made_by
@@ -41,16 +41,7 @@ class Slide(NamedTuple):
     dilation: int = 1
 
     def pads_like_same(self, length: Dim) -> bool:
-        """Whether it visits the places that a SAME border does."""
-        size, before, after = self.size, self.before, self.after
-        if not isinstance(length, int):
-            if self.stride != 1:
-                return False
-            length = 1  # at stride 1 it makes no difference
-        if not (isinstance(size, int) and isinstance(before, int) and isinstance(after, int)):
-            return False
-        count = (before + length + after - size) // self.stride + 1
-        return before == ops.same_padding(length, size, self.stride)[0] and count == dims.ceil_div(length, self.stride)
+        return pads_like_same(length, self.size, self.stride, self.before, self.after)
 
     def always_meets_data(self) -> bool:
         spares = [dim_of(self.size) - dim_of(amount) for amount in (self.before, self.after)]
@@ -122,8 +113,7 @@ def _as_pool(g: Builder, x: Array, combine: type[ops.Binary], slides: Sequence[S
     if combine is ops.Maximum:
         if is_same:
             return pool(same, ops.MaxPool, x, sizes)
-        # Delegates pad only with zeros. Those are harmless if no window sees just the padding.
-        is_zero_harmless = _is_rectified(x) and all(map(Slide.always_meets_data, slides))
+        is_zero_harmless = is_rectified(x) and all(map(Slide.always_meets_data, slides))
         lowest = 0 if is_zero_harmless else -np.inf
         return pool(valid, ops.MaxPool, padded_or_cropped(g, x, pads, g.constant(lowest, FLOAT32)), sizes)
     if not is_same or lengths is None:
@@ -134,12 +124,6 @@ def _as_pool(g: Builder, x: Array, combine: type[ops.Binary], slides: Sequence[S
     if (value := seed_of(g, x).scalar()) is not None:  # an average that leaves out the border divides by this
         return repeated(g, g.constant(counts * value, FLOAT32), g.shape(averages))
     return g.mul(averages, counts)
-
-
-def _is_rectified(x: Array) -> bool:
-    if bound := made_by(x, ops.Maximum):
-        return any(each.scalar() == 0 for each in bound.inputs)
-    return bool(made_by(x, (ops.Relu, ops.Relu6)))
 
 
 def _elements_in_windows(length: int, size: int, stride: int) -> np.ndarray:

@@ -205,6 +205,7 @@ FAMILIES = {
         "3 O.pad(steps, [(0, 0), (1, 2), (0, 1)], constant_values=1.0), O.pad(steps, [(0, 0), (1, 2), (0, 1)], 'reflect')",
         "2 tf.pad(steps, [(0, 0), (1, 2), (0, 1)], constant_values=1.0), tf.pad(steps, [(0, 0), (1, 2), (0, 1)], 'REFLECT')",
         "3 O.einsum('bij,bkj->bik', steps, gaps), O.tensordot(steps, np.ones((4, 2), 'f'), 1), O.image.resize(image, (3, 4))",
+        "3 O.einsum('bij,bkj,bkl->bil', steps, gaps, steps), O.celu(steps, -2.0), O.roll(steps, 1, 0)",
         "2 tf.matmul(steps, gaps, transpose_b=True), tf.tensordot(steps, np.ones((4, 2), 'f'), 1), tf.image.resize(image, (3, 4))",
         "2 tf.nn.depth_to_space(image, 2), tf.zeros(tf.shape(steps)), tf.range(tf.shape(steps)[1]), tf.slice(steps, [0, 1, 0], [-1, 2, 3])",
         "2 tf.reshape(steps, tf.stack([tf.shape(steps)[0], -1])), tf.math.squared_difference(steps, gaps), tf.equal(steps, gaps)",

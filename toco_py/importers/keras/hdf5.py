@@ -80,12 +80,12 @@ class Hdf5:
     def array(self, item: str) -> np.ndarray:
         """A view of the file, unless the dataset is chunked or compact."""
         dataset = h5d.open(self._root.id, self.links[item])
-        self._check_storage(item, dataset)
-        shape, dtype = dataset.shape, dataset.dtype
+        shape, dtype, offset = dataset.shape, dataset.dtype, dataset.get_offset()
+        if offset is None:  # it is not in one piece of this file
+            self._check_storage(item, dataset)
         size = math.prod(shape) * dtype.itemsize
         if dtype.kind not in "fiubV" or dtype.names or size > _MOST_EXPANSION * dataset.get_storage_size():
             raise ValueError(f"{item!r} does not hold the numbers that it declares")
-        offset = dataset.get_offset()
         if size and offset is not None:
             data = np.ndarray(shape, dtype, self._contents, offset)
         else:

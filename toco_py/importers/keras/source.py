@@ -55,9 +55,7 @@ class KerasSource(Source):
         return SourceFacts("Keras", Counter(name for name in names if name not in (*MODELS, "InputLayer")))
 
     def read(self, request: Request, inferred: Mapping[str, Type]) -> Model:
-        for key in request.signatures:
-            if key != DEFAULT_SIGNATURE:
-                raise ConversionError(f"{self.path} has no signature {key!r}. {suggestion(key, self.signature_keys)}")
+        self.check_signatures(request)
         outputs = {name: self._find(name, "output") for name in request.outputs} or self.network.outputs
         bound = {self._find(name, "input"): name for name in request.bindings}
         inputs = self._inputs(request, outputs.values(), bound)

@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 
-from toco_py.errors import ConversionError, suggestion
 from toco_py.importers.onnx.interface import Interface, with_given_sizes
 from toco_py.importers.onnx.scope import Library, OnnxOp, Scope, op_name, with_nested
 from toco_py.importers.onnx.tensors import Tensors
-from toco_py.importers.request import Request, bound_value, changed_axes, with_changes_open
+from toco_py.importers.request import Request, bound_value
+from toco_py.importers.resizing import record_resizing
 from toco_py.importers.source import DEFAULT_SIGNATURE, Reference, Source, SourceFacts
 from toco_py.model import Graph, Model, Signature, Type
 from toco_py.schema.dtypes import BFLOAT16, FLOAT16, DType
@@ -59,8 +59,7 @@ class OnnxSource(Source):
         return self.read(Request(outputs=cuts), {}) if cuts else None
 
     def read(self, request: Request, inferred: Mapping[str, Type]) -> Model:
-        for key in set(request.signatures) - set(self.signature_keys):
-            raise ConversionError(f"{self.path} has no signature {key!r}. {suggestion(key, self.signature_keys)}")
+        self.check_signatures(request)
         interface = self.interface
         inputs, outputs = interface.inputs(request), interface.outputs(request)
         types = {name: interface.declared_type(name, inferred) for name in inputs}
@@ -70,11 +69,8 @@ class OnnxSource(Source):
         model = Model([Signature(DEFAULT_SIGNATURE, graph, inputs, outputs)])
         feeds = {}
         for name, (dtype, declared) in types.items():
-            feeds[name] = x = graph.add_input(dtype, shapes[name], name)
-            if declared and changed_axes(declared, x.shape):
-                model.resized[x] = declared
-                if request.opens_changed_sizes:
-                    x.known_shape = with_changes_open(declared, x.shape)
+            feeds[name] = graph.add_input(dtype, shapes[name], name)
+            record_resizing(feeds[name], declared, request, model.resized)
         for name, value in request.bindings.items():
             feeds[name] = graph.constant(bound_value(name, value, *interface.declared_type(name, inferred)))
         graph.outputs = self.scope.add_to(graph, feeds, outputs)

@@ -11,7 +11,8 @@ from toco_py.importers.keras.layers import Layer
 from toco_py.model import Array, Kind
 from toco_py.schema.dtypes import BOOL, FLOAT32, INT32
 from toco_py.transforms.builder import Builder
-from toco_py.transforms.compose import special
+from toco_py.transforms.compose import activations, special
+from toco_py.transforms.compose.arrays import along_axes
 from toco_py.transforms.lower.keras.dialect import apply_layer, axes_of, choose, layer_of, lowers, refusal
 
 MASKED_LOGIT = -1e9
@@ -23,28 +24,16 @@ def _builtin(kind: type[Kind]) -> Callable[[Builder, Array], Array]:
     return lambda g, x: g.add(kind(), x)
 
 
-def along_last_axis(g: Builder, function: Callable[[Array], Array], x: Array, axes: list[int]) -> Array:
-    """Applies a function of the last axis to these axes, taken as one."""
-    order = [axis for axis in range(x.rank) if axis not in axes] + axes
-    moved = g.transpose(x, order)
-    if len(axes) == 1:
-        y = function(moved)
-    else:
-        sizes = g.sizes(moved)
-        y = g.reshape(function(g.reshape(moved, [*sizes[: -len(axes)], g.product(sizes[-len(axes) :])])), sizes)
-    return g.transpose(y, map(order.index, range(x.rank)))
-
-
 @lowers("ops.Softmax", "tf.nn.softmax")
 def softmax(g: Builder, x: Array, axis: Any = -1) -> Array:
     axis = -1 if axis is None and layer_of(g).is_keras_2 else axis
-    return along_last_axis(g, lambda y: g.add(ops.Softmax(), y), x, axes_of(x, axis))
+    return along_axes(g, lambda y: g.add(ops.Softmax(), y), x, axes_of(x, axis))
 
 
 @lowers("ops.LogSoftmax", "tf.nn.log_softmax")
 def log_softmax(g: Builder, x: Array, axis: Any = -1) -> Array:
     axis = -1 if axis is None and layer_of(g).is_keras_2 else axis
-    return along_last_axis(g, lambda y: g.add(ops.LogSoftmax(), y), x, axes_of(x, axis))
+    return along_axes(g, lambda y: g.add(ops.LogSoftmax(), y), x, axes_of(x, axis))
 
 
 @lowers("Softmax")
@@ -86,8 +75,7 @@ def parametric_relu(g: Builder, x: Array, *, alpha: Array) -> Array:
 
 @lowers("ELU", "ops.Elu", "tf.nn.elu")
 def elu(g: Builder, x: Array, *, alpha: float = 1) -> Array:
-    y = g.add(ops.Elu(), x)
-    return y if alpha == 1 else leaky_relu(g, y, alpha)
+    return activations.elu(g, x, alpha)
 
 
 @lowers("ThresholdedReLU")
@@ -107,7 +95,7 @@ def gelu(g: Builder, x: Array, *, approximate: bool = False) -> Array:
 
 @lowers("ops.Silu", "tf.nn.silu")
 def silu(g: Builder, x: Array, *, beta: float = 1) -> Array:
-    return g.mul(x, g.add(ops.Logistic(), x if beta == 1 else g.mul(x, beta)))
+    return activations.swish(g, x, beta)
 
 
 @lowers("ops.HardSigmoid")
@@ -119,12 +107,12 @@ def hard_sigmoid(g: Builder, x: Array) -> Array:
 
 @lowers("ops.Mish")
 def mish(g: Builder, x: Array) -> Array:
-    return g.mul(x, g.add(ops.Tanh(), special.softplus(g, x)))
+    return activations.mish(g, x)
 
 
 @lowers("ops.Celu")
 def celu(g: Builder, x: Array, *, alpha: float = 1) -> Array:
-    return g.add(ops.Elu(), x) if alpha == 1 else g.mul(g.add(ops.Elu(), g.div(x, alpha)), alpha)
+    return activations.celu(g, x, alpha)
 
 
 @lowers("ops.Glu")
@@ -183,7 +171,7 @@ def sparsemax(g: Builder, x: Array, *, axis: int = -1) -> Array:
             threshold = g.div(g.sub(total, 1), size)
         return g.add(ops.Relu(), g.sub(rows, threshold))
 
-    return along_last_axis(g, project, x, axes_of(x, axis))
+    return along_axes(g, project, x, axes_of(x, axis))
 
 
 _IN_KERAS_2: dict[str | None, Callable[..., Array]] = {

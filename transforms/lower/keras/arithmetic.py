@@ -14,7 +14,7 @@ from toco_py.transforms.builder import Builder
 from toco_py.transforms.compose import special
 from toco_py.transforms.compose.arithmetic import floor_div, reciprocal_root
 from toco_py.transforms.compose.einsum import einsum
-from toco_py.transforms.compose.products import matrix_product
+from toco_py.transforms.compose.products import matmul, matrix_product
 from toco_py.transforms.compose.reductions import arg_extremum, reduce_along
 from toco_py.transforms.lower.keras.dialect import axes_of, dtype_named, layer_of, lowers, refusal, require
 from toco_py.transforms.lower.keras.operands import as_array, promoted
@@ -220,7 +220,7 @@ def top_k(g: Builder, x: Array, k: Any = 1, index_type: str = "int32") -> list[A
 
 
 @lowers("ops.Matmul", "tf.linalg.matmul", also_reads=["a_is_sparse", "b_is_sparse", "grad_a", "grad_b"])
-def matmul(
+def product(
     g: Builder,
     a: Any,
     b: Any,
@@ -232,17 +232,15 @@ def matmul(
 ) -> Array:
     require("output_type", output_type, None)
     a, b = promoted(g, a, b)
-    if b.rank == 1:
-        return g.squeeze(matmul(g, a, g.expand(b, 1)), -1)
-    if a.rank == 1:
-        return g.squeeze(matmul(g, g.expand(a, 0), b), -2)
+    if 1 in (a.rank, b.rank):
+        return matmul(g, a, b)
     return matrix_product(g, a, b, transpose_a or adjoint_a, transpose_b or adjoint_b)
 
 
 @lowers("ops.Einsum")
 def einstein_sum(g: Builder, *operands: Any, subscripts: str) -> Array:
-    if "->" not in subscripts or len(operands) > 2:
-        raise refusal(f"its equation {subscripts!r} has no result, or over two operands")
+    if "->" not in subscripts:  # Keras's backends order the result's axes differently then
+        raise refusal(f"its equation {subscripts!r} has no result")
     return einsum(g, subscripts, *promoted(g, *operands))
 
 

@@ -11,7 +11,7 @@ from toco_py import ops
 from toco_py.model import Array
 from toco_py.schema.dtypes import BOOL, FLOAT32, INT32
 from toco_py.transforms.builder import Builder
-from toco_py.transforms.compose.arrays import arithmetic_sequence, one_hot, static_size
+from toco_py.transforms.compose.arrays import arithmetic_sequence, flipped, one_hot, rolled, static_size
 from toco_py.transforms.lower.keras.dialect import axes_of, choose, dtype_named, lowers, per_axis, refusal, require
 from toco_py.transforms.lower.keras.operands import as_array, promoted
 from toco_py.transforms.lower.keras.reshaping import repeat_elements
@@ -151,9 +151,7 @@ def broadcast_to(g: Builder, x: Any, shape: Any) -> Array:
 
 @lowers("ops.Flip", "tf.reverse")
 def flip(g: Builder, x: Array, axis: Any = None) -> Array:
-    for each in axes_of(x, axis):
-        x = g.add(ops.Reverse(), x, [each])
-    return x
+    return flipped(g, x, axes_of(x, axis))
 
 
 @lowers("ops.Roll", "tf.roll")
@@ -162,8 +160,7 @@ def roll(g: Builder, x: Array, shift: Any, axis: Any = None) -> Array:
         return g.reshape(roll(g, ravel(g, x), shift, 0), g.sizes(x))
     axes = per_axis(axis, 1)
     for each, count in zip(axes, per_axis(shift, len(axes)), strict=True):
-        if cut := -count % static_size(x.shape[each], "the size to roll"):
-            x = g.concat([g.slice(x, each, cut, None), g.slice(x, each, None, cut)], each)
+        x = rolled(g, x, each, int(count))
     return x
 
 

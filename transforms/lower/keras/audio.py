@@ -15,9 +15,8 @@ from toco_py.transforms.compose.convolutions import convolve
 from toco_py.transforms.compose.fourier import real_fft
 from toco_py.transforms.compose.patches import window_taps
 from toco_py.transforms.lower.keras.convolutions import window_of
-from toco_py.transforms.lower.keras.dialect import choose, is_channels_first, lowers, require
+from toco_py.transforms.lower.keras.dialect import EPSILON, choose, is_channels_first, lowers, require
 
-_KERAS_EPSILON = 1e-7
 _WINDOW_OFFSETS = {"hann": 0.5, "hamming": 0.54, None: 1.0}
 
 
@@ -59,7 +58,7 @@ def _spectrum(g: Builder, parts: list[Array], mode: str) -> Array:
     power = g.plus(g.add(ops.Square(), real), g.add(ops.Square(), imag))
     if mode == "psd":  # each frequency but the first and the last has a mirror image
         return g.mul(power, g.pad(g.fill([g.sub(g.dim(power, -1), 2)], 2, FLOAT32), [(1, 1)], 1))
-    magnitude = g.add(ops.Sqrt(), g.maximum(power, _KERAS_EPSILON))
+    magnitude = g.add(ops.Sqrt(), g.maximum(power, EPSILON))
     return g.add(ops.Log(), magnitude) if mode == "log" else magnitude
 
 

@@ -11,6 +11,7 @@ from toco_py import ops
 from toco_py.model import Array
 from toco_py.schema.dtypes import FLOAT32, INT32
 from toco_py.transforms.builder import Builder, Size
+from toco_py.transforms.compose.arithmetic import with_bias
 from toco_py.transforms.compose.arrays import known, static_size, trailing_ones
 from toco_py.transforms.compose.convolutions import convolve, convolve_depthwise, transpose_image, transpose_volume
 from toco_py.transforms.compose.patches import windows_of
@@ -47,7 +48,7 @@ def as_given(g: Builder, y: Array, data_format: str | None) -> Array:
 
 
 def _finished(g: Builder, y: Array, bias: Array | None, data_format: str, activation: Any) -> Array:
-    return activate(g, as_given(g, y if bias is None else g.plus(y, bias), data_format), activation)
+    return activate(g, as_given(g, with_bias(g, y, bias), data_format), activation)
 
 
 @lowers(*in_each_rank("Conv{}D"), also_reads=_IN_THE_KERNEL)

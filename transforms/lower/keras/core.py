@@ -12,6 +12,8 @@ from toco_py import ops
 from toco_py.model import Array, Quantization
 from toco_py.schema.dtypes import FLOAT32, INT32, INT64
 from toco_py.transforms.builder import Builder
+from toco_py.transforms.compose.activations import soft_capped
+from toco_py.transforms.compose.arithmetic import with_bias
 from toco_py.transforms.compose.arrays import merge_leading
 from toco_py.transforms.compose.einsum import einsum
 from toco_py.transforms.compose.products import matrix_product
@@ -26,8 +28,8 @@ def project(
     g: Builder, x: Array, kernel: Array, bias: Array | None, gains: Array | None = None, depth: int = 1
 ) -> Array:
     """Contracts the last `depth` axes of `x` with the first of a constant kernel. An int8 kernel has `gains`."""
-    sizes, units = g.sizes(x), kernel.base.shape[depth:]
-    leading, rows = sizes[:-depth], math.prod(kernel.base.shape[:depth])
+    rows, units = math.prod(kernel.base.shape[:depth]), kernel.base.shape[depth:]
+    leading = [] if depth == len(units) == 1 else g.sizes(x)[:-depth]  # only reshapes need them
     x = g.cast(x if depth == 1 else g.reshape(x, [*leading, rows]), FLOAT32)
     weights = g.constant(kernel.data.reshape(rows, -1).T)
     if gains is None:
@@ -81,7 +83,7 @@ def einsum_dense(
         y = einsum(g, equation, g.cast(x, FLOAT32), kernel)
     else:
         y = project(g, x, kernel, None, kernel_scale, _projected_depth(equation))
-    return activate(g, y if bias is None else g.plus(y, bias), activation)
+    return activate(g, with_bias(g, y, bias), activation)
 
 
 def _projected_depth(equation: str) -> int:
@@ -117,7 +119,7 @@ def reversible_embedding(
     if not reverse:
         return embedding(g, x, embeddings=embeddings)
     logits = matrix_product(g, x, reverse_embeddings or embeddings, transpose_b=reverse_embeddings is None)
-    return logits if logit_soft_cap is None else g.mul(g.add(ops.Tanh(), g.div(logits, logit_soft_cap)), logit_soft_cap)
+    return logits if logit_soft_cap is None else soft_capped(g, logits, logit_soft_cap)
 
 
 @lowers("InputLayer", also_reads=["sparse", "ragged", "optional"])

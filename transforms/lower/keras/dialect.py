@@ -29,6 +29,7 @@ _MODULES = (
     "core", "activations", "convolutions", "normalization", "merging", "reshaping", "recurrent", "preprocessing",
     "arithmetic", "arrays", "attention", "images", "optimization", "audio", "histograms", "tensorflow_nodes",
 )  # fmt: skip
+EPSILON = 1e-7  # what `keras.config.epsilon()` gives unless it is changed
 _CUT_IT = "Cut it off with --input or --output"
 _NEVER_MATTER = frozenset({"name", "seed", "rng_type", "autocast", "dynamic"})
 _KNOWN_POLICIES = re.compile(r"(int8_from_)?(float32|(mixed_)?b?float16)|u?int\d+|bool|string")

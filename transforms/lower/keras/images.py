@@ -65,9 +65,8 @@ def _centre(g: Builder, x: Array, height: Size, width: Size) -> Array:
 def _in_proportion(g: Builder, x: Array, height: int, width: int) -> tuple[Array, Array]:
     """The height that would go with the image's width, and the width that would go with its height."""
     old_height, old_width = g.sizes(x)[-3:-1]
-    return g.add(ops.FloorDiv(), g.mul(old_width, height), width), g.add(
-        ops.FloorDiv(), g.mul(old_height, width), height
-    )
+    fitting_height = g.add(ops.FloorDiv(), g.mul(old_width, height), width)
+    return fitting_height, g.add(ops.FloorDiv(), g.mul(old_height, width), height)
 
 
 @lowers("Resizing", also_reads=_FOR_BOXES)

@@ -10,15 +10,23 @@ from toco_py.model import Array
 from toco_py.schema.dtypes import FLOAT32
 from toco_py.transforms.builder import Builder
 from toco_py.transforms.compose.arrays import static_size
-from toco_py.transforms.compose.normalization import normalize
-from toco_py.transforms.lower.keras.dialect import along, axes_of, layer_of, lowers, refusal, refuse_training, require
+from toco_py.transforms.compose.normalization import inverse_root_mean_square, normalize, standardized
+from toco_py.transforms.lower.keras.dialect import (
+    EPSILON,
+    along,
+    axes_of,
+    layer_of,
+    lowers,
+    refusal,
+    refuse_training,
+    require,
+)
 
 _AFFINE = ("center", "scale")
 _BATCH_TRAINING = (
     "momentum", "renorm", "renorm_clipping", "renorm_momentum", "synchronized", "fused", "moving_stddev",
     "renorm_mean", "renorm_stddev",
 )  # fmt: skip
-_KERAS_EPSILON = 1e-7
 
 
 @lowers("BatchNormalization", "SyncBatchNormalization", also_reads=_AFFINE + _BATCH_TRAINING)
@@ -41,16 +49,6 @@ def batch_normalization(
     return normalize(g, g.cast(x, FLOAT32), mean, variance, gamma and along(g, gamma, x, axes), shift, epsilon=epsilon)
 
 
-def _mean(g: Builder, x: Array, axes: Sequence[int]) -> Array:
-    return g.reduce(ops.Mean, x, axes, keep_dims=True)
-
-
-def _standardized(g: Builder, x: Array, axes: Sequence[int], epsilon: float, is_centered: bool = True) -> Array:
-    centered = g.sub(x, _mean(g, x, axes))
-    variance = _mean(g, g.add(ops.Square(), centered), axes)
-    return g.mul(centered if is_centered else x, g.add(ops.Rsqrt(), g.plus(variance, epsilon)))
-
-
 def _affine(g: Builder, y: Array, gamma: Array | None, beta: Array | None, axes: Sequence[int]) -> Array:
     y = g.mul(y, along(g, gamma, y, axes)) if gamma else y
     return g.plus(y, along(g, beta, y, axes)) if beta else y
@@ -67,14 +65,15 @@ def layer_normalization(
     epsilon: float,
     rms_scaling: bool = False,
 ) -> Array:
-    axes = axes_of(x, axis)
-    return _affine(g, _standardized(g, g.cast(x, FLOAT32), axes, epsilon, not rms_scaling), gamma, beta, axes)
+    """Despite its name, `rms_scaling` divides by the standard deviation. It only leaves the mean in."""
+    x, axes = g.cast(x, FLOAT32), axes_of(x, axis)
+    standard = standardized(g, x, axes, epsilon)
+    return _affine(g, g.mul(x, standard.inverse_deviation) if rms_scaling else standard.values, gamma, beta, axes)
 
 
 @lowers("RMSNormalization")
 def rms_normalization(g: Builder, x: Array, *, gamma: Array, axis: Any, epsilon: float) -> Array:
-    mean_square = _mean(g, g.add(ops.Square(), x), axes_of(x, axis))
-    return g.mul(g.mul(x, g.add(ops.Rsqrt(), g.plus(mean_square, epsilon))), gamma)
+    return g.mul(g.mul(x, inverse_root_mean_square(g, x, axes_of(x, axis), epsilon)), gamma)
 
 
 @lowers("GroupNormalization", also_reads=_AFFINE)
@@ -94,7 +93,7 @@ def group_normalization(
     sizes, channels = g.sizes(x), static_size(x.shape[axis], "the number of channels")
     groups = channels if groups == -1 else groups
     before, after = g.product(sizes[1:channel_axis]), g.product([channels // groups, *sizes[channel_axis + 1 :]])
-    y = _standardized(g, g.reshape(x, [sizes[0], before, groups, after]), [1, 3], epsilon)
+    y = standardized(g, g.reshape(x, [sizes[0], before, groups, after]), [1, 3], epsilon).values
     return _affine(g, g.reshape(y, sizes), gamma, beta, [channel_axis])
 
 
@@ -115,7 +114,7 @@ def l2_normalize(g: Builder, x: Array, axis: Any = None, epsilon: float = 1e-12,
 @lowers("ops.Normalize")
 def normalize_by_norm(g: Builder, x: Array, *, axis: Any = -1, order: int = 2, epsilon: float | None = None) -> Array:
     require("order", order, 1, 2)
-    epsilon = _KERAS_EPSILON if epsilon is None else epsilon
+    epsilon = EPSILON if epsilon is None else epsilon
     if order == 2:
         return l2_normalize(g, x, axis, epsilon**2)
     return g.div(x, g.maximum(g.reduce(ops.Sum, g.add(ops.Abs(), x), axes_of(x, axis), keep_dims=True), epsilon))
@@ -130,5 +129,5 @@ def by_statistics(g: Builder, x: Array, *, mean: Any, variance: Any, axis: Any, 
         along(g, each if each.size == g.product(kept) else g.broadcast_to(each, kept), x, axes)
         for each in (mean, variance)
     )
-    deviation = g.maximum(g.add(ops.Sqrt(), variance), _KERAS_EPSILON)
+    deviation = g.maximum(g.add(ops.Sqrt(), variance), EPSILON)
     return g.plus(g.mul(x, deviation), mean) if invert else g.div(g.sub(x, mean), deviation)

@@ -118,12 +118,9 @@ def integer_lookup(
     """The indices are the mask's, then those for unknown tokens, and then the vocabulary's."""
     from toco_py.transforms.lower.tensorflow.tables import find
 
-    for setting, value, known in (
-        ("sparse", sparse, False),
-        ("idf_weights", idf_weights, None),
-        ("oov_method", oov_method, "floormod"),
-    ):
-        require(setting, value, known)
+    require("sparse", sparse, False)
+    require("idf_weights", idf_weights, None)
+    require("oov_method", oov_method, "floormod")
     if saved_vocabulary is None and not isinstance(vocabulary, list | np.ndarray):
         raise refusal("its vocabulary is not in the file")
     tokens = [int(token) for token in (saved_vocabulary.data if saved_vocabulary else vocabulary)]

@@ -15,6 +15,7 @@ from toco_py.model import Array
 from toco_py.ops.source import Variable
 from toco_py.schema.dtypes import BOOL, FLOAT32
 from toco_py.transforms.builder import Builder, Size
+from toco_py.transforms.compose.arithmetic import with_bias
 from toco_py.transforms.compose.arrays import merge_leading, static_size, trailing_ones
 from toco_py.transforms.compose.convolutions import convolve
 from toco_py.transforms.compose.recurrent import LstmGates, gru_update, lstm_step, recur
@@ -181,7 +182,7 @@ def _convolutional_cell(
     """Also gives the input's share of the gates, for all steps at once. Channels are last."""
     window = window_of(g, kernel.shape[:-2], strides, padding, dilation_rate)
     projected = convolve(window, merge_leading(g, sequence, 2), kernel)
-    projected = projected if bias is None else g.plus(projected, bias)
+    projected = with_bias(g, projected, bias)
 
     def step(g: Builder, x: Array, states: list[Array]) -> tuple[Array, list[Array]]:
         recalled = convolve(window_of(g, kernel.shape[:-2], 1, "same"), states[0], g.constant(recurrent_kernel.data))

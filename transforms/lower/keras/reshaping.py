@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from toco_py import ops
@@ -20,9 +21,9 @@ def flatten(g: Builder, x: Array, *, data_format: str | None = None) -> Array:
 @lowers("Reshape")
 def reshape(g: Builder, x: Array, *, target_shape: list[int]) -> Array:
     batch, *sizes = g.sizes(x)
-    total, rest = g.product(sizes), -g.product(target_shape) if -1 in target_shape else 0  # type: ignore[operator]
-    if rest and isinstance(total, int):
-        target_shape = [total // rest if size == -1 else size for size in target_shape]
+    total, given = g.product(sizes), math.prod(size for size in target_shape if size != -1)
+    if given and isinstance(total, int):
+        target_shape = [total // given if size == -1 else size for size in target_shape]
     return g.reshape(x, [batch, *target_shape])
 
 

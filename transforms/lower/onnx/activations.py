@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -11,8 +12,8 @@ from toco_py import ops
 from toco_py.model import Array, dims
 from toco_py.schema.dtypes import FLOAT32, INT32
 from toco_py.transforms.builder import Builder
-from toco_py.transforms.compose import special
-from toco_py.transforms.compose.arrays import one_hot
+from toco_py.transforms.compose import activations, special
+from toco_py.transforms.compose.arrays import along_axes, one_hot
 from toco_py.transforms.lower.onnx.dialect import lowers
 from toco_py.transforms.lower.onnx.operands import chosen, opset_of
 from toco_py.transforms.resolve.lowering import Lowering
@@ -60,20 +61,17 @@ def prelu(g: Lowering, x: Array, slope: Array) -> Array:
 
 @lowers("Elu")
 def elu(g: Builder, x: Array, *, alpha: float = 1.0) -> Array:
-    y = g.add(ops.Elu(), x)
-    return y if alpha == 1 else leaky_relu(g, y, alpha=alpha)
+    return activations.elu(g, x, alpha)
 
 
 @lowers("Selu")
-def selu(g: Lowering, x: Array, *, alpha: float = 1.6732632423543772, gamma: float = 1.0507009873554805) -> Array:
+def selu(g: Lowering, x: Array, *, alpha: float = special.SELU_ALPHA, gamma: float = special.SELU_SCALE) -> Array:
     return g.mul(elu(g, x, alpha=alpha), gamma)
 
 
 @lowers("Celu")
 def celu(g: Lowering, x: Array, *, alpha: float = 1.0) -> Array:
-    if alpha > 0:
-        return g.mul(elu(g, g.div(x, alpha)), alpha)
-    return g.plus(g.add(ops.Relu(), x), g.minimum(g.mul(special.expm1(g, g.div(x, alpha)), alpha), 0))
+    return activations.celu(g, x, alpha)
 
 
 @lowers("Gelu")
@@ -88,7 +86,7 @@ def hard_sigmoid(g: Builder, x: Array, *, alpha: float = 0.2, beta: float = 0.5)
 
 @lowers("Swish")
 def swish(g: Builder, x: Array, *, alpha: float = 1.0) -> Array:
-    return g.mul(x, g.add(ops.Logistic(), x if alpha == 1 else g.mul(x, alpha)))
+    return activations.swish(g, x, alpha)
 
 
 @lowers("SwiGLU")
@@ -113,7 +111,7 @@ def softsign(g: Lowering, x: Array) -> Array:
 
 @lowers("Mish")
 def mish(g: Lowering, x: Array) -> Array:
-    return g.mul(x, g.add(ops.Tanh(), special.softplus(g, x)))
+    return activations.mish(g, x)
 
 
 @lowers("ThresholdedRelu")
@@ -142,12 +140,12 @@ _ALONG_LAST_AXIS: dict[str, Callable[[Builder, Array], Array]] = {
 
 @lowers(*_ALONG_LAST_AXIS)
 def softmax(g: Lowering, x: Array, *, axis: int | None = None) -> Array:
-    """Before opset 13, it covers all the axes from `axis` on."""
-    function, is_old = _ALONG_LAST_AXIS[g.op], opset_of(g) < 13
     if axis is None:
-        axis = 1 if is_old else -1
+        axis = 1 if opset_of(g) < 13 else -1
+    return along_axes(g, partial(_ALONG_LAST_AXIS[g.op], g), x, softmax_axes(x, axis, opset_of(g)))
+
+
+def softmax_axes(x: Array, axis: int, opset: int) -> Sequence[int]:
+    """Before opset 13, it covers all the axes from `axis` on."""
     axis = dims.normal_axis(axis, x.rank)
-    if is_old and any(size != 1 for size in x.shape[axis + 1 :]):
-        sizes = g.sizes(x)
-        return g.reshape(function(g, g.reshape(x, [*sizes[:axis], g.product(sizes[axis:])])), sizes)
-    return g.move_axis(function(g, g.move_axis(x, axis, -1)), -1, axis)
+    return range(axis, x.rank) if opset < 13 and any(size != 1 for size in x.shape[axis + 1 :]) else [axis]

@@ -150,12 +150,7 @@ def bitwise(g: Lowering, a: Array, b: Array) -> Array:
 
 @lowers("BitShift")
 def shift(g: Lowering, x: Array, count: Array, *, direction: str) -> Array:
-    """A count out of range shifts every bit out."""
     is_left = chosen("direction", direction, {"LEFT": True, "RIGHT": False})
     if x.dtype == UINT64:
         raise NodeError("TFLite has no kernel for uint64. Cast its operands to int64")
-    is_in_range = g.both(g.at_most(0, count), g.less(count, 8 * x.dtype.itemsize))
-    shifted = bits.shift(g, x, count, is_left)
-    if is_in_range.scalar():
-        return shifted
-    return g.where(is_in_range, shifted, 0 if is_left or x.dtype.kind == "u" else g.clip(x, -1, 0))
+    return bits.shift_by_any_count(g, x, count, is_left, keeps_sign=not is_left and x.dtype.kind == "i")

@@ -10,6 +10,7 @@ from toco_py.errors import NodeError
 from toco_py.model import Array
 from toco_py.schema.dtypes import BOOL, INT32
 from toco_py.transforms.builder import Builder, Size
+from toco_py.transforms.compose.activations import soft_capped
 from toco_py.transforms.compose.arrays import known, static_size, trailing_ones
 from toco_py.transforms.lower.onnx.dialect import lowers
 from toco_py.transforms.lower.onnx.operands import as_int32, is_wanted
@@ -28,6 +29,19 @@ def split_heads(g: Builder, x: Array, heads: int) -> Array:
 def join_heads(g: Builder, x: Array) -> Array:
     batch, time, heads, depth = g.sizes(x)
     return g.reshape(x, [batch, time, g.product([heads, depth])])
+
+
+def to_heads_first(g: Builder, x: Array, heads: int) -> Array:
+    """[batch, time, heads * depth] as [batch, heads, time, depth]."""
+    return g.move_axis(split_heads(g, x, heads), 2, 1)
+
+
+def from_heads_first(g: Builder, x: Array) -> Array:
+    return join_heads(g, g.move_axis(x, 1, 2))
+
+
+def usual_scale(heads: Array) -> float:
+    return 1 / math.sqrt(static_size(heads.shape[-1], "the size of a head"))
 
 
 def grouped_product(g: Builder, a: Array, b: Array, adj_y: bool = False) -> Array:
@@ -77,8 +91,8 @@ def attention(
 ) -> list[Array | None]:
     is_packed = query.rank == 3
     if is_packed:
-        query = g.move_axis(split_heads(g, query, q_num_heads), 2, 1)
-        key, value = (g.move_axis(split_heads(g, x, kv_num_heads), 2, 1) for x in (key, value))
+        query = to_heads_first(g, query, q_num_heads)
+        key, value = (to_heads_first(g, x, kv_num_heads) for x in (key, value))
     offset: Size = 0  # of the first query among the keys
     tests = []
     if past_key and past_value:
@@ -93,9 +107,9 @@ def attention(
         g, g.dim(query, 2), g.dim(key, 2), offset, left_window_size, 0 if is_causal else right_window_size
     )
 
-    scale = 1 / math.sqrt(static_size(query.shape[3], "the size of a head")) if scale is None else scale
+    scale = usual_scale(query) if scale is None else scale
     scores = grouped_product(g, g.mul(query, scale), key, adj_y=True)
-    capped = g.mul(g.add(ops.Tanh(), g.div(scores, softcap)), softcap) if softcap > 0 else scores
+    capped = soft_capped(g, scores, softcap) if softcap > 0 else scores
     given = bias = g.constant(0, scores.dtype)
     if mask and mask.dtype == BOOL:
         tests.append(_padded_mask(g, mask, key))
@@ -115,7 +129,7 @@ def attention(
     if is_wanted(g, 3):
         biased = g.where(is_visible, g.plus(capped, given), -math.inf)
         shown = dict(enumerate([scores, capped, biased, weights]))[qk_matmul_output_mode]
-    return [join_heads(g, g.move_axis(y, 1, 2)) if is_packed else y, key, value, shown]
+    return [from_heads_first(g, y) if is_packed else y, key, value, shown]
 
 
 def rotated(g: Builder, x: Array, cosines: Array, sines: Array, is_interleaved: bool) -> Array:

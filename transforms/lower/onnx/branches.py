@@ -21,7 +21,7 @@ from toco_py.transforms.resolve.lowering import Lowering
 
 _CHECKED = "toco_py.CheckedValue"
 _TRIAL = "trial"
-_MOST_NODES_TRIED = 500
+_NODES_TRIED = (16, 500)  # a wrong rank mostly shows at once, so a short trial comes first
 # The refusals of shapes that do not fit, on which the source fails too. All others are limits of ours.
 _MISFIT = re.compile(
     r"^(shapes?|axis|axes|index|an input of shape|an operand has shape) |does not fit into an image"
@@ -77,7 +77,7 @@ def _either(g: Lowering, condition: Array, bodies: dict[bool, Body], used: list[
             raise
     else:
         if any(x.known_shape is None for x in results) and g.graph.name != _TRIAL:
-            failing = [side for side, own in results_by_side.items() if _breaks_later_nodes(g, used, own)]
+            failing = _sides_that_break_later_nodes(g, used, results_by_side)
         if len(failing) != 1:
             return results
     has_failed = condition if failing[0] else g.add(ops.LogicalNot(), condition)
@@ -87,16 +87,22 @@ def _either(g: Lowering, condition: Array, bodies: dict[bool, Body], used: list[
     ]
 
 
-def _breaks_later_nodes(g: Lowering, used: list[int], results: Sequence[Array]) -> bool:
-    """Whether what follows the node cannot run on one branch's results.
+def _sides_that_break_later_nodes(g: Lowering, used: list[int], results_by_side: dict[bool, list[Array]]) -> list[bool]:
+    """PyTorch writes `squeeze` of an open size as branches of two ranks, of which the model seldom takes both."""
+    for count in _NODES_TRIED:
+        readers = _readers(g.node, count)
+        if failing := [side for side, results in results_by_side.items() if _breaks(g, readers, used, results)]:
+            return failing
+    return []
 
-    PyTorch writes `squeeze` of an open size as branches of two ranks, of which the model seldom takes both.
-    """
+
+def _breaks(g: Lowering, readers: list[Operator], used: list[int], results: Sequence[Array]) -> bool:
+    """Whether these nodes cannot run on one branch's results."""
     if any(x.dtype is VARIANT for x in results):
         return False
     trial = g.subgraph(_TRIAL).graph
     mapping = {g.node.outputs[index]: trial.add_input(*x.type) for index, x in zip(used, results, strict=True)}
-    nodes = dependencies(_readers(g.node), _Lowered(mapping))
+    nodes = dependencies(readers, _Lowered(mapping))
     for x in (x for op in nodes for x in op.inputs if x.dtype is VARIANT):
         mapping[x] = trial.add_input(UNTYPED, None)
     trial.copy_operators(nodes, mapping)
@@ -108,12 +114,12 @@ def _breaks_later_nodes(g: Lowering, used: list[int], results: Sequence[Array]) 
     return False
 
 
-def _readers(node: Operator) -> list[Operator]:
+def _readers(node: Operator, count: int) -> list[Operator]:
     """The nearest nodes that depend on this one."""
     reached, seen = [node], {node}
     for op in reached:
         for user in (user for x in op.outputs for user in x.users):
-            if isinstance(user.kind, SourceOp) and user not in seen and len(reached) < _MOST_NODES_TRIED:
+            if isinstance(user.kind, SourceOp) and user not in seen and len(reached) < count:
                 seen.add(user)
                 reached.append(user)
     return reached[1:]

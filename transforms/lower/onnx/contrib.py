@@ -10,22 +10,21 @@ from toco_py.errors import NodeError
 from toco_py.model import Array, dims
 from toco_py.schema.dtypes import INT32
 from toco_py.transforms.builder import Builder
+from toco_py.transforms.compose.arithmetic import with_bias
+from toco_py.transforms.compose.normalization import standardized
+from toco_py.transforms.compose.products import matmul
 from toco_py.transforms.lower.onnx.activations import gelu, hard_sigmoid, leaky_relu, swish
 from toco_py.transforms.lower.onnx.convolution import convolution
 from toco_py.transforms.lower.onnx.dialect import lowers
-from toco_py.transforms.lower.onnx.normalization import group_normalization, rms_normalization, standardized
+from toco_py.transforms.lower.onnx.normalization import group_normalization, rms_normalization
 from toco_py.transforms.lower.onnx.operands import check_choice, is_wanted
-from toco_py.transforms.lower.onnx.products import gemm, matmul
+from toco_py.transforms.lower.onnx.products import gemm
 from toco_py.transforms.lower.onnx.quantized import Grid, dequantized
 from toco_py.transforms.lower.onnx.windows import WINDOW_ATTRIBUTES
 from toco_py.transforms.resolve.lowering import Lowering
 
 _EPSILON = 1e-12
 _PLAIN_ACTIVATIONS = {"Relu": ops.Relu, "Sigmoid": ops.Logistic, "Tanh": ops.Tanh}
-
-
-def with_bias(g: Builder, x: Array, bias: Array | None) -> Array:
-    return g.plus(x, bias) if bias else x
 
 
 @lowers("com.microsoft.Gelu", "com.microsoft.BiasGelu")
@@ -55,7 +54,7 @@ def biased_sum(g: Lowering, x: Array, bias: Array, skip: Array) -> Array:
 
 
 def _layer_norm(g: Builder, x: Array, gain: Array, shift: Array | None, epsilon: float) -> Array:
-    return with_bias(g, g.mul(standardized(g, x, [x.rank - 1], epsilon)[0], gain), shift)
+    return with_bias(g, g.mul(standardized(g, x, [x.rank - 1], epsilon).values, gain), shift)
 
 
 @lowers("SimplifiedLayerNormalization", also_reads=["stash_type"])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from functools import reduce
 from typing import NamedTuple
@@ -12,12 +11,19 @@ from toco_py.errors import NodeError
 from toco_py.model import Array
 from toco_py.schema.dtypes import FLOAT32, INT32
 from toco_py.transforms.builder import Builder, Size
+from toco_py.transforms.compose.activations import soft_capped
+from toco_py.transforms.compose.arithmetic import with_bias
 from toco_py.transforms.compose.arrays import static_size, trailing_ones
-from toco_py.transforms.lower.onnx.attention import grouped_product, join_heads, rotated, split_heads
-from toco_py.transforms.lower.onnx.contrib import with_bias
+from toco_py.transforms.compose.products import matmul
+from toco_py.transforms.lower.onnx.attention import (
+    from_heads_first,
+    grouped_product,
+    rotated,
+    to_heads_first,
+    usual_scale,
+)
 from toco_py.transforms.lower.onnx.dialect import lowers
 from toco_py.transforms.lower.onnx.operands import as_int32, is_wanted
-from toco_py.transforms.lower.onnx.products import matmul
 from toco_py.transforms.lower.onnx.quantized import Grid, dequantized
 from toco_py.transforms.lower.onnx.quantized_dynamically import dynamic_product
 from toco_py.transforms.resolve.lowering import Lowering
@@ -34,20 +40,16 @@ class _Heads(NamedTuple):
     value: Array
 
 
-def _heads_first(g: Builder, x: Array, heads: int) -> Array:
-    return g.move_axis(split_heads(g, x, heads), 2, 1)
-
-
 def _attend(g: Builder, heads: _Heads, scale: float, biases: Sequence[Array | None], softcap: float = 0) -> Array:
     """[batch, time, heads * depth]. A scale of 0 stands for the usual one."""
     query, key, value = heads
-    scale = scale or 1 / math.sqrt(static_size(query.shape[3], "the size of a head"))
+    scale = scale or usual_scale(query)
     scores = grouped_product(g, g.mul(query, scale), key, adj_y=True)
     if softcap:
-        scores = g.mul(g.add(ops.Tanh(), g.div(scores, softcap)), softcap)
+        scores = soft_capped(g, scores, softcap)
     if terms := list(filter(None, biases)):
         scores = g.plus(scores, reduce(g.plus, terms))
-    return join_heads(g, g.move_axis(grouped_product(g, g.add(ops.Softmax(), scores), value), 1, 2))
+    return from_heads_first(g, grouped_product(g, g.add(ops.Softmax(), scores), value))
 
 
 def _unless(g: Builder, is_visible: Array, penalty: float) -> Array:
@@ -93,7 +95,7 @@ _SHARED_ATTRIBUTES = (
 def _self_attention(
     g: Lowering, parts: Sequence[Array], count: int, mask: Array | None, past: Array | None, bias: Array | None
 ) -> list[Array | None]:
-    heads = _Heads(*(_heads_first(g, part, count) for part in parts))
+    heads = _Heads(*(to_heads_first(g, part, count) for part in parts))
     y, heads = _attend_with_past(g, heads, [g.take(past, 0, half) for half in (0, 1)] if past else [], mask, bias)
     return [y, g.stack([heads.key, heads.value]) if is_wanted(g, 1) else None]
 
@@ -166,7 +168,7 @@ def multi_head_attention(
         width = static_size(query.shape[2], "the width of the queries")
         shifts = _thirds(g, bias, [width, width, static_size(bias.shape[0], "the length of the bias") - 2 * width])
         parts = [with_bias(g, x, shift if x.rank == 3 else None) for x, shift in zip(parts, shifts, strict=True)]
-    heads = _Heads(*(_heads_first(g, x, num_heads) if x.rank == 3 else x for x in parts))
+    heads = _Heads(*(to_heads_first(g, x, num_heads) if x.rank == 3 else x for x in parts))
     y, heads = _attend_with_past(g, heads, [past_key, past_value] if past_key and past_value else [], mask, score_bias)
     return [y, heads.key, heads.value]
 
@@ -194,12 +196,12 @@ def rotary_embedding(
     heads = x
     if x.rank == 3:
         width, pairs = (static_size(y.shape[-1], "the size of a head") for y in (x, cosines))
-        heads = _heads_first(g, x, num_heads or width // (2 * pairs))
+        heads = to_heads_first(g, x, num_heads or width // (2 * pairs))
     positions = as_int32(g, positions)
     if positions.rank < 2:
         positions = g.expand(g.plus(g.range(g.dim(heads, 2)), positions), 0)
     y = _rotated_heads(g, heads, positions, tables, interleaved)
-    return join_heads(g, g.move_axis(y, 1, 2)) if x.rank == 3 else y
+    return from_heads_first(g, y) if x.rank == 3 else y
 
 
 def _cached(g: Builder, past: Array | None, new: Array, starts: Array, places: Array) -> Array:
@@ -244,7 +246,8 @@ def grouped_query_attention(
         depth = static_size(query.shape[2], "the width of the queries") // (num_heads + 2 * kv_num_heads)
         query, key, value = _thirds(g, query, [num_heads * depth, kv_num_heads * depth, kv_num_heads * depth])
     length, ends = g.dim(query, 1), g.reshape(g.plus(last_places, 1), [-1, 1])
-    query, key, value = map(_heads_first, [g] * 3, (query, key, value), (num_heads, kv_num_heads, kv_num_heads))
+    query = to_heads_first(g, query, num_heads)
+    key, value = (to_heads_first(g, x, kv_num_heads) for x in (key, value))
     starts = g.maximum(g.sub(ends, length), 0)  # a first prompt is padded at its end
     own = g.plus(g.range(length), starts)
     if do_rotary and cosines and sines:

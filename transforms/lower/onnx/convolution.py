@@ -8,6 +8,7 @@ from toco_py import ops
 from toco_py.errors import NodeError
 from toco_py.model import Array
 from toco_py.transforms.builder import Builder, Size
+from toco_py.transforms.compose.arithmetic import with_bias
 from toco_py.transforms.compose.arrays import known, spread_out, static_size
 from toco_py.transforms.compose.blocks import padded_or_cropped
 from toco_py.transforms.compose.convolutions import convolve, convolve_depthwise, transpose_image, transpose_volume
@@ -21,6 +22,7 @@ from toco_py.transforms.lower.onnx.windows import (
     explicit_pads,
     extents_of,
     per_axis,
+    spatial_sizes,
     window_of,
 )
 from toco_py.transforms.resolve.lowering import Lowering
@@ -60,8 +62,8 @@ def _convolved(window: Window, x: Array, weights: Array, group: int) -> Array:
 def convolution(g: Lowering, x: Array, weights: Array, bias: Array | None = None, *, group: int = 1) -> Array:
     g.assume(weights, *[None] * len(x.known_shape or ()))
     x = _channels_last(g, x, weights.rank, g.product([g.dim(weights, 1), group]), group)
-    y = _convolved(window_of(g, g.sizes(x)[1:-1], kernel_of(weights)), x, weights, group)
-    return g.move_axis(g.plus(y, bias) if bias else y, -1, 1)
+    y = _convolved(window_of(g, spatial_sizes(g, x), kernel_of(weights)), x, weights, group)
+    return g.move_axis(with_bias(g, y, bias), -1, 1)
 
 
 @lowers("CausalConvWithState")
@@ -80,7 +82,7 @@ def causal_convolution(
     y = _convolved(
         Window(g, [1], dilations=[dilation]), _channels_last(g, joined, 3, channels, channels), weights, channels
     )
-    y = g.plus(y, bias) if bias else y
+    y = with_bias(g, y, bias)
     if chosen("activation", activation, {"none": False, "silu": True, "swish": True}):
         y = swish(g, y)
     return [g.move_axis(y, -1, 1), g.slice(joined, 2, g.dim(x, 2), None)]
@@ -101,7 +103,7 @@ def transposed_convolution(
     rank = len(kernel)
     x = _channels_last(g, x, rank + 2, g.dim(weights, 0), group)
     window = Window(g, per_axis(g, "strides", rank, 1), dilations=per_axis(g, "dilations", rank, 1))
-    lengths, extents = g.sizes(x)[1:-1], extents_of(window, kernel)
+    lengths, extents = spatial_sizes(g, x), extents_of(window, kernel)
     # How much longer than the input times the stride each axis is, before the padding comes off.
     excesses = [extent - stride for extent, stride in zip(extents, window.strides, strict=True)]
     strided = [g.product(pair) for pair in zip(lengths, window.strides, strict=True)]
@@ -115,7 +117,7 @@ def transposed_convolution(
     if bias and all(isinstance(cut, int) and cut >= 0 for pair in cuts for cut in pair):  # so that the bias fuses
         y, bias = g.plus(y, bias), None
     y = padded_or_cropped(g, y, amounts)
-    return g.move_axis(g.plus(y, bias) if bias else y, -1, 1)
+    return g.move_axis(with_bias(g, y, bias), -1, 1)
 
 
 def _cuts(g: Lowering, strided: list[Size], excesses: list[int], wanted: list[int]) -> list[tuple[Size, Size]]:

@@ -6,11 +6,23 @@ from toco_py import ops
 from toco_py.model import Array, dims
 from toco_py.schema.dtypes import BOOL, INT32, INT64
 from toco_py.transforms.builder import Builder
-from toco_py.transforms.compose import scatters
-from toco_py.transforms.compose.arrays import flat, merge_leading, one_hot, positions_of, static_size, trailing_ones
+from toco_py.transforms.compose.arrays import (
+    flat,
+    is_in_range,
+    merge_leading,
+    one_hot,
+    positions_of,
+    static_size,
+    trailing_ones,
+)
+from toco_py.transforms.compose.scatters import scatter
 from toco_py.transforms.lower.onnx.dialect import lowers
-from toco_py.transforms.lower.onnx.operands import as_int32, check_choice, chosen, from_the_start, size_in
+from toco_py.transforms.lower.onnx.operands import as_int32, chosen, from_the_start, size_in
 from toco_py.transforms.resolve.lowering import Lowering
+
+_REDUCTIONS: dict[str, type[ops.Binary] | None] = {
+    "none": None, "add": ops.Add, "mul": ops.Mul, "max": ops.Maximum, "min": ops.Minimum,
+}  # fmt: skip
 
 
 @lowers("Gather")
@@ -51,15 +63,7 @@ def gather_points(g: Lowering, x: Array, indices: Array, *, batch_dims: int = 0)
 
 
 def _scattered(g: Builder, x: Array, points: Array, updates: Array, reduction: str) -> Array:
-    check_choice("reduction", reduction, ["none", "add", "mul", "max", "min"])
-    if reduction == "none":
-        return scatters.scatter_update(g, x, points, updates)
-    if reduction == "add":
-        return scatters.scatter_add(g, x, points, updates)
-    if reduction == "mul":
-        old, rows, new = scatters.as_row_scatter(g, x, points, updates)
-        return g.reshape(g.mul(old, g.add(ops.UnsortedSegmentProd(), new, rows, g.dim(old, 0))), g.sizes(x))
-    return scatters.scatter_extremum(g, x, points, updates, is_max=reduction == "max")
+    return scatter(g, x, points, updates, chosen("reduction", reduction, _REDUCTIONS))
 
 
 @lowers("ScatterND")
@@ -95,7 +99,7 @@ def update_cache(
     places = g.range(capacity)
     offsets = g.sub(places, g.expand(as_int32(g, starts), 1))
     offsets = g.add(ops.FloorMod(), offsets, capacity) if wraps else offsets
-    sources = g.where(g.both(g.at_most(0, offsets), g.less(offsets, count)), g.plus(offsets, capacity), places)
+    sources = g.where(is_in_range(g, offsets, count), g.plus(offsets, capacity), places)
     return g.add(ops.Gather(axis=axis, batch_dims=1), g.concat([cache, update], axis), sources)
 
 

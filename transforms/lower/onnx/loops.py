@@ -11,11 +11,12 @@ from toco_py.importers.onnx.scope import Body
 from toco_py.model import Array, dims
 from toco_py.schema.dtypes import BOOL, INT64, UNTYPED, VARIANT
 from toco_py.transforms.builder import Builder
+from toco_py.transforms.compose.arrays import LARGEST_INT32, follows_from_sizes
 from toco_py.transforms.compose.lists import TensorList
 from toco_py.transforms.compose.loops import loop
 from toco_py.transforms.lower.onnx.bodies import captured_by, lowered, own_inputs
 from toco_py.transforms.lower.onnx.dialect import lowers
-from toco_py.transforms.lower.onnx.operands import LARGEST_INT32, as_int32, follows_from_sizes, opset_of
+from toco_py.transforms.lower.onnx.operands import as_int32, opset_of
 from toco_py.transforms.lower.onnx.sequences import without_tuples
 from toco_py.transforms.resolve.lowering import Lowering
 

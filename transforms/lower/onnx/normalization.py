@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from toco_py import ops
 from toco_py.errors import NodeError
 from toco_py.importers.onnx.tensors import decode_dtype
 from toco_py.model import Array, dims
-from toco_py.transforms.builder import Builder
-from toco_py.transforms.compose.normalization import normalize
+from toco_py.transforms.compose.normalization import inverse_root_mean_square, normalize, standardized
 from toco_py.transforms.compose.pools import pool
 from toco_py.transforms.compose.windows import Window
 from toco_py.transforms.lower.onnx.dialect import lowers
@@ -17,22 +16,6 @@ from toco_py.transforms.lower.onnx.operands import is_wanted, opset_of, widened
 from toco_py.transforms.resolve.lowering import Lowering
 
 _EPSILON = 1e-5
-
-
-def _mean(g: Builder, x: Array, axes: Iterable[int]) -> Array:
-    return g.reduce(ops.Mean, x, axes, keep_dims=True)
-
-
-def _inverse_root_mean_square(g: Builder, x: Array, axes: Sequence[int], epsilon: float) -> Array:
-    return g.add(ops.Rsqrt(), g.plus(_mean(g, g.add(ops.Square(), x), axes), epsilon))
-
-
-def standardized(g: Builder, x: Array, axes: Sequence[int], epsilon: float) -> tuple[Array, Array, Array]:
-    """With mean 0 and variance 1 along the axes; the mean; and the inverse of the standard deviation."""
-    mean = _mean(g, x, axes)
-    centered = g.sub(x, mean)
-    factor = _inverse_root_mean_square(g, centered, axes, epsilon)
-    return g.mul(centered, factor), mean, factor
 
 
 @lowers("BatchNormalization")
@@ -65,7 +48,7 @@ def batch_normalization(
 
 @lowers("InstanceNormalization")
 def instance_normalization(g: Lowering, x: Array, scale: Array, shift: Array, *, epsilon: float = _EPSILON) -> Array:
-    y = standardized(g, g.move_axis(x, 1, -1), range(1, x.rank - 1), epsilon)[0]
+    y = standardized(g, g.move_axis(x, 1, -1), range(1, x.rank - 1), epsilon).values
     return g.move_axis(g.plus(g.mul(y, scale), shift), -1, 1)
 
 
@@ -77,7 +60,7 @@ def group_normalization(
     pixels = g.move_axis(x, 1, -1)
     batch, *lengths, channels = g.sizes(pixels)
     width = g.add(ops.FloorDiv(), channels, num_groups)
-    y = standardized(g, g.reshape(pixels, [batch, g.product(lengths), num_groups, width]), [1, 3], epsilon)[0]
+    y = standardized(g, g.reshape(pixels, [batch, g.product(lengths), num_groups, width]), [1, 3], epsilon).values
     if opset_of(g) < 21 and scale.shape == (num_groups,):
         y = g.reshape(g.plus(g.mul(y, g.expand(scale, 1)), g.expand(shift, 1)), g.sizes(pixels))
     else:
@@ -106,7 +89,7 @@ def layer_normalization(
 @lowers("RMSNormalization", also_reads=["stash_type"])
 def rms_normalization(g: Lowering, x: Array, scale: Array, *, axis: int = -1, epsilon: float = _EPSILON) -> Array:
     x, gain = widened(g, x), widened(g, scale)
-    y = g.mul(x, _inverse_root_mean_square(g, x, range(dims.normal_axis(axis, x.rank), x.rank), epsilon))
+    y = g.mul(x, inverse_root_mean_square(g, x, range(dims.normal_axis(axis, x.rank), x.rank), epsilon))
     return g.cast(g.mul(g.cast(y, gain.dtype), gain), scale.dtype)
 
 
@@ -115,8 +98,9 @@ def mean_variance_normalization(
     g: Lowering, x: Array, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9
 ) -> Array:
     axes = axes or range(x.rank)
-    centered = g.sub(x, _mean(g, x, axes))
-    return g.div(centered, g.plus(g.add(ops.Sqrt(), _mean(g, g.add(ops.Square(), centered), axes)), epsilon))
+    centered = g.sub(x, g.reduce(ops.Mean, x, axes, keep_dims=True))
+    variance = g.reduce(ops.Mean, g.add(ops.Square(), centered), axes, keep_dims=True)
+    return g.div(centered, g.plus(g.add(ops.Sqrt(), variance), epsilon))
 
 
 @lowers("LpNormalization")

@@ -10,16 +10,15 @@ import numpy as np
 from toco_py import ops
 from toco_py.errors import NodeError, listing
 from toco_py.importers.onnx.scope import OnnxOp
-from toco_py.model import Array, Dim, dims, weights
+from toco_py.model import Array, dims, weights
 from toco_py.schema.dtypes import FLOAT32, INT32, INT64
 from toco_py.transforms.builder import Builder, Size
-from toco_py.transforms.compose.arrays import known
+from toco_py.transforms.compose.arrays import LARGEST_INT32, known
 from toco_py.transforms.compose.halves import HALVES
 from toco_py.transforms.match import made_by
 from toco_py.transforms.resolve.lowering import Lowering
 from toco_py.transforms.resolve.precision import widened_attribute
 
-LARGEST_INT32 = 2**31 - 1
 _MOST_STEPS_UPSTREAM = 8
 _Choice = TypeVar("_Choice")
 
@@ -79,15 +78,6 @@ def sizes_in(g: Builder, vector: Array) -> list[Size]:
 def size_in(g: Builder, x: Array) -> Size:
     """An operand of one integer."""
     return known(g.reshape(as_int32(g, x), []))
-
-
-def value_of(size: Size) -> Dim:
-    return size if isinstance(size, int) else size.values()[0]
-
-
-def follows_from_sizes(value: Dim) -> bool:
-    """Whether it is a small number, or sizes times and plus such numbers."""
-    return abs(value) <= LARGEST_INT32 if isinstance(value, int) else value.atoms[0] > 0
 
 
 def given_axes(attribute: Sequence[int] | None, operand: Array | None) -> list[int] | None:

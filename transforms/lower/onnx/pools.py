@@ -11,13 +11,19 @@ from toco_py.schema.dtypes import INT32, INT64
 from toco_py.transforms.builder import Builder, Size
 from toco_py.transforms.compose.arrays import flat, known, trailing_ones
 from toco_py.transforms.compose.patches import windows_of
-from toco_py.transforms.compose.pools import pool
+from toco_py.transforms.compose.pools import is_rectified, pads_like_same, pool
 from toco_py.transforms.compose.scatters import scatter_update
 from toco_py.transforms.compose.windows import Window
 from toco_py.transforms.lower.onnx.dialect import lowers
 from toco_py.transforms.lower.onnx.operands import as_int32, is_wanted, sizes_in
-from toco_py.transforms.lower.onnx.windows import WINDOW_ATTRIBUTES, explicit_pads, extents_of, per_axis, window_of
-from toco_py.transforms.match import made_by
+from toco_py.transforms.lower.onnx.windows import (
+    WINDOW_ATTRIBUTES,
+    explicit_pads,
+    extents_of,
+    per_axis,
+    spatial_sizes,
+    window_of,
+)
 from toco_py.transforms.resolve.lowering import Lowering
 
 _POOL_ATTRIBUTES = (*WINDOW_ATTRIBUTES, "ceil_mode")
@@ -32,7 +38,7 @@ class _Pooling:
         self.kernel = per_axis(g, "kernel_shape", len(g.attributes["kernel_shape"]), 1)
         g.assume(x, *[None] * (len(self.kernel) + 2))
         self.x = g.move_axis(x, 1, -1)
-        self.lengths = g.sizes(self.x)[1:-1]
+        self.lengths = spatial_sizes(g, self.x)
         self.window = window = window_of(g, self.lengths, self.kernel)
         self.is_dense = all(gap == 1 for gap in window.dilations) and len(self.kernel) <= 3
         self.declared: Pads = window.pads
@@ -57,21 +63,9 @@ class _Pooling:
         """Whether the padding is what the kernels can add themselves, and then leave out of an average."""
         if not self.is_dense or self.window.border == ops.Border.SAME:
             return self.is_dense
-        for length, size, stride, (before, after) in zip(
-            self.lengths, self.kernel, self.window.strides, self.reached, strict=True
-        ):
-            if not isinstance(before, int) or not isinstance(after, int):
-                return False
-            # SAME repeats with the stride, so a few lengths stand for all.
-            for each in [length] if isinstance(length, int) else range(size, size + stride):
-                count = (before + each + after - size) // stride + 1
-                if before != ops.same_padding(each, size, stride)[0] or count != math.ceil(each / stride):
-                    return False
-        return self.is_padded
-
-    @property
-    def is_padded(self) -> bool:
-        return any(pair != (0, 0) for pair in self.reached)
+        axes = zip(self.lengths, self.kernel, self.window.strides, self.reached, strict=True)
+        is_padded = any(pads != (0, 0) for pads in self.reached)
+        return is_padded and all(pads_like_same(length, size, stride, *pads) for length, size, stride, pads in axes)
 
     def padded(self, x: Array, pads: Pads, fill: float | None = None) -> Array:
         return self.g.pad(x, [(0, 0), *pads, (0, 0)], fill)
@@ -94,16 +88,11 @@ def max_pool(g: Lowering, x: Array, *, storage_order: int = 0) -> list[Array | N
     lowest = ops.extreme(x.dtype, highest=False)
     if pooling.has_same_border:
         y = pooling.pooled(ops.MaxPool, pooling.x, ops.Border.SAME)
-    else:  # delegates pad only with zeros, which will do after a ReLU
-        is_rectified = pooling.is_dense and _is_never_negative(x)
-        y = pooling.pooled(ops.MaxPool, pooling.padded(pooling.x, pooling.reached, None if is_rectified else lowest))
+    else:
+        fill = None if pooling.is_dense and is_rectified(x) else lowest
+        y = pooling.pooled(ops.MaxPool, pooling.padded(pooling.x, pooling.reached, fill))
     places = _places_of_maxima(pooling, y, lowest, bool(storage_order)) if is_wanted(g, 1) else None
     return [g.move_axis(y, -1, 1), places]
-
-
-def _is_never_negative(x: Array) -> bool:
-    op = made_by(x, (ops.Relu, ops.Relu6, ops.FakeQuant))
-    return op is not None and (not isinstance(op.kind, ops.FakeQuant) or op.kind.min >= 0)
 
 
 def _places_of_maxima(pooling: _Pooling, maxima: Array, lowest: float, is_column_major: bool) -> Array:

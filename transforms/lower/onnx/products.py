@@ -5,21 +5,14 @@ from __future__ import annotations
 from toco_py import ops
 from toco_py.errors import NodeError
 from toco_py.model import Array
-from toco_py.transforms.builder import Builder
 from toco_py.transforms.compose.einsum import einsum
 from toco_py.transforms.compose.elimination import eliminated
-from toco_py.transforms.compose.products import matrix_product
+from toco_py.transforms.compose.products import matmul, matrix_product
 from toco_py.transforms.lower.onnx.dialect import lowers
 from toco_py.transforms.lower.onnx.operands import as_int32
 from toco_py.transforms.resolve.lowering import Lowering
 
-
-@lowers("MatMul")
-def matmul(g: Builder, a: Array, b: Array) -> Array:
-    """A vector is a row on the left, and a column on the right."""
-    product = matrix_product(g, g.expand(a, 0) if a.rank == 1 else a, g.expand(b, 1) if b.rank == 1 else b)
-    added = [axis for axis, x in ((product.rank - 2, a), (product.rank - 1, b)) if x.rank == 1]
-    return g.squeeze(product, *added)
+lowers("MatMul")(matmul)
 
 
 @lowers("Gemm")
@@ -55,21 +48,7 @@ def grouped_matmul(
 
 @lowers("Einsum")
 def einstein_sum(g: Lowering, *operands: Array, equation: str) -> Array:
-    """More than two operands are contracted from the left."""
-    left, arrow, result = equation.replace(" ", "").partition("->")
-    if not arrow:
-        once = sorted(label for label in left if label.isalpha() and left.count(label) == 1)
-        result = ("..." if "..." in left else "") + "".join(once)
-    subscripts = left.split(",")
-    x, labels = operands[0], subscripts[0]
-    for position in range(1, len(operands) - 1):
-        pair, later = f"{labels},{subscripts[position]}", "".join([*subscripts[position + 1 :], result])
-        kept = "".join(label for label in dict.fromkeys(pair) if label.isalpha() and label in later)
-        labels = ("..." if "..." in pair else "") + kept
-        x = einsum(g, f"{pair}->{labels}", x, operands[position])
-    if len(operands) == 1:
-        return einsum(g, f"{left}->{result}", x)
-    return einsum(g, f"{labels},{','.join(subscripts[len(operands) - 1 :])}->{result}", x, operands[-1])
+    return einsum(g, equation, *operands)
 
 
 @lowers("Det")

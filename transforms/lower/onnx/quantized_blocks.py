@@ -8,9 +8,10 @@ from toco_py import ops
 from toco_py.errors import NodeError
 from toco_py.model import Array, Quantization, dims
 from toco_py.schema.dtypes import FLOAT16, FLOAT32, INT4, INT8, INT64, UINT4, UINT8
+from toco_py.transforms.compose.arithmetic import with_bias
+from toco_py.transforms.compose.products import matmul
 from toco_py.transforms.lower.onnx.dialect import lowers
 from toco_py.transforms.lower.onnx.operands import from_the_start
-from toco_py.transforms.lower.onnx.products import matmul
 from toco_py.transforms.lower.onnx.quantized import integers_of
 from toco_py.transforms.lower.onnx.quantized_dynamically import has_hybrid_layers, hybrid_dense, note_hybrid_layer
 from toco_py.transforms.resolve.lowering import Lowering
@@ -71,7 +72,7 @@ def product_by_blocks(
         if steps.size >= _LEAST_HYBRID_WEIGHTS:
             g.resolver.is_quantized = True
             g.resolver.quantized_layers.add(g.node.origin)
-    return g.plus(y, bias) if bias else y
+    return with_bias(g, y, bias)
 
 
 def _hybrid_product(g: Lowering, x: Array, steps: np.ndarray, scales: np.ndarray, zero_points: np.ndarray) -> Array:

@@ -10,9 +10,10 @@ from toco_py.importers.onnx.scope import OnnxOp
 from toco_py.model import Array, Graph, Operator, Quantization
 from toco_py.schema.dtypes import ABSENT, FLOAT32, INT8, INT16, INT64
 from toco_py.schema.onnx_protos import TensorProto
+from toco_py.transforms.compose.arithmetic import with_bias
+from toco_py.transforms.compose.products import matmul
 from toco_py.transforms.lower.onnx.convolution import convolution
 from toco_py.transforms.lower.onnx.dialect import lowers
-from toco_py.transforms.lower.onnx.products import matmul
 from toco_py.transforms.lower.onnx.quantized import LARGEST_WEIGHT, Grid, dequantized
 from toco_py.transforms.lower.onnx.recurrent import lstm
 from toco_py.transforms.lower.onnx.windows import WINDOW_ATTRIBUTES
@@ -128,7 +129,7 @@ def dynamic_product(
         y = hybrid_dense(g, x, stored)
     else:
         y = matmul(g, x, dequantized(g, weights, grid))
-    return g.plus(y, bias) if bias else y
+    return with_bias(g, y, bias)
 
 
 @lowers("com.microsoft.MatMulIntegerToFloat")
@@ -145,7 +146,7 @@ def scaled_product(
     y = matmul(
         g, dequantized(g, a, Grid(a_scale, a_zero, -2), []), dequantized(g, weights, Grid(scale, zero_point, -1))
     )
-    return g.plus(y, bias) if bias else y
+    return with_bias(g, y, bias)
 
 
 @lowers(_DYNAMIC_CONVOLUTION, also_reads=WINDOW_ATTRIBUTES)

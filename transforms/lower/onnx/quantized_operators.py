@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -11,13 +12,14 @@ from toco_py.errors import NodeError
 from toco_py.model import Array, Quantization
 from toco_py.schema.dtypes import FLOAT32, INT8, INT32, INT64
 from toco_py.transforms.builder import Builder
-from toco_py.transforms.compose.arrays import trailing_ones
+from toco_py.transforms.compose.arrays import along_axes, trailing_ones
+from toco_py.transforms.compose.products import matmul
 from toco_py.transforms.folding import FREE_BYTES
-from toco_py.transforms.lower.onnx.activations import leaky_relu
+from toco_py.transforms.lower.onnx.activations import leaky_relu, softmax_axes
 from toco_py.transforms.lower.onnx.convolution import convolution
 from toco_py.transforms.lower.onnx.dialect import lowers
 from toco_py.transforms.lower.onnx.pools import average_pool
-from toco_py.transforms.lower.onnx.products import gemm, matmul
+from toco_py.transforms.lower.onnx.products import gemm
 from toco_py.transforms.lower.onnx.quantized import Grid, as_floats, dequantized, quantized
 from toco_py.transforms.lower.onnx.windows import WINDOW_ATTRIBUTES
 from toco_py.transforms.resolve.lowering import Lowering
@@ -152,10 +154,7 @@ def quantized_leaky_relu(g: Lowering, *operands: Array, alpha: float = 0.01) -> 
 @lowers("com.microsoft.QLinearSoftmax")
 def quantized_softmax(g: Lowering, *operands: Array, opset: int, axis: int = -1) -> Array:
     def softmax(x: Array) -> Array:
-        if opset >= 13 or axis in (-1, x.rank - 1):
-            return g.move_axis(g.add(ops.Softmax(), g.move_axis(x, axis, -1)), -1, axis)
-        sizes = g.sizes(x)  # it used to span all the axes from this one on
-        return g.reshape(g.add(ops.Softmax(), g.reshape(x, [-1, g.product(sizes[axis:])])), sizes)
+        return along_axes(g, partial(g.add, ops.Softmax()), x, softmax_axes(x, axis, opset))
 
     return _unary(g, softmax, *operands)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -17,7 +16,7 @@ from toco_py.transforms.compose.arrays import static_size
 from toco_py.transforms.compose.products import matrix_product
 from toco_py.transforms.compose.recurrent import Activation, LstmGates, gru_update, lstm_step, recur, sigmoid, tanh
 from toco_py.transforms.lower.onnx import activations as plain
-from toco_py.transforms.lower.onnx.attention import join_heads, split_heads
+from toco_py.transforms.lower.onnx.attention import join_heads, split_heads, usual_scale
 from toco_py.transforms.lower.onnx.dialect import lowers
 from toco_py.transforms.lower.onnx.operands import as_int32, chosen, is_wanted, widened
 from toco_py.transforms.lower.onnx.retired import affine, scaled_tanh
@@ -266,7 +265,7 @@ def linear_attention(
         return g.move_axis(g.reshape(x, [batch, steps, heads, rows, g.dim(x, 3)]), 1, 0)
 
     queries, keys, values = by_head(query, q_num_heads), by_head(key, kv_num_heads), by_head(value, heads)
-    queries = g.mul(queries, scale or 1 / math.sqrt(static_size(keys.shape[4], "the size of a head")))
+    queries = g.mul(queries, scale or usual_scale(keys))
     extras = [g.add(ops.Exp(), g.move_axis(by_head(decay, heads), 4, 3))] if decay else []
     extras += [g.expand(g.move_axis(widened(g, rate), 1, 0), 3, 4)] if rate else []
     state_sizes = [batch, heads, g.dim(keys, 4), g.dim(values, 4)]

@@ -10,7 +10,8 @@ from toco_py import ops
 from toco_py.model import Array
 from toco_py.schema.dtypes import FLOAT32, INT32, INT64
 from toco_py.transforms.builder import Builder, Size
-from toco_py.transforms.compose.arrays import known, round_away, trailing_ones
+from toco_py.transforms.compose.arithmetic import round_away
+from toco_py.transforms.compose.arrays import known, trailing_ones
 from toco_py.transforms.compose.loops import repeat
 from toco_py.transforms.compose.sampling import as_float, float_range
 from toco_py.transforms.compose.suppression import suppress
@@ -142,20 +143,20 @@ def non_max_suppression(
     wanted = size_in(g, g.clip(most, 0, 2**30)) if most else 0
     if wanted == 0:
         return g.zeros([0, 3], INT64)
-    room = known(g.maximum(g.minimum(wanted, count), 1))
+    capacity = known(g.maximum(g.minimum(wanted, count), 1))
     limits = [g.reshape(x, []) if x else g.constant(no, FLOAT32) for x, no in ((overlap, 0), (least, -math.inf))]
     tasks = g.product([batch, classes])
 
     def step(b: Builder, task: Array, kept: Array, boxes: Array, scores: Array, *fixed: Array) -> list[Array]:
         classes, wanted, overlap, least = fixed
-        own_boxes, room = b.gather(boxes, b.add(ops.FloorDiv(), task, classes)), b.dim(kept, 1)
-        picks, found = suppress(b, own_boxes, b.gather(scores, task), room, overlap, least)
-        row = b.where(b.less(b.range(room), b.minimum(found, wanted)), picks, -1)
+        own_boxes, capacity = b.gather(boxes, b.add(ops.FloorDiv(), task, classes)), b.dim(kept, 1)
+        picks, found = suppress(b, own_boxes, b.gather(scores, task), capacity, overlap, least)
+        row = b.where(b.less(b.range(capacity), b.minimum(found, wanted)), picks, -1)
         return [b.add(ops.DynamicUpdateSlice(), kept, b.expand(row, 0), b.vector([task, 0]))]
 
     fixed = [boxes, g.reshape(scores, [tasks, count]), g.array(classes), g.array(wanted), *limits]
-    (kept,) = repeat(g, tasks, step, [g.zeros([tasks, room], INT32)], fixed)
-    kept = g.reshape(kept, [batch, classes, room])
+    (kept,) = repeat(g, tasks, step, [g.zeros([tasks, capacity], INT32)], fixed)
+    kept = g.reshape(kept, [batch, classes, capacity])
     places = g.cast(g.add(ops.Where(), g.at_most(0, kept)), INT32)
     picks = g.expand(g.add(ops.GatherNd(), kept, places), 1)
     return g.cast(g.concat([g.gather(places, [0, 1], 1), picks], 1), INT64)

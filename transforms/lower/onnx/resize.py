@@ -13,11 +13,11 @@ from toco_py.errors import NodeError
 from toco_py.model import Array
 from toco_py.schema.dtypes import FLOAT32, INT32
 from toco_py.transforms.builder import Builder, Size
-from toco_py.transforms.compose.arrays import known, trailing_ones
-from toco_py.transforms.compose.resizes import cubic_weights
+from toco_py.transforms.compose.arrays import dim_of, is_in_range, known, trailing_ones
+from toco_py.transforms.compose.resizes import cubic_weights, summing_to_one
 from toco_py.transforms.compose.sampling import as_float, float_range
 from toco_py.transforms.lower.onnx.dialect import lowers
-from toco_py.transforms.lower.onnx.operands import check_choice, chosen, normal_axes, opset_of, sizes_in, value_of
+from toco_py.transforms.lower.onnx.operands import check_choice, chosen, normal_axes, opset_of, sizes_in
 from toco_py.transforms.resolve.lowering import Lowering
 
 _RADII = {"nearest": 0, "linear": 1, "cubic": 2}
@@ -44,8 +44,8 @@ class _Axis(NamedTuple):
 
     @property
     def whole_factor(self) -> int | None:
-        factor = value_of(self.new) // value_of(self.old) if self.old != 0 else None
-        is_whole = isinstance(factor, int) and factor > 0 and value_of(self.old) * factor == value_of(self.new)
+        factor = dim_of(self.new) // dim_of(self.old) if self.old != 0 else None
+        is_whole = isinstance(factor, int) and factor > 0 and dim_of(self.old) * factor == dim_of(self.new)
         return factor if isinstance(factor, int) and is_whole and self.is_exact else None
 
 
@@ -224,10 +224,9 @@ def _interpolated(g: Builder, x: Array, axis: _Axis, at: Array, method: _Method)
     else:
         weights = g.maximum(g.sub(1, distances), 0)
     if method.excludes_outside:
-        weights = g.where(g.both(g.at_most(0, places), g.less(places, as_float(g, axis.old))), weights, 0)
+        weights = g.where(is_in_range(g, places, as_float(g, axis.old)), weights, 0)
     if method.excludes_outside or method.antialias:
-        total = g.reduce(ops.Sum, weights, [1], keep_dims=True)
-        weights = g.div(weights, g.where(g.equal(total, 0), 1, total))
+        weights = summing_to_one(g, weights)
     places, weights, later_axes = _inside(g, places, axis), g.cast(weights, x.dtype), x.rank - axis.position - 1
 
     def weighted(own_places: Array, own_weights: Array) -> Array:

@@ -14,7 +14,8 @@ from toco_py import ops
 from toco_py.model import Array
 from toco_py.schema.dtypes import FLOAT32, INT32
 from toco_py.transforms.builder import Builder, Size
-from toco_py.transforms.compose.arrays import flat, known, merge_leading, static_size, trailing_ones
+from toco_py.transforms.compose.arithmetic import with_bias
+from toco_py.transforms.compose.arrays import flat, is_in_range, known, merge_leading, static_size, trailing_ones
 from toco_py.transforms.compose.blocks import padded_or_cropped
 from toco_py.transforms.compose.convolutions import convolve
 from toco_py.transforms.compose.patches import window_taps
@@ -51,7 +52,7 @@ def _cubic_taps(g: Builder, at: Array) -> list[Tap]:
 
 
 def _zero_outside(g: Builder, tap: Tap, size: Size) -> Tap:
-    is_inside = g.both(g.at_most(0, tap.place), g.less(tap.place, as_float(g, size)))
+    is_inside = is_in_range(g, tap.place, as_float(g, size))
     return tap._replace(weight=g.where(is_inside, tap.weight, 0))
 
 
@@ -97,11 +98,10 @@ def grid_sample(
     taps = []
     for axis, size in enumerate(g.sizes(x)[2:]):
         shifted, length = g.plus(g.take(g.cast(grid, FLOAT32), -1, x.rank - 3 - axis), 1), as_float(g, size)
-        at = (
-            g.mul(g.mul(shifted, 0.5), g.sub(length, 1))
-            if align_corners
-            else g.mul(g.sub(g.mul(shifted, length), 1), 0.5)
-        )
+        if align_corners:
+            at = g.mul(g.mul(shifted, 0.5), g.sub(length, 1))
+        else:
+            at = g.mul(g.sub(g.mul(shifted, length), 1), 0.5)
         own = chosen("mode", mode, _TAPS)(g, at)
         if padding_mode == "zeros":
             own = [_zero_outside(g, tap, size) for tap in own]
@@ -167,7 +167,7 @@ def deformable_convolution(
     rows = g.reshape(g.transpose(samples, [0, 3, 1, 4, 2]), [batch, windows, offset_group * depth * area])
     filters = g.transpose(g.reshape(weights, [filter_count, group_depth * area, 1]), [2, 1, 0])
     y = convolve(Window(g, [1]), rows, filters)
-    return g.move_axis(g.reshape(g.plus(y, bias) if bias else y, [batch, *counts, filter_count]), -1, 1)
+    return g.move_axis(g.reshape(with_bias(g, y, bias), [batch, *counts, filter_count]), -1, 1)
 
 
 @lowers("Col2Im", also_reads=["dilations", "pads", "strides"])

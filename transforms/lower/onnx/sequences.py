@@ -24,6 +24,7 @@ class _Tuple(Kind):
     """Holds a sequence's elements together until every op on it is lowered."""
 
     dtype: DType
+    is_appended: bool = False  # its operands are a shorter tuple and one element, so that appending copies nothing
 
     def infer(self, *elements: Array) -> Type:
         return VARIANT, ()
@@ -33,9 +34,19 @@ def tuple_of(g: Builder, elements: Sequence[Array], dtype: DType) -> Array:
     return g.graph.add(_Tuple(dtype=dtype), *elements)
 
 
+def _is_tuple(x: Array) -> bool:
+    return x.producer is not None and isinstance(x.producer.kind, _Tuple)
+
+
 def elements_of(x: Array) -> list[Array] | None:
     """If it is a tuple."""
-    return list(x.producer.inputs) if x.producer and isinstance(x.producer.kind, _Tuple) else None
+    appended: list[Array] = []
+    while (op := x.producer) and isinstance(op.kind, _Tuple):
+        if not op.kind.is_appended:
+            return op.inputs + appended[::-1]
+        x, element = op.inputs
+        appended.append(element)
+    return None
 
 
 def _dtype_of(x: Array) -> DType:
@@ -105,10 +116,11 @@ def element_at(g: Lowering, sequence: Array, position: Array) -> Array:
 
 @lowers("SequenceInsert")
 def insert(g: Lowering, sequence: Array, element: Array, position: Array | None = None) -> Array:
+    if position is None and _is_tuple(sequence):
+        return g.graph.add(_Tuple(dtype=element.dtype, is_appended=True), sequence, element)
     elements = elements_of(sequence)
-    if elements is not None and (position is None or position.is_constant):
-        count = len(elements)
-        elements.insert(_index(position, count, count + 1) if position else count, element)
+    if elements is not None and position and position.is_constant:
+        elements.insert(_index(position, len(elements), len(elements) + 1), element)
         return tuple_of(g, elements, element.dtype)
     items = _list_of(g, sequence)
     last = items.length(g)

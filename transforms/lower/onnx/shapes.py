@@ -13,19 +13,10 @@ from toco_py.importers.onnx.tensors import decode_dtype
 from toco_py.model import Array, dims
 from toco_py.schema.dtypes import FLOAT32, INT32, INT64
 from toco_py.transforms.builder import Builder, Size
-from toco_py.transforms.compose.arrays import arithmetic_sequence, static_size
+from toco_py.transforms.compose.arrays import arithmetic_sequence, dim_of, follows_from_sizes, static_size
 from toco_py.transforms.compose.matrices import index_grid
 from toco_py.transforms.lower.onnx.dialect import lowers
-from toco_py.transforms.lower.onnx.operands import (
-    as_int32,
-    chosen,
-    follows_from_sizes,
-    given_axes,
-    normal_axes,
-    size_in,
-    sizes_in,
-    value_of,
-)
+from toco_py.transforms.lower.onnx.operands import as_int32, chosen, given_axes, normal_axes, size_in, sizes_in
 from toco_py.transforms.match import made_by
 from toco_py.transforms.resolve.lowering import Lowering
 
@@ -119,7 +110,7 @@ def concat(g: Lowering, *parts: Array, axis: int) -> Array:
 
 
 def _broadcast_size(g: Builder, own: Size, wanted: Size) -> Size:
-    if value_of(wanted) in (1, value_of(own)) or (isinstance(own, int) and own != 1):
+    if dim_of(wanted) in (1, dim_of(own)) or (isinstance(own, int) and own != 1):
         return own
     if own == 1 or isinstance(wanted, int):
         return wanted
@@ -134,7 +125,7 @@ def expand(g: Lowering, x: Array, shape: Array) -> Array:
     dims.broadcast(x.shape, tuple(shape.values()))  # refuses what does not fit
     pairs = itertools.zip_longest(reversed(g.sizes(x)), reversed(sizes_in(g, shape)), fillvalue=1)
     sizes = [_broadcast_size(g, own, wanted) for own, wanted in pairs][::-1]
-    return x if tuple(map(value_of, sizes)) == x.shape else g.broadcast_to(x, sizes)
+    return x if tuple(map(dim_of, sizes)) == x.shape else g.broadcast_to(x, sizes)
 
 
 @lowers("Tile")

@@ -8,17 +8,10 @@ from toco_py import ops
 from toco_py.errors import NodeError
 from toco_py.model import Array, dims
 from toco_py.transforms.builder import Builder, Size
-from toco_py.transforms.compose.arrays import known
+from toco_py.transforms.compose.arrays import LARGEST_INT32, dim_of, follows_from_sizes, known
 from toco_py.transforms.compose.blocks import at_least_zero, cropped, is_never_negative, padded_or_cropped
 from toco_py.transforms.lower.onnx.dialect import lowers
-from toco_py.transforms.lower.onnx.operands import (
-    LARGEST_INT32,
-    check_choice,
-    follows_from_sizes,
-    normal_axes,
-    sizes_in,
-    value_of,
-)
+from toco_py.transforms.lower.onnx.operands import check_choice, normal_axes, sizes_in
 from toco_py.transforms.resolve.lowering import Lowering
 
 _FAR = 2**30  # a bound beyond any size, which leaves the kernel room for its arithmetic
@@ -63,7 +56,7 @@ def strided_slice(
         if not (is_forward and begin in (0, -_FAR)) and not (is_backward and begin in (-1, _FAR)):
             all_begins[axis] = begin
             begin_mask &= ~(1 << axis)
-        if not (is_forward and value_of(stop) in (_FAR, x.shape[axis])) and not (is_backward and stop == -_FAR):
+        if not (is_forward and dim_of(stop) in (_FAR, x.shape[axis])) and not (is_backward and stop == -_FAR):
             all_stops[axis] = stop
             end_mask &= ~(1 << axis)
     kind = ops.StridedSlice(begin_mask=begin_mask, end_mask=end_mask)

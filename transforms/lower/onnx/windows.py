@@ -6,9 +6,11 @@ from collections.abc import Sequence
 
 from toco_py import ops
 from toco_py.errors import NodeError
-from toco_py.transforms.builder import Size
+from toco_py.model import Array
+from toco_py.transforms.builder import Builder, Size
+from toco_py.transforms.compose.arrays import LARGEST_INT32
 from toco_py.transforms.compose.windows import Window
-from toco_py.transforms.lower.onnx.operands import LARGEST_INT32, check_choice
+from toco_py.transforms.lower.onnx.operands import check_choice
 from toco_py.transforms.resolve.lowering import Lowering
 
 WINDOW_ATTRIBUTES = ("auto_pad", "dilations", "kernel_shape", "pads", "strides")
@@ -32,6 +34,11 @@ def auto_pad_of(g: Lowering) -> str:
     auto_pad: str = g.attributes.get("auto_pad") or "NOTSET"
     check_choice("auto_pad", auto_pad, ["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"])
     return auto_pad
+
+
+def spatial_sizes(g: Builder, x: Array) -> list[Size]:
+    """Of an array with channels last."""
+    return [g.dim(x, axis) for axis in range(1, x.rank - 1)]
 
 
 def extents_of(window: Window, kernel: Sequence[int]) -> list[int]:

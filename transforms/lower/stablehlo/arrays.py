@@ -11,10 +11,9 @@ from toco_py.importers.stablehlo.regions import TensorType
 from toco_py.model import Array
 from toco_py.schema.dtypes import INT32
 from toco_py.transforms.builder import Size
-from toco_py.transforms.compose.arrays import static_size
-from toco_py.transforms.compose.blocks import block_at, dim_of, padded_or_cropped
+from toco_py.transforms.compose.arrays import dim_of, flipped, static_size
+from toco_py.transforms.compose.blocks import block_at, padded_or_cropped
 from toco_py.transforms.compose.broadcasts import broadcast_along
-from toco_py.transforms.compose.spread_convolutions import flipped
 from toco_py.transforms.lower.stablehlo.dialect import lowers
 from toco_py.transforms.match import made_by
 from toco_py.transforms.resolve.lowering import Lowering

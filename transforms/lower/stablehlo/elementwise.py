@@ -16,7 +16,8 @@ from toco_py.model.operator import as_list
 from toco_py.schema.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, INT64, UINT64
 from toco_py.transforms.builder import Builder
 from toco_py.transforms.compose import bits, special
-from toco_py.transforms.compose.arithmetic import reciprocal_root, truncate_mod
+from toco_py.transforms.compose.arithmetic import reciprocal_root, round_away, truncate_mod
+from toco_py.transforms.compose.arrays import follows_from_sizes
 from toco_py.transforms.compose.broadcasts import on_seeds
 from toco_py.transforms.compose.halves import in_float32
 from toco_py.transforms.compose.sorting import in_total_order
@@ -49,8 +50,28 @@ def _absolute(g: Builder, x: Array) -> Array:
     return g.add(ops.ComplexAbs() if x.dtype.kind == "c" else ops.Abs(), x)
 
 
+def _may_divide_by_zero(divisor: Array) -> bool:
+    """The integer kernel would then fail. JAX takes an open size to be 1 at least."""
+    if divisor.dtype.kind not in "iu":
+        return False
+    if divisor.is_constant:
+        return not divisor.data.all()
+    return divisor.elements is None or not all(map(follows_from_sizes, divisor.elements.flat))
+
+
 def _divide(g: Builder, a: Array, b: Array) -> Array:
+    """An integer over zero has all its bits set."""
+    if _may_divide_by_zero(b):
+        is_zero = g.equal(b, 0)
+        return g.where(is_zero, ~np.zeros((), a.dtype), g.div(a, g.where(is_zero, 1, b)))
     return divided_window_sums(g, a, b) or g.div(a, b)
+
+
+def _remainder(g: Builder, a: Array, b: Array) -> Array:
+    """A division by zero leaves all of an integer."""
+    if _may_divide_by_zero(b):
+        return g.sub(a, g.mul(g.div(a, g.where(g.equal(b, 0), 1, b)), b))
+    return truncate_mod(g, a, b)
 
 
 def _extremum(g: Builder, a: Array, b: Array, kind: type[ops.Extremum]) -> Array:
@@ -63,31 +84,6 @@ def _extremum(g: Builder, a: Array, b: Array, kind: type[ops.Extremum]) -> Array
 
 def _cube_root(g: Builder, x: Array) -> Array:
     return g.mul(g.add(ops.Sign(), x), g.add(ops.Pow(), g.add(ops.Abs(), x), 1 / 3))
-
-
-def _round_away(g: Builder, x: Array) -> Array:
-    """Adding a half would itself round, just below a half and for large odd numbers."""
-    size = g.add(ops.Abs(), x)
-    whole = g.add(ops.Floor(), size)
-    return g.mul(g.add(ops.Sign(), x), g.plus(whole, g.cast(g.at_most(0.5, g.sub(size, whole)), x.dtype)))
-
-
-def _shift(g: Builder, x: Array, count: Array, is_left: bool = False, keeps_sign: bool = False) -> Array:
-    """The count is unsigned, and one past the width shifts everything out."""
-    width, dtype = 8 * x.dtype.itemsize, x.dtype
-    is_within = g.both(g.at_most(0, count), g.less(count, width))
-    count = g.where(is_within, count, width - 1)
-    if is_left:
-        shifted = bits.shift(g, x, count, is_left=True)
-    elif width == 64:  # a negative number is 2^64 less than its bits
-        shifted = bits.shift(g, x, count, is_left=False)
-        if not keeps_sign:
-            wrapped = bits.shift(g, g.constant(2, INT64), g.sub(63, count), is_left=True)
-            shifted = g.plus(shifted, g.where(g.less(x, 0), wrapped, 0))
-    else:
-        as_shifted = np.dtype(f"{'i' if keeps_sign else 'u'}{dtype.itemsize}")
-        shifted = g.cast(bits.shift(g, g.cast(x, as_shifted), g.cast(count, as_shifted), is_left=False), dtype)
-    return shifted if keeps_sign or is_within.scalar() is True else g.where(is_within, shifted, 0)
 
 
 def _population_count(g: Builder, x: Array) -> Array:
@@ -105,10 +101,10 @@ _COMPOSITIONS: dict[str, Callable[..., Array]] = {
     "maximum": partial(_extremum, kind=ops.Maximum),
     "minimum": partial(_extremum, kind=ops.Minimum),
     "clamp": lambda g, low, x, high: g.minimum(g.maximum(x, low), high),
-    "remainder": truncate_mod,
+    "remainder": _remainder,
     "rsqrt": reciprocal_root,
     "cbrt": _rounded_once(_cube_root),
-    "round_nearest_afz": _rounded_once(_round_away),
+    "round_nearest_afz": _rounded_once(round_away),
     "exponential_minus_one": _rounded_once(special.expm1),
     "log_plus_one": _rounded_once(special.log1p),
     "tan": _rounded_once(special.tangent),
@@ -116,9 +112,9 @@ _COMPOSITIONS: dict[str, Callable[..., Array]] = {
     "and": partial(bits.and_or, is_or=False),
     "or": partial(bits.and_or, is_or=True),
     "not": bits.invert,
-    "shift_left": partial(_shift, is_left=True),
-    "shift_right_logical": _shift,
-    "shift_right_arithmetic": partial(_shift, keeps_sign=True),
+    "shift_left": partial(bits.shift_by_any_count, is_left=True),
+    "shift_right_logical": bits.shift_by_any_count,
+    "shift_right_arithmetic": partial(bits.shift_by_any_count, keeps_sign=True),
     "popcnt": _population_count,
 }
 
@@ -140,12 +136,8 @@ def elementwise(g: Lowering, *operands: Array) -> Array:
 @lowers("compare")
 def compare(g: Lowering, a: Array, b: Array, *, comparison_direction: str, compare_type: str = "") -> Array:
     def compared(*pair: Array) -> Array:
-        if (
-            comparison_direction == "NE"
-            and pair[1].scalar() == 0
-            and not pair[1].rank
-            and (flags := _as_flags(g, pair[0]))
-        ):
+        tests_for_nonzero = comparison_direction == "NE" and pair[1].scalar() == 0 and not pair[1].rank
+        if tests_for_nonzero and (flags := _as_flags(g, pair[0])):
             return flags
         ranks = [in_total_order(g, x) for x in pair] if compare_type == "TOTALORDER" else pair
         return g.add(_COMPARISONS[comparison_direction](), *ranks)

@@ -11,8 +11,9 @@ import numpy as np
 from toco_py.importers.stablehlo.regions import TensorType
 from toco_py.model import Array, dims
 from toco_py.transforms.builder import Size
+from toco_py.transforms.compose.arrays import flipped, transposed_back
 from toco_py.transforms.compose.einsum import einsum
-from toco_py.transforms.compose.spread_convolutions import convolve_spread, flipped
+from toco_py.transforms.compose.spread_convolutions import convolve_spread
 from toco_py.transforms.compose.windows import Window
 from toco_py.transforms.lower.stablehlo.dialect import lowers
 from toco_py.transforms.resolve.lowering import Lowering
@@ -78,4 +79,4 @@ def convolution(
     pads = pairs_of(g, computed_padding or padding, len(ones))
     window = Window(g, window_strides or ones, dilations=rhs_dilation, pads=pads)
     y = convolve_spread(window, x, filters, lhs_dilation or ones)
-    return g.transpose(y, map(channels_last("output").index, range(y.rank)))
+    return transposed_back(g, y, channels_last("output"))

@@ -96,9 +96,9 @@ def _counts_along(g: Lowering, indices: Array, axis: int) -> bool:
     """Whether each element is its own position along an axis."""
     seed = seed_of(g, indices)
     sizes = (1,) * (indices.rank - seed.rank) + seed.shape
-    if any(size != 1 for each, size in enumerate(sizes) if each != axis) or (sizes[axis] == 1) != (
-        indices.shape[axis] == 1
-    ):
+    varies_elsewhere = any(size != 1 for each, size in enumerate(sizes) if each != axis)
+    repeats_along_it = sizes[axis] == 1 and indices.shape[axis] != 1
+    if varies_elsewhere or repeats_along_it:
         return False
     while step := made_by(seed, (ops.ExpandDims, ops.Cast)):
         seed = step.inputs[0]

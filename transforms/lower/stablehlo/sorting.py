@@ -47,11 +47,8 @@ class _Comparator:
         equal = both and made_by(both.inputs[0], ops.Equal)
         assert first.producer is not None
         second_key = next(x for x in first.producer.inputs if x is not key.values)
-        if (
-            not both
-            or not equal
-            or not any(self.mirrors(a, second_key) and self.mirrors(key.values, b) for a, b in either_way(equal))
-        ):
+        tied = either_way(equal) if equal else []
+        if not both or not any(self.mirrors(a, second_key) and self.mirrors(key.values, b) for a, b in tied):
             raise NodeError(_NO_KEYS)
         return [key, *self.keys(both.inputs[1])]
 

@@ -9,6 +9,7 @@ from toco_py.schema.dtypes import VARIANT, DType
 from toco_py.transforms.compose.arrays import (
     are_inside,
     arithmetic_sequence,
+    flipped,
     may_be_empty,
     one_hot,
     trailing_ones,
@@ -170,10 +171,7 @@ def mirror_pad(g: Lowering, x: Array, amounts: Array, *, mode: str) -> Array:
 def reverse(g: Lowering, x: Array, axes: Array) -> Array:
     if not axes.is_constant:
         return g.add(ops.Reverse(), x, axes) if axes.values() else x
-    reversed_axes = [axis for axis in ops.reduced_axes(axes, x.rank) if x.shape[axis] != 1]
-    for axis in reversed_axes:  # the kernels agree only on one axis at a time
-        x = g.add(ops.Reverse(), x, [axis])
-    return x
+    return flipped(g, x, ops.reduced_axes(axes, x.rank))
 
 
 @lowers("ReverseSequence")

@@ -7,7 +7,7 @@ from toco_py.errors import NodeError
 from toco_py.model import Array
 from toco_py.model.array import Quantization
 from toco_py.schema.dtypes import FLOAT32, INT8, INT64, DType
-from toco_py.transforms.compose.arrays import round_away
+from toco_py.transforms.compose.arithmetic import round_away
 from toco_py.transforms.folding import FREE_BYTES
 from toco_py.transforms.lower.tensorflow.dialect import lowers
 from toco_py.transforms.resolve.lowering import Lowering

@@ -6,7 +6,7 @@ from toco_py import ops
 from toco_py.model import Array, Shape, dims
 from toco_py.schema.dtypes import INT32, DType
 from toco_py.transforms.builder import Size
-from toco_py.transforms.compose.arrays import flat, known, positions_of, truth
+from toco_py.transforms.compose.arrays import flat, known, positions_of, rolled, truth
 from toco_py.transforms.lower.tensorflow.arrays import reverse
 from toco_py.transforms.lower.tensorflow.dialect import lowers
 from toco_py.transforms.resolve.lowering import Lowering
@@ -17,12 +17,7 @@ def roll(g: Lowering, x: Array, shifts: Array, axes: Array) -> Array:
     shifts, axes = (g.cast(flat(g, y), INT32) for y in (shifts, axes))
     axes = g.add(ops.FloorMod(), axes, x.rank)
     for axis in sorted(set(axes.ints())) if axes.is_constant else range(x.rank):
-        size = g.dim(x, axis)
-        total = g.reduce(ops.Sum, g.where(g.equal(axes, axis), shifts, 0), [0])
-        cut = known(g.add(ops.FloorMod(), g.add(ops.Neg(), total), g.maximum(size, 1)))
-        if cut != 0:
-            shape, x = x.shape, g.concat([g.slice(x, axis, cut, None), g.slice(x, axis, None, cut)], axis)
-            x.known_shape = shape
+        x = rolled(g, x, axis, g.reduce(ops.Sum, g.where(g.equal(axes, axis), shifts, 0), [0]))
     return x
 
 
@@ -75,18 +70,6 @@ def batch_to_space(g: Lowering, x: Array, *given: Array, block_size: int = 0) ->
         if (before, after) != (0, 0):
             x = g.slice(x, axis, before, known(g.sub(size, after)))
     return x
-
-
-@lowers("XlaDynamicUpdateSlice")
-def update_slice(g: Lowering, x: Array, update: Array, start: Array) -> Array:
-    return g.add(ops.DynamicUpdateSlice(), x, update, start)
-
-
-@lowers("XlaDynamicSlice")
-def clamped_slice(g: Lowering, x: Array, start: Array, size: Array) -> Array:
-    """The start is moved as far as it takes for the slice to fit."""
-    size = g.cast(size, INT32)
-    return g.add(ops.Slice(), x, g.clip(g.cast(start, INT32), 0, g.sub(g.shape(x), size)), size)
 
 
 @lowers("ParallelConcat")

@@ -4,7 +4,7 @@ from toco_py import ops
 from toco_py.model import Array
 from toco_py.schema.dtypes import FLOAT32
 from toco_py.transforms.builder import Builder
-from toco_py.transforms.compose.arrays import round_away
+from toco_py.transforms.compose.arithmetic import round_away
 from toco_py.transforms.compose.resizes import resize_area, resize_bicubic, scale_and_translate
 from toco_py.transforms.compose.sampling import Images, as_float, float_range
 from toco_py.transforms.lower.tensorflow.dialect import lowers

@@ -221,3 +221,15 @@ def test_agrees_with_jax(function, inputs, open_shapes):
     if open_shapes:
         longer = [np.concatenate([x, x[:1] / 2]) if x.dtype.kind == "f" else x for x in inputs]
         check_jax(function, *longer, open_shapes=open_shapes)
+
+
+def test_integers_divide_by_zero_as_in_xla():
+    def divisions(a, b):
+        unsigned = a.astype(np.uint32), b.astype(np.uint32)
+        return jnp.where(b > 0, a // b, 0), a % b, lax.div(a, b), lax.rem(a, b), lax.div(*unsigned), lax.div(a, 0)
+
+    check_jax(divisions, np.array([7, -7, 0, 9], np.int32), np.array([0, 0, 0, -2], np.int32))
+
+
+def test_rounding_away_from_zero_is_exact():
+    check_jax(lax.round, np.array([0.49999997, 0.5, -0.5, 2.5, -1.4999999, 2**23 + 1], np.float32), tolerance=0)
