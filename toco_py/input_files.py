@@ -8,13 +8,13 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from functools import wraps
+from functools import partial, wraps
 from pathlib import Path
 from typing import NamedTuple, ParamSpec, TypeVar
 
 from toco_py.errors import ConversionError
 from toco_py.mappings import map_read_only, surviving_truncation
-from toco_py.process import fill_standard_descriptors, without_cycle_collection
+from toco_py.process import fill_standard_descriptors, with_roomy_stack, without_cycle_collection
 
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
@@ -146,7 +146,7 @@ def reads_files(function: Callable[_Parameters, _Result]) -> Callable[_Parameter
         with without_cycle_collection(), tracking() as reading:
             try:
                 with _refusing(reading):
-                    return function(*arguments, **keywords)
+                    return with_roomy_stack(partial(function, *arguments, **keywords))
             except ConversionError as error:
                 _forget_locals(error)
                 raise error.with_traceback(None)  # noqa: B904 - even a cleared frame keeps its function's closure

@@ -38,7 +38,7 @@ _CHOICES = "|".join(
 )
 _VALUE = rf"[^\s=]+=\S*[^\s.,;:)]|[A-Z]+(?:,[A-Z]+)*\b|\d+(?:\.\d+)?\b|(?:{_CHOICES})\b"
 # A name from the model is quoted, and a command is in backticks. Both stay as they are.
-_FLAG = re.compile(rf"""(?<!\w)'[^'\n]*'|`[^`]*`|(?<![\w/-])--(?P<flag>[a-z][a-z0-9-]+)(?: (?P<value>{_VALUE}))?""")
+_FLAG = rf"""(?<!\w)'[^'\n]*'|`[^`]*`|(?<![\w/-])--(?P<flag>[a-z][a-z0-9-]+)(?: (?P<value>{_VALUE}))?"""
 
 
 def public(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
@@ -60,7 +60,7 @@ def public(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _R
 
 
 def in_keywords(message: str) -> str:
-    return _FLAG.sub(lambda match: _as_keyword(match["flag"], match["value"]) if match["flag"] else match[0], message)
+    return re.sub(_FLAG, lambda found: _as_keyword(*found.groups()) if found["flag"] else found[0], message)
 
 
 def _as_keyword(flag: str, value: str | None) -> str:

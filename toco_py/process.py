@@ -5,10 +5,14 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import TypeVar
 
 Setting = Callable[[], AbstractContextManager[object]]
 
+_Result = TypeVar("_Result")
+
 _STANDARD_ERROR = 2
+_STACK_SLOTS = 1 << 14
 
 
 def process_wide(setting: Setting) -> Setting:
@@ -48,6 +52,18 @@ def without_cycle_collection() -> Iterator[None]:
         yield
     finally:
         gc.enable()
+
+
+def with_roomy_stack(function: Callable[[], _Result]) -> _Result:
+    """Calls the function.
+
+    CPython keeps frames in chunks of 16 KiB, and maps a new one for each call that crosses the end of one. Nested
+    imports do so a thousand times. This frame claims a much larger chunk, half of which is left for its callees.
+    """
+    return function()
+
+
+with_roomy_stack.__code__ = with_roomy_stack.__code__.replace(co_stacksize=_STACK_SLOTS)
 
 
 def fill_standard_descriptors() -> None:

@@ -20,6 +20,7 @@ MAX_GENERATED_BYTES = 1 << 28  # of all such tables in a graph
 MAX_VISITED_ELEMENTS = 1 << 26  # of a broadcast operand, which costs nothing to declare
 # NumPy's float32 forms of these differ by processor. Rounded from float64, they give the same file everywhere.
 _TRANSCENDENTAL = (ops.Pow, ops.Exp, ops.Log, ops.Sin, ops.Cos, ops.Tanh, ops.Logistic, ops.Elu, ops.Gelu, ops.Atan2)
+_VIEWS = (ops.Fill, ops.BroadcastTo)  # their results take no memory
 
 
 @transformation(ops.Builtin)
@@ -56,7 +57,10 @@ def _known_results(op: Operator, counts_freed_operands: bool) -> list[np.ndarray
         shapes = [x.static_shape for x in op.outputs]
         if all(shape and 0 in shape for shape in shapes) and not op.kind.has_effects:
             return [np.empty(shape or 0, x.dtype) for shape, x in zip(shapes, op.outputs, strict=True)]
-    if not op.inputs or not all(map(_is_known, op.inputs)) or first.quantization or op.kind.is_stateful:
+    for x in op.inputs:
+        if not _is_known(x):
+            return None
+    if not op.inputs or first.quantization or op.kind.is_stateful:
         return None
     return _evaluate(op, [_value(x) for x in op.inputs]) if _is_worth_folding(op, counts_freed_operands) else None
 
@@ -86,16 +90,16 @@ def _value(x: Array) -> np.ndarray:
 
 
 def _is_worth_folding(op: Operator, counts_freed_operands: bool) -> bool:
-    kind, constants = op.kind, [x for x in op.inputs if x.is_constant]
-    if isinstance(kind, ops.Fill | ops.BroadcastTo):  # the result is a view
+    kind = op.kind
+    if isinstance(kind, _VIEWS):
         return True
     if isinstance(kind, ops.Builtin) and kind.rearranges and op.inputs[kind.data_input].is_constant:
         data = op.inputs[kind.data_input].base
-        stays_a_view = isinstance(kind, ops.Transpose | ops.Cutter)
-        if stays_a_view or weights.compact(data).size in (1, data.size):
+        if weights.compact(data).size in (data.size, 1) or isinstance(kind, ops.Transpose | ops.Cutter):
             return True
+    constants = [x for x in op.inputs if x.is_constant]
     if isinstance(kind, ops.Elementwise):
-        shapes = [np.broadcast_shapes(*(weights.compact(_value(x)).shape for x in op.inputs))]
+        shapes = [_broadcast_shape([weights.compact(_value(x)) for x in op.inputs])]
     else:
         if any(x.base.size > max(MAX_VISITED_ELEMENTS, weights.compact(x.base).size) for x in constants):
             return False
@@ -123,7 +127,7 @@ def _widens(op: Operator) -> bool:
 def _evaluate(op: Operator, operands: list[np.ndarray]) -> list[np.ndarray] | None:
     is_elementwise = isinstance(op.kind, ops.Elementwise)
     # As vectors, since NumPy 1 widens the dtype of a scalar that meets a Python number.
-    seeds = [np.atleast_1d(weights.compact(x)) for x in operands] if is_elementwise else operands
+    seeds = [weights.compact(x) if x.ndim else x[None] for x in operands] if is_elementwise else operands
     if isinstance(op.kind, _TRANSCENDENTAL) and op.output.dtype == FLOAT32:
         seeds = [seed.astype(FLOAT64) for seed in seeds]
     with np.errstate(all="ignore"):
@@ -135,10 +139,15 @@ def _evaluate(op: Operator, operands: list[np.ndarray]) -> list[np.ndarray] | No
             return None
         typed = [_as_dtype(value, x) for value, x in zip(as_list(results), op.outputs, strict=True)]
     if is_elementwise:
-        shape = np.broadcast_shapes(*(operand.shape for operand in operands))
+        shape = _broadcast_shape(operands)
         result = typed[0] if shape else typed[0].reshape(())
         return [result if result.shape == shape else np.broadcast_to(result, shape)]
     return typed
+
+
+def _broadcast_shape(operands: list[np.ndarray]) -> tuple[int, ...]:
+    shapes = {operand.shape for operand in operands if operand.ndim}
+    return shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
 
 
 def _as_dtype(value: object, like: Array) -> np.ndarray:

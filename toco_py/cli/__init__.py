@@ -15,6 +15,7 @@ import toco_py
 from toco_py import input_files
 from toco_py.cli.parsing import Parser
 from toco_py.errors import ConversionError
+from toco_py.process import with_roomy_stack
 
 COMMANDS = {
     "convert": "convert a model to a .tflite file",
@@ -52,7 +53,7 @@ def run_and_exit() -> NoReturn:
     """The program itself. Taking the interpreter apart would add a twentieth to a small conversion."""
     statuses: list[int] = []
     atexit.register(_exit_at_once, statuses)  # the first to be registered runs last
-    statuses.append(main())
+    statuses.append(with_roomy_stack(main))
     sys.exit(statuses[0])
 
 

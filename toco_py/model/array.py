@@ -93,7 +93,7 @@ class Array:
 
     @property
     def is_anonymous(self) -> bool:
-        return self.name.startswith(ANONYMOUS)
+        return self.name[:1] == ANONYMOUS
 
     @property
     def type(self) -> Type:
@@ -136,15 +136,18 @@ class Array:
         """A constant's elements, flattened."""
         if self.data.size > _MAX_INDICES:
             raise NodeError(f"an operand of shape {dims.show(self.shape)} is too large for a list of sizes or axes")
-        return [int(value) for value in self.data.reshape(-1).tolist()]
+        values: list[int] = self.data.ravel().tolist()
+        return values if self.dtype.kind == "i" else [int(value) for value in values]
 
     def scalar(self) -> float | None:
         """The one value of a real constant whose elements are all equal."""
         if not self.is_constant or self.dtype.kind not in "fiub" or not self.base.size or self.quantization:
             return None
-        first = self.base.flat[0]
-        if self.base.flat[-1] != first:
+        first: float = self.base.item(0)
+        if self.base.item(-1) != first:
             return None
+        if self.base.size == 1 and not self.factors:
+            return first
         data = compact(self.data)
         return data.flat[0].item() if (data == data.flat[0]).all() else None
 
@@ -165,7 +168,7 @@ class Array:
     def values(self) -> list[Dim]:
         """The flattened elements of an index operand, whether constant or not."""
         if self.is_constant:
-            return list(self.ints())
+            return self.ints()  # type: ignore[return-value]
         elements = self.symbolic()
         if elements is None:
             raise UnknownRankError(

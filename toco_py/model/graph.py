@@ -59,8 +59,8 @@ class Graph:
     # Making arrays and operators
 
     def new_array(self, dtype: DType, shape: Shape | None, name: str | None = None) -> Array:
-        array = Array(self._free_name(name), dtype, shape)
-        self.arrays[array.name] = array
+        name = self._free_name(name)
+        array = self.arrays[name] = Array(name, dtype, shape)
         return array
 
     def add_input(self, dtype: DType, shape: Shape | None, name: str | None = None) -> Array:
@@ -234,7 +234,7 @@ class Graph:
                 array.uses.clear()
 
     def _free_name(self, name: str | None) -> str:
-        if name is None or name.startswith(ANONYMOUS):
+        if name is None or name[:1] == ANONYMOUS:
             name = ""
         elif name not in self.arrays:
             return name

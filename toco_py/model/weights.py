@@ -11,7 +11,8 @@ from toco_py.model.array import Array
 from toco_py.model.array import compact as compact
 
 _STRIPE_BYTES = 1 << 20
-_STRIPE_ROWS = 64  # a transposed stripe reads at least this many adjacent elements of the source
+_ROW_GROUP = 16  # a transposed stripe has an odd number of these, or its columns would evict each other from the cache
+_LEAST_ROW_GROUPS = 5
 _BLOCK_ELEMENTS = 1 << 15  # a block of a transposed copy stays in the cache
 _RESIDENT_BYTES = 1 << 24  # a larger source is released stripe by stripe
 _SAMPLES = 64
@@ -54,7 +55,9 @@ def _stripes(source: np.ndarray, factors: list[np.ndarray]) -> Iterator[np.ndarr
         yield from _stripes(source[0], [factor[0] for factor in factors])
         return
     is_contiguous = source.flags.c_contiguous
-    rows = max(1 if is_contiguous else _STRIPE_ROWS, _STRIPE_BYTES // source[:1].nbytes)
+    rows = max(1, _STRIPE_BYTES // source[:1].nbytes)
+    if not is_contiguous:
+        rows = max(rows // _ROW_GROUP | 1, _LEAST_ROW_GROUPS) * _ROW_GROUP
     for start in range(0, len(source), rows):
         stripe = source[start : start + rows]
         if not is_contiguous:
@@ -67,12 +70,13 @@ def _stripes(source: np.ndarray, factors: list[np.ndarray]) -> Iterator[np.ndarr
 
 
 def _copy_in_blocks(source: np.ndarray) -> np.ndarray:
+    """Each block is first gathered as it lies, so that the transposing copy finds it in the cache."""
     result = np.empty(source.shape, source.dtype)
     axis = source.ndim - 1
     step = max(16, _BLOCK_ELEMENTS * source.shape[axis] // source.size)
     span = 0
     for start in range(0, source.shape[axis], step):
-        result[..., start : start + step] = source[..., start : start + step]
+        result[..., start : start + step] = source[..., start : start + step].copy(order="K")
         span += step * abs(source.strides[axis])
         if span > _RESIDENT_BYTES:
             release(source)

@@ -34,9 +34,8 @@ _BITS = SMALL_INTEGERS | {UINT16, INT32, UINT32}
 
 
 def broadcast_shape(*operands: Array) -> Shape | None:
-    if any(x.known_shape is None for x in operands):
-        return None
-    return reduce(dims.broadcast, [x.shape for x in operands])
+    shapes: list[Any] = [x.known_shape for x in operands]
+    return None if None in shapes else reduce(dims.broadcast, shapes)
 
 
 def _broadcasts_above_rank_4(op: Operator) -> bool:

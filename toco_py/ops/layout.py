@@ -1,5 +1,6 @@
 """Builtins that reshape, reorder, join, repeat or pad whole arrays."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,8 @@ class Reshape(Reshaping):
         wanted = shape.as_shape()
         if wanted is None:
             return x.dtype, None
+        if (fixed := dims.static(wanted)) and min(fixed) > 0 and x.known_shape and x.size == math.prod(fixed):
+            return x.dtype, wanted
         # A run-time size that may be negative is as good as a -1.
         open_axes = [axis for axis, dim in enumerate(wanted) if not dims.is_size(dim)]
         if (

@@ -101,8 +101,9 @@ class Resolver:
         op = graph[op_index]
         if op.kind.name in self.dialect.structural_ops or op in self._refusals:
             return False
-        if not all(x.is_typed for x in op.inputs):
-            return False
+        for x in op.inputs:
+            if not x.is_typed:
+                return False
         self._lowered += 1
         if self._lowered > MAX_LOWERED_NODES:
             raise ConversionError(f"the model has over {MAX_LOWERED_NODES} nodes once calls are inlined. Use a loop")

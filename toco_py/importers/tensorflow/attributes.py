@@ -38,21 +38,25 @@ def decode_dtype(code: int) -> DType:
     return dtype
 
 
+def sizes_of(shape: Message) -> list[int]:
+    return [dim.size for dim in shape.dim[:]]  # a repeated field is sliced faster than it is iterated
+
+
 def decode_shape(shape: Message) -> Shape | None:
-    return None if shape.unknown_rank else dims.declared_shape(dim.size for dim in shape.dim)
+    return None if shape.unknown_rank else dims.declared_shape(sizes_of(shape))
 
 
 def decode_tensor(tensor: Message) -> np.ndarray:
     """A TensorProto's value. One repeated value stays a broadcast, so it takes no memory."""
-    dtype, shape = decode_dtype(tensor.dtype), [dim.size for dim in tensor.tensor_shape.dim]
-    if dtype in (dtypes.RESOURCE, dtypes.VARIANT):
+    dtype, shape = decode_dtype(tensor.dtype), sizes_of(tensor.tensor_shape)
+    if dtype is dtypes.RESOURCE or dtype is dtypes.VARIANT:
         raise NodeError(f"a {dtypes.dtype_name(dtype)} constant has no TFLite form. Export the model as a SavedModel")
     try:
-        if min(shape, default=0) < 0:
+        if shape and min(shape) < 0:
             raise ValueError
         if content := tensor.tensor_content:
             return np.frombuffer(content, dtype).reshape(shape)
-        listed = list(getattr(tensor, _VALUE_FIELDS.get(dtype, "int_val")))
+        listed = getattr(tensor, _VALUE_FIELDS.get(dtype, "int_val"))[:]
         if dtype in (FLOAT16, BFLOAT16):
             values = np.array(listed, UINT16).view(dtype)
         elif dtype.kind == "c":

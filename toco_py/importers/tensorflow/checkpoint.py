@@ -9,7 +9,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from toco_py.errors import ConversionError, damaged
-from toco_py.importers.tensorflow.attributes import decode_dtype
+from toco_py.importers.tensorflow.attributes import decode_dtype, sizes_of
 from toco_py.model import weights
 from toco_py.schema.dtypes import STRING
 from toco_py.schema.protos import Message, message
@@ -18,6 +18,7 @@ _FOOTER_BYTES = 48
 _MAGIC = bytes.fromhex("57fb808b247547db")
 _MOST_EXPANSION = 32  # Snappy copies at most 64 bytes for 3
 _CHECKSUM_STEP = 1 << 23
+_LEAST_PAGED_IN_BYTES = 1 << 18
 
 
 class Checkpoint:
@@ -26,7 +27,8 @@ class Checkpoint:
     def __init__(self, prefix: Path) -> None:
         self._prefix = prefix
         self._index = prefix.with_name(prefix.name + ".index")
-        self._shards: dict[Path, np.ndarray] = {}
+        self._shards: dict[int, np.ndarray] = {}
+        self._resident_bytes = 0
         if not self._index.is_file():
             refuse_single_file(prefix)
             raise ConversionError(f"the checkpoint index {self._index} is missing. Copy the model with its variables")
@@ -46,7 +48,7 @@ class Checkpoint:
             entry = self._entry(key, name)
             if not entry.slices:
                 return self._read_whole(entry, name)
-            shape = [dim.size for dim in entry.shape.dim]
+            shape = sizes_of(entry.shape)
             pieces = []
             for piece in entry.slices:
                 extents = [(axis.start, axis.length if axis.HasField("length") else -1) for axis in piece.extent]
@@ -67,26 +69,40 @@ class Checkpoint:
             raise ConversionError(f"{self._index} has no variable {name!r}. Use the checkpoint saved with this graph")
         return message("BundleEntryProto").FromString(self._entries[key])
 
+    def _shard_path(self, shard: int) -> Path:
+        return self._prefix.with_name(f"{self._prefix.name}.data-{shard:05}-of-{self._shard_count:05}")
+
     def _read_whole(self, entry: Message, name: str) -> np.ndarray:
-        path = self._prefix.with_name(f"{self._prefix.name}.data-{entry.shard_id:05}-of-{self._shard_count:05}")
-        if path not in self._shards:
+        shard = entry.shard_id
+        if shard not in self._shards:
+            path = self._shard_path(shard)
             if not path.is_file():
                 raise ConversionError(f"{path} is missing; it holds variable {name!r}. Copy the whole checkpoint")
-            self._shards[path] = weights.map_file(path)
-        raw = self._shards[path][entry.offset : entry.offset + entry.size]
+            self._shards[shard] = weights.map_file(path)
+        raw = self._shards[shard][entry.offset : entry.offset + entry.size]
         if len(raw) != entry.size or entry.offset < 0:
-            raise damaged(path, f"it ends before variable {name!r} does")
-        dtype, shape = decode_dtype(entry.dtype), [dim.size for dim in entry.shape.dim]
+            raise damaged(self._shard_path(shard), f"it ends before variable {name!r} does")
+        dtype, shape = decode_dtype(entry.dtype), sizes_of(entry.shape)
         if dtype == STRING:
             data, checksum = _strings(raw.tobytes(), math.prod(shape))
         else:
-            data, checksum = raw.view(dtype), 0
-            for start in range(0, len(raw), _CHECKSUM_STEP):
-                checksum = google_crc32c.extend(checksum, raw[start : start + _CHECKSUM_STEP])
-                weights.release(raw)
+            data, checksum = raw.view(dtype), self._checksum(raw)
         if _masked(checksum) != entry.crc32c:
-            raise damaged(path, f"variable {name!r} fails its checksum")
+            raise damaged(self._shard_path(shard), f"variable {name!r} fails its checksum")
         return data.reshape(shape)
+
+    def _checksum(self, raw: np.ndarray) -> int:
+        """Pages are released in batches, as small variables share them."""
+        checksum = 0
+        for start in range(0, len(raw), _CHECKSUM_STEP):
+            part = raw[start : start + _CHECKSUM_STEP]
+            checksum = google_crc32c.extend(checksum, part)
+            self._resident_bytes += max(len(part), _LEAST_PAGED_IN_BYTES)
+            if self._resident_bytes >= _CHECKSUM_STEP:
+                self._resident_bytes = 0
+                for shard in self._shards.values():
+                    weights.release(shard)
+        return checksum
 
 
 def refuse_single_file(path: Path) -> None:
@@ -132,8 +148,8 @@ def _block_entries(table: bytes, offset: int, size: int) -> Iterator[tuple[bytes
     if trailer[0]:
         block = _snappy_decompressed(block)
     restarts = int.from_bytes(block[-4:], "little")
-    position, key = 0, b""
-    while position < len(block) - 4 * (restarts + 1):
+    position, end, key = 0, len(block) - 4 * (restarts + 1), b""
+    while position < end:
         (shared, fresh, length), position = _varints(block, position, 3)
         key = key[:shared] + block[position : position + fresh]
         position += fresh + length

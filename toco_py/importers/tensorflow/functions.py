@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
+from functools import cache, cached_property
 
 from toco_py.errors import ConversionError, NodeError
 from toco_py.importers.tensorflow.nodes import NodeImporter
@@ -28,9 +28,9 @@ _WRITER_PREFIXES = (
     "StatefulUniform", "StatefulStandardNormal", "StatefulTruncatedNormal", "StatefulRandomBinomial",
 )  # fmt: skip
 _CALLING_OUT_PREFIXES = ("PyFunc", "EagerPyFunc", "RemoteCall", "Collective", "Nccl", "WorkerHeartbeat")
-# Ops without results that only wait, check, log or free memory.
-_DROPPABLE = re.compile(
-    r"NoOp|ControlTrigger|SyncDevice|ConsumeMutexLock|DisableCopyOnRead|TPUReplicateMetadata|Assert|Abort|PrintV2"
+# Ops without results that only wait, check, log or free memory. Compiling this is left to the few models with one.
+_DROPPABLE = (
+    r"ControlTrigger|SyncDevice|ConsumeMutexLock|DisableCopyOnRead|TPUReplicateMetadata|Assert|Abort|PrintV2"
     r"|\w*Summary\w*|ImportEvent|(TensorArray|Stack)Close\w*|Delete\w+|DestroyResourceOp"
 )
 
@@ -44,11 +44,14 @@ def writes_state(op: str) -> bool:
 def acts_outside(op: str) -> bool:
     """Whether running it matters beyond the model, as writing a file does. An op without results is there for that."""
     definition = op_definitions().get(op)
-    if definition is None or writes_state(op) or _DROPPABLE.fullmatch(op):
+    if definition is None or writes_state(op):
         return False
-    return not definition.output_arg or (definition.is_stateful and op.startswith(_CALLING_OUT_PREFIXES))
+    if definition.output_arg:
+        return definition.is_stateful and op.startswith(_CALLING_OUT_PREFIXES)
+    return op != "NoOp" and not re.fullmatch(_DROPPABLE, op)
 
 
+@cache
 def has_effects(op: str) -> bool:
     return writes_state(op) or acts_outside(op)
 
@@ -90,8 +93,9 @@ class Library:
         return found
 
     def has_effects(self, node: Message) -> bool:
-        if node.op not in _CALLERS and node.op not in self.definitions:
-            return has_effects(node.op)
+        op = node.op
+        if op not in _CALLERS and op not in self.definitions:
+            return has_effects(op)
         effects = [self.function_has_effects(name) for name in self.callees(node)]  # each is checked for recursion
         return any(effects)
 
@@ -135,7 +139,7 @@ class LibraryFunction:
         }
         self.writes_itself = bool(self._custom_effects) or any(map(has_effects, self.scope.op_types))
         calling = {op for op in self.scope.op_types if op in _CALLERS or op in library.definitions}
-        callers = [node for node in definition.node_def if node.op in calling] if calling else []
+        callers = [self.scope.nodes[name] for name, op in self.scope.ops.items() if op in calling]
         self.callees = [callee for node in callers for callee in library.callees(node)]
 
     @property
@@ -146,7 +150,7 @@ class LibraryFunction:
     def arity(self) -> int:
         return len(self.definition.signature.input_arg)
 
-    @property
+    @cached_property
     def parameters(self) -> list[str]:
         return [argument.name for argument in self.definition.signature.input_arg]
 

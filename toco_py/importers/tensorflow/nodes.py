@@ -36,7 +36,7 @@ class NodeImporter:
             self._import_with_dependencies(wanted[0], user)
         while self._back_edges:
             node, merged = self._back_edges.pop()
-            ports = [self.scope.port(tensor) for tensor in node.input]
+            ports = self.scope.ports(node)
             for name, _ in filter(self._is_missing, ports):
                 self._import_with_dependencies(name, node.name)
             if not ports:
@@ -51,9 +51,9 @@ class NodeImporter:
         return not (name in self._results or wanted in self.feeds or (index < 0 and name in self._fed_nodes))
 
     def _array(self, wanted: Port, user: str) -> Array:
-        name, index = wanted
         if wanted in self.feeds:
             return self.feeds[wanted]
+        name, index = wanted
         if index < 0:
             if name in self._fed_nodes:
                 return self._fed_nodes[name]
@@ -66,77 +66,92 @@ class NodeImporter:
         return self._results[name][index]
 
     def _import_with_dependencies(self, root: str, user: str) -> None:
-        path: dict[str, tuple[list[Port], Iterator[Port]]] = {}
-        stack: list[str] = []
-
-        def enter(name: str, user: str) -> None:
-            if name not in self.scope.nodes:
-                raise ConversionError(f"node {user!r} reads {name!r}, which is not in the graph. Export it again")
-            if name in path:
-                raise ConversionError(f"node {name!r} depends on itself through {user!r}. Export the graph again")
-            ports = self._ports(self.scope.nodes[name])
-            path[name] = ports, iter(ports)
-            stack.append(name)
-
-        enter(root, user)
-        while stack:
-            name = stack[-1]
-            ports, pending = path[name]
+        path = [self._visit(root, user)]
+        on_path, results = {root}, self._results
+        while path:
+            name, ports, pending = path[-1]
             for each in pending:
-                if self._is_missing(each):
-                    enter(each[0], name)
+                source = each[0]
+                if source not in results and self._is_missing(each):
+                    if source in on_path:
+                        raise ConversionError(
+                            f"node {source!r} depends on itself through {name!r}. Export the graph again"
+                        )
+                    on_path.add(source)
+                    path.append(self._visit(source, name))
                     break
             else:
-                self._results[name] = self._import(self.scope.nodes[name], ports)
-                del path[stack.pop()]
+                results[name] = self._import(name, ports)
+                on_path.remove(name)
+                path.pop()
 
-    def _ports(self, node: Message) -> list[Port]:
-        ports = list(map(self.scope.port, node.input))
-        if node.op in _DIAGNOSTICS:
-            kept = _DIAGNOSTICS[node.op]
-            waits = [each for each in ports if each[1] < 0 or (each is ports[0] and self.scope.keeps_controls)]
-            return ports[:kept] + waits
-        if FLOW_KINDS.get(node.op) is Merge:
-            return [each for each in ports if not self._is_back_edge(each[0])]
-        return ports
+    def _visit(self, name: str, user: str) -> tuple[str, list[Port], Iterator[Port]]:
+        """A node, the ports that it needs, and those of them that are yet to be looked at."""
+        scope = self.scope
+        if name not in scope.nodes:
+            raise ConversionError(f"node {user!r} reads {name!r}, which is not in the graph. Export it again")
+        op, ports = scope.ops[name], scope.ports(scope.nodes[name])
+        if op in _DIAGNOSTICS:
+            waits = [each for each in ports if each[1] < 0 or (each is ports[0] and scope.keeps_controls)]
+            ports = ports[: _DIAGNOSTICS[op]] + waits
+        elif FLOW_KINDS.get(op) is Merge:
+            ports = [each for each in ports if not self._is_back_edge(each[0])]
+        return name, ports, iter(ports)
 
     def _is_back_edge(self, name: str) -> bool:
-        return name in self.scope.nodes and FLOW_KINDS.get(self.scope.nodes[name].op) is NextIteration
+        return FLOW_KINDS.get(self.scope.ops.get(name, "")) is NextIteration
 
-    def _import(self, node: Message, ports: list[Port]) -> list[Array]:
-        scope, name, op = self.scope, node.name, node.op
-        data_count = _DIAGNOSTICS[op] if op in _DIAGNOSTICS else sum(index >= 0 for _, index in ports)
+    def _import(self, name: str, ports: list[Port]) -> list[Array]:
+        scope = self.scope
+        node, op = scope.nodes[name], scope.ops[name]
+        data_count = _count_operands(name, op, ports)
         inputs = [self._array(each, name) for each in (ports if scope.keeps_controls else ports[:data_count])]
-        wanted = None if op in _DIAGNOSTICS else fixed_count(op, "input_arg")
-        if wanted not in (None, data_count) or (op.endswith("Merge") and not data_count):
-            raise ConversionError(f"node {name!r} ({op}) has {data_count} inputs, not {wanted or 2}. Export it again")
-        if FLOW_KINDS.get(op) is NextIteration:
-            raise ConversionError(f"node {name!r} lies inside a loop. Choose inputs and outputs outside it")
-        attrs = scope.attributes(node)
-        if op in VARIABLE_OPS or op in TABLE_OPS:
-            return [scope.library.find_resource(node).handle(self.graph)]
         if op == "Const" and not inputs:
             try:
-                return [self.graph.constant(attrs["value"], name=name)]
+                return [self.graph.constant(scope.attributes(node)["value"], None, name)]
             except (NodeError, KeyError):  # lowering reports it, if the constant is needed after all
                 pass
-        count = scope.result_count(node)
-        kind = FLOW_KINDS.get(op, TensorFlowOp)(
-            op=op,
-            attrs=attrs,
-            result_count=count,
-            controls=len(inputs) - data_count,
-            writes=scope.library.has_effects(node),
-        )
-        if op in scope.library.definitions:
-            kind = kind.but(op="PartitionedCall", attrs={"f": scope.library.function(op)})
-        elif op in CUDNN_OPS:
-            kind = kind.but(attrs=ChainMap({"keras_gates": keras_gates(scope, node)}, attrs))  # type: ignore[arg-type]
-        elif op not in op_definitions():
-            kind = kind.but(writes=name in self._custom_effects)
-        names = [name] if count < 2 else [name, *(f"{name}:{index}" for index in range(1, count))]
+        if op in VARIABLE_OPS or op in TABLE_OPS:
+            return [scope.library.find_resource(node).handle(self.graph)]
+        kind = self._kind(name, controls=len(inputs) - data_count)
+        names = [name]
+        if kind.result_count > 1:
+            names += [f"{name}:{index}" for index in range(1, kind.result_count)]
         results = self.graph.add_operator(kind, inputs, name, names).outputs
         if isinstance(kind, Merge):
-            sources = [source for source, _ in map(scope.port, node.input) if self._is_back_edge(source)]
+            sources = [source for source, _ in scope.ports(node) if self._is_back_edge(source)]
             self._back_edges += [(scope.nodes[source], results[0]) for source in sources]
         return results
+
+    def _kind(self, name: str, controls: int) -> TensorFlowOp:
+        scope, library = self.scope, self.scope.library
+        node, op = scope.nodes[name], scope.ops[name]
+        kind = FLOW_KINDS.get(op, TensorFlowOp)(
+            op=op,
+            attrs=scope.attributes(node),
+            result_count=scope.result_count(node),
+            controls=controls,
+            writes=library.has_effects(node),
+        )
+        if isinstance(kind, NextIteration):
+            raise ConversionError(f"node {name!r} lies inside a loop. Choose inputs and outputs outside it")
+        if op in library.definitions:
+            return kind.but(op="PartitionedCall", attrs={"f": library.function(op)})
+        if op in CUDNN_OPS:
+            return kind.but(attrs=ChainMap({"keras_gates": keras_gates(scope, node)}, kind.attrs))  # type: ignore[arg-type]
+        if op not in op_definitions():
+            return kind.but(writes=name in self._custom_effects)
+        return kind
+
+
+def _count_operands(name: str, op: str, ports: list[Port]) -> int:
+    """The other ports are control edges."""
+    if op in _DIAGNOSTICS:
+        return _DIAGNOSTICS[op]
+    count = 0
+    for _, index in ports:
+        count += index >= 0
+    wanted = fixed_count(op, "input_arg")
+    if count != wanted and (wanted is not None or (not count and op.endswith("Merge"))):
+        raise ConversionError(f"node {name!r} ({op}) has {count} inputs, not {wanted or 2}. Export it again")
+    return count

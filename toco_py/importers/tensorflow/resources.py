@@ -10,10 +10,10 @@ import numpy as np
 
 from toco_py.errors import ConversionError
 from toco_py.importers.links import is_own_file
-from toco_py.importers.tensorflow.attributes import decode_tensor
+from toco_py.importers.tensorflow.attributes import decode_tensor, sizes_of
 from toco_py.importers.tensorflow.checkpoint import Checkpoint
 from toco_py.importers.tensorflow.functions import CALL_OPS, Library
-from toco_py.importers.tensorflow.scope import TABLE_OPS, VARIABLE_OPS, Scope, port
+from toco_py.importers.tensorflow.scope import TABLE_OPS, VARIABLE_OPS, Port, Scope, port
 from toco_py.model import dims
 from toco_py.ops.source import Resource, Table, Variable
 from toco_py.schema.dtypes import STRING, dtype_name
@@ -43,6 +43,7 @@ class Resources:
         self._restore_op = meta.saver_def.restore_op_name
         self._objects = meta.object_graph_def
         self._found: dict[str, Resource] = {}
+        self._values: dict[str, np.ndarray] = {}
 
     def _find(self, node: Message) -> Resource:
         name = node.name
@@ -58,8 +59,9 @@ class Resources:
         if dtype is None:
             raise ConversionError(f"variable {name!r} in {self._path} has no dtype. Export the model again")
 
-        @cache
         def load() -> np.ndarray:
+            if name in self._values:
+                return self._values[name]
             value = self._restore(name, "variable")[0]
             sizes = dims.static(shape) if shape else None  # old graphs write an unknown shape as a scalar's
             if value.dtype != dtype or sizes not in (None, value.shape):
@@ -68,6 +70,7 @@ class Resources:
                     f" {dtype_name(value.dtype)}{dims.show(value.shape)} in {self._checkpoint_prefix}."
                     " Use the checkpoint saved with this graph"
                 )
+            self._values[name] = value
             return value
 
         return Variable(name, dtype, shape, node.op != "VarHandleOp", load)
@@ -100,7 +103,7 @@ class Resources:
             return self._checkpoint.read(name.encode())
         whole, parts = self._checkpoint.read(found[1].encode()), list[list[int]]()
         while (node := self.scope.nodes.get(f"{found[1]}/part_{len(parts)}")) is not None:
-            parts.append([dim.size for dim in node.attr["shape"].shape.dim])
+            parts.append(sizes_of(node.attr["shape"].shape))
         axis = next((axis for axis, size in enumerate(whole.shape) if [size] != parts[0][axis : axis + 1]), 0)
         return np.split(whole, np.cumsum([shape[axis] for shape in parts]), axis)[int(found[2])]
 
@@ -146,7 +149,7 @@ class Resources:
             saved_at = _saved_tensor_finder(scope)
             for node in nodes:
                 if node.op in CALL_OPS or node.op in _RESTORING_OPS:
-                    sources = [_through_identities(scope, tensor) for tensor in node.input if tensor[:1] != "^"]
+                    sources = [_through_identities(scope, each) for each in scope.ports(node) if each[1] >= 0]
                     targets = [arguments.get(name, name) for name, _ in sources]
                     if node.op in CALL_OPS:
                         function = library.function(node.attr["f"].func.name)
@@ -174,14 +177,12 @@ class Resources:
         return found
 
 
-def _through_identities(scope: Scope, tensor: str) -> tuple[str, int]:
-    name, index = scope.port(tensor)
+def _through_identities(scope: Scope, source: Port) -> Port:
     for _ in range(16):
-        node = scope.nodes.get(name)
-        if node is None or node.op != "Identity" or not node.input:
+        if scope.ops.get(source[0]) != "Identity" or not (ports := scope.ports(scope.nodes[source[0]])):
             break
-        name, index = scope.port(node.input[0])
-    return name, index
+        source = ports[0]
+    return source
 
 
 def _saved_tensor_finder(scope: Scope) -> Callable[[str, int], _Saved | None]:
@@ -190,7 +191,7 @@ def _saved_tensor_finder(scope: Scope) -> Callable[[str, int], _Saved | None]:
         node = scope.nodes.get(name)
         if node is None or node.op != "RestoreV2":
             return []
-        lists = [scope.nodes.get(_through_identities(scope, tensor)[0]) for tensor in node.input[1:3]]
+        lists = [scope.nodes.get(_through_identities(scope, each)[0]) for each in scope.ports(node)[1:3]]
         columns = [decode_tensor(each.attr["value"].tensor).flat for each in lists if each and each.op == "Const"]
         return [_Saved(*row) for row in zip(*columns, strict=False)] if len(columns) == 2 else []
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from functools import cache, cached_property
+from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from toco_py.errors import ConversionError
@@ -28,7 +29,7 @@ TABLE_FILLER_PREFIXES = ("InitializeTable", "LookupTableImport")
 
 def port(tensor: str) -> Port:
     """Parses `node`, `node:1` or `^node`."""
-    if tensor.startswith("^"):
+    if tensor[:1] == "^":
         return tensor[1:], -1
     node, _, index = tensor.rpartition(":")
     return (node, int(index)) if node and index.isdecimal() else (tensor, 0)
@@ -41,7 +42,8 @@ class Scope:
         self.nodes = {node.name: node for node in nodes}
         self.library = library
         self.is_function = is_function
-        self.op_types = {node.op for node in self.nodes.values()}
+        self.ops: dict[str, str] = {name: node.op for name, node in self.nodes.items()}
+        self.op_types = set(self.ops.values())
         # Without Switch nothing is ever dead, and the order of the operators says all that control edges do.
         self.keeps_controls = not self.op_types.isdisjoint(("Switch", "RefSwitch"))
 
@@ -52,21 +54,27 @@ class Scope:
         """Inside a function, a tensor is spelt `node:output_name:index`."""
         if not self.is_function or ":" not in tensor:
             return port(tensor)
-        name, output, index = [*tensor.split(":"), "0"][:3]
+        name, _, rest = tensor.partition(":")
+        output, _, index = rest.partition(":")
         position = int(index) if index.isdecimal() else 0
-        if name in self.nodes:
-            arguments = self._output_arguments(self.nodes[name]) or ()
-            for argument in arguments if len(arguments) > 1 else ():
-                if argument.name == output:
-                    break
+        if name in self.ops and fixed_count(self.ops[name], "output_arg") != 1:
+            for argument in self._earlier_arguments(self.nodes[name], output):
                 position += self._width(self.nodes[name], argument)
         return name, position
+
+    def ports(self, node: Message) -> list[Port]:
+        """What a node reads or waits for."""
+        return [self.port(tensor) for tensor in node.input[:]]
+
+    def _earlier_arguments(self, node: Message, output: str) -> Iterable[Message]:
+        arguments = self._output_arguments(node) or ()
+        return takewhile(lambda argument: argument.name != output, arguments) if len(arguments) > 1 else ()
 
     def upstream(self, *roots: str) -> list[Message]:
         """These nodes and all that they depend on."""
         names, seen = list(dict.fromkeys(roots)), set(roots)
         for name in names:
-            for source, _ in map(self.port, self.nodes[name].input if name in self.nodes else ()):
+            for source, _ in self.ports(self.nodes[name]) if name in self.nodes else ():
                 if source not in seen:
                     seen.add(source)
                     names.append(source)
@@ -117,7 +125,7 @@ class Scope:
         counts: dict[str, int] = {}
         for node in self.nodes.values():
             counts[node.name] = max(counts.get(node.name, 1), len(self._declared_dtypes(node)))
-            for name, index in map(self.port, node.input):
+            for name, index in self.ports(node):
                 counts[name] = max(counts.get(name, 1), min(index, 1024) + 1)
         return counts
 

@@ -40,12 +40,13 @@ def accounted_for(op: str, read: tuple[str, ...]) -> frozenset[str]:
 
 def refuse_unread(node: Message, read: tuple[str, ...]) -> None:
     """An attribute that is newer than our op definitions is harmless if it is zero, empty or a dtype."""
-    if node.op not in op_definitions():
+    op = node.op
+    if op not in op_definitions():
         return
-    accounted = accounted_for(node.op, read)
+    accounted = accounted_for(op, read)
     for name in node.attr:
-        if name not in accounted and not name.startswith("_"):
-            default = next((each.default_value for each in op_definitions()[node.op].attr if each.name == name), None)
+        if name not in accounted and name[:1] != "_":
+            default = next((each.default_value for each in op_definitions()[op].attr if each.name == name), None)
             if node.attr[name] != default and not (default is None and _is_off(node.attr[name])):
                 raise NodeError(f"its attribute {name!r} has a value with no TFLite form. Export it with the default")
 
