@@ -21,4 +21,5 @@ def message(name: str) -> Message:
 @cache
 def op_definitions() -> dict[str, Message]:
     """Each TensorFlow op's arguments, statefulness and attributes' types and defaults."""
-    return {op.name: op for op in message("OpList").FromString((_FOLDER / "tensorflow_ops.binpb").read_bytes()).op}
+    listed = message("OpList").FromString((_FOLDER / "tensorflow_ops.binpb").read_bytes())
+    return {op.name: op for op in listed.op[:]}

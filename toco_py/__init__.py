@@ -1,7 +1,5 @@
 """Converts TensorFlow, Keras, ONNX and JAX models to TFLite (LiteRT), without their frameworks."""
 
-import importlib
-from functools import partial
 from typing import TYPE_CHECKING
 
 from toco_py.errors import ConversionError
@@ -41,12 +39,12 @@ else:
     }
 
     def __getattr__(name):
-        from toco_py.process import with_roomy_stack, without_cycle_collection
+        from toco_py.process import import_quickly
 
         for home, names in _HOMES.items():
             if name in names:
-                with without_cycle_collection():  # modules leave no garbage
-                    return getattr(with_roomy_stack(partial(importlib.import_module, f"toco_py.{home}")), name)
+                globals()[name] = getattr(import_quickly(f"toco_py.{home}"), name)
+                return globals()[name]
         raise AttributeError(f"module 'toco_py' has no attribute {name!r}")
 
     def __dir__():

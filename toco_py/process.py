@@ -1,10 +1,12 @@
 """State that belongs to the whole process, which a conversion shares with its caller and with other conversions."""
 
 import gc
+import importlib
 import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from types import ModuleType
 from typing import TypeVar
 
 Setting = Callable[[], AbstractContextManager[object]]
@@ -52,6 +54,16 @@ def without_cycle_collection() -> Iterator[None]:
         yield
     finally:
         gc.enable()
+
+
+def import_quickly(name: str) -> ModuleType:
+    """Modules leave no garbage, so the collector is kept from looking through them, now and at its next turn."""
+    with without_cycle_collection():
+        module = with_roomy_stack(lambda: importlib.import_module(name))
+        if not gc.get_freeze_count():  # or what the caller has frozen would thaw
+            gc.freeze()
+            gc.unfreeze()  # into the oldest generation
+    return module
 
 
 def with_roomy_stack(function: Callable[[], _Result]) -> _Result:

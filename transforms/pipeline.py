@@ -15,7 +15,7 @@ from toco_py.transforms.optimize import optimize
 from toco_py.transforms.options import INTEGER_MODES, Observer, Options
 from toco_py.transforms.quantize.phase import quantize
 from toco_py.transforms.refusals import NodesRefusedError
-from toco_py.transforms.resolve import precision, state
+from toco_py.transforms.resolve import precision
 from toco_py.transforms.resolve.dialect import Dialect, find_dialect
 from toco_py.transforms.resolve.phase import Resolver
 from toco_py.transforms.target import Target
@@ -139,6 +139,8 @@ def _resolve(source: Source, request: Request, options: Options, target: Target,
     if resolver.is_quantized and not options.quantize:
         model.quantized_layers = resolver.quantized_layers
     if resolver.variables or resolver.tables:
+        from toco_py.transforms.resolve import state
+
         state.remove_unread_writes(model)
         state.add_initializer(model, resolver)
     return model
@@ -156,7 +158,11 @@ def _lowered(
         observer.progress("lowering")
         for graph in model.entry_graphs:
             resolver.resolve_what_can_be(graph)
-        if not resolver.variables or not state.mark_written_variables(model, resolver):
+        if not resolver.variables:
+            return model
+        from toco_py.transforms.resolve.state import mark_written_variables
+
+        if not mark_written_variables(model, resolver):
             return model
 
 

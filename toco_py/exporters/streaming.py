@@ -12,7 +12,8 @@ from toco_py.mappings import prefer_huge_pages
 
 _LEAST_HUGE_BYTES = 1 << 22
 _BATCH_BYTES = 1 << 20
-_BATCHES_IN_FLIGHT = 4
+_BATCHES_IN_FLIGHT = 2
+_REUSED_BYTES = 1 << 23
 
 
 class InMemory(io.BytesIO):
@@ -34,6 +35,7 @@ class InMemory(io.BytesIO):
 
 def write_pieces(file: BinaryIO, pieces: Iterable[Any]) -> None:
     """Each piece is bytes or a vector of them."""
+    np.empty(_REUSED_BYTES, np.uint8)  # once glibc has freed so large a block, it reuses the memory of smaller ones
     pending: queue.Queue[list[Any] | None] = queue.Queue(_BATCHES_IN_FLIGHT)
     failures: list[Exception] = []
 

@@ -55,4 +55,4 @@ def open_model(model: PathLike | Source, tags: Collection[str] | None = None) ->
 
 
 def _first_match(table: Mapping[bytes, str], start: bytes) -> str | None:
-    return next((value for pattern, value in table.items() if re.match(pattern, start, re.DOTALL)), None)
+    return next((value for pattern, value in table.items() if start and re.match(pattern, start, re.DOTALL)), None)

@@ -63,6 +63,7 @@ class Array:
         "name",
         "producer",
         "quantization",
+        "sample",
         "uses",
     )
 
@@ -81,6 +82,7 @@ class Array:
         # Fields of the file's tensor that only the runtime reads: `sparsity` (`base` then holds just the stored
         # elements), `variant_tensors`, and `shape`, the sizes that an input has until it is resized.
         self.file_fields: dict[str, Any] | None = None
+        self.sample: tuple[np.ndarray, bytes] | None = None  # a large `base`, and a few of its bytes
         self.producer: Operator | None = None
         self.uses: dict[tuple[Operator, int], None] = {}  # an ordered set of (user, input position)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from _blake2 import blake2b  # as in `hashlib`, which would load OpenSSL
 from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
@@ -155,8 +156,6 @@ def unknown_shape(rank: int) -> Shape:
 
 def derived_size(function: str, *operands: Dim) -> Sym:
     """A size that is some function of the operands: the same symbol for the same operands."""
-    from hashlib import blake2b  # loading OpenSSL would slow every start
-
     digest = blake2b(repr((function, [_key(dim) for dim in operands])).encode(), digest_size=16).digest()
     return Sym((int.from_bytes(digest, "little"),))
 

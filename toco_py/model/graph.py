@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Container, Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 
 from toco_py.errors import ConversionError
 from toco_py.model.array import ANONYMOUS, MAX_SYMBOLIC_ELEMENTS, Array
-from toco_py.model.dims import Shape, Sym, product
+from toco_py.model.dims import Shape, Sym
 from toco_py.model.operator import Kind, Operator, as_list
 from toco_py.schema.dtypes import ABSENT, UNTYPED, DType
 
@@ -198,7 +199,7 @@ class Graph:
         orphans.extend(candidates)
         while orphans:
             op = orphans.pop()
-            if op in self and not any(map(_uses, op.outputs)) and not op.kind.has_effects:
+            if not any(map(_uses, op.outputs)) and op in self and not op.kind.has_effects:
                 self.remove(op)
 
     def refine(self, op: Operator) -> None:
@@ -294,9 +295,10 @@ def _is_more_exact(array: Array, than: Array) -> bool:
 def _follow_elements(op: Operator) -> None:
     if not op.outputs or op.outputs[0].dtype.kind != "i" or op.outputs[0].dtype.itemsize < 4:
         return
-    shapes = [array.static_shape for array in op.outputs]
-    if any(shape is None or product(shape) > MAX_SYMBOLIC_ELEMENTS for shape in shapes):  # type: ignore[operator]
-        return
+    for array in op.outputs:
+        shape = array.static_shape
+        if shape is None or math.prod(shape) > MAX_SYMBOLIC_ELEMENTS:
+            return
     try:
         results = op.kind.infer_elements(*op.inputs)
     except (TypeError, IndexError, ValueError, ZeroDivisionError):  # NumPy needed a number where there is a symbol

@@ -24,6 +24,10 @@ def as_list(results: Any) -> list[Any]:
     return results if isinstance(results, list) else [results]
 
 
+def _is_class_variable(hint: object) -> bool:
+    return hint.startswith("ClassVar") if isinstance(hint, str) else getattr(hint, "__origin__", hint) is ClassVar
+
+
 @dataclass_transform(kw_only_default=True, eq_default=False)
 class Kind:
     """What an operator computes. Subclasses declare their options as annotated fields and are not edited later.
@@ -40,7 +44,7 @@ class Kind:
     is_symbolic: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
-        own = [name for name, hint in cls.__annotations__.items() if "ClassVar" not in str(hint)]
+        own = [name for name, hint in cls.__annotations__.items() if not _is_class_variable(hint)]
         cls.fields = tuple(dict.fromkeys([*(f for base in cls.__bases__ for f in getattr(base, "fields", ())), *own]))
         cls._known = frozenset(cls.fields)
         cls._required = frozenset(name for name in cls.fields if not hasattr(cls, name))

@@ -1,6 +1,7 @@
 """Constants as views of mapped files: measuring, comparing and streaming them without holding copies."""
 
 import mmap
+from _blake2 import blake2b  # as in `hashlib`, which would load OpenSSL
 from collections.abc import Hashable, Iterator
 from pathlib import Path
 
@@ -99,11 +100,7 @@ class ConstantPool:
             return self._by_sample.setdefault((array.dtype, base.shape, *base.flat), array)
         if base.size <= _SAMPLES * 16:
             return self._by_sample.setdefault((array.dtype, base.shape, array.data.tobytes()), array)
-        corner = (0,) * (base.ndim - 1) + (slice(0, 2),)  # few pages: most weights differ at once
-        last = (-1,) * base.ndim
-        sample = (base[corner].tobytes(), base[last].tobytes(), *[factor.tobytes() for factor in array.factors])
-        release(base)
-        key = (array.dtype, base.shape, sample)
+        key = (array.dtype, base.shape, _sample(array))
         first = self._by_sample.setdefault(key, array)
         if first is array or _identity(first) == _identity(array):
             return first
@@ -111,8 +108,6 @@ class ConstantPool:
         return self._by_digest.setdefault((key, self._digest(array)), array)
 
     def _digest(self, array: Array) -> bytes:
-        from hashlib import blake2b  # loading OpenSSL would slow every start
-
         identity = _identity(array)
         if identity not in self._digests:
             view = Array(array.name, array.dtype, None)
@@ -123,6 +118,17 @@ class ConstantPool:
             self._kept.append(array.base)
             self._digests[identity] = digest.digest()
         return self._digests[identity]
+
+
+def _sample(array: Array) -> Hashable:
+    """From few pages, and read once: most weights differ at once, and are compared after every phase."""
+    base = array.base
+    if array.sample is None or array.sample[0] is not base:
+        corner = (0,) * (base.ndim - 1) + (slice(0, 2),)
+        last = (-1,) * base.ndim
+        array.sample = base, base[corner].tobytes() + base[last].tobytes()
+        release(base)
+    return array.sample[1], *[factor.tobytes() for factor in array.factors]
 
 
 def _identity(array: Array) -> Hashable:

@@ -6,7 +6,7 @@ from toco_py import ops
 from toco_py.model import Graph, Model, Operator
 from toco_py.transforms import driver
 from toco_py.transforms.duplicates import merge_duplicates
-from toco_py.transforms.legalize import aliasing, boundaries, check, control_flow, operands, quirks
+from toco_py.transforms.legalize import aliasing, boundaries, check, operands, quirks
 from toco_py.transforms.options import Options
 from toco_py.transforms.target import Target
 
@@ -20,15 +20,14 @@ RULES = [
     quirks.reverse_axis_by_axis,
     quirks.unfuse_ignored_activation,
     quirks.flatten_16_bit_product,
-    *control_flow.RULES,
 ]
 
 
 def legalize(model: Model, options: Options, target: Target, log: driver.Log | None = None) -> None:
     check.check_interface(model)
     was_legal = True
-    rules = [*RULES, *target.workarounds]
     for graph in model.graphs:
+        rules = _rules(graph, target)
         operands.keep_broadcasts_small(graph)
         has_changed = driver.run(graph, rules, log)
         if any(map(check.problem, graph)):
@@ -44,6 +43,14 @@ def legalize(model: Model, options: Options, target: Target, log: driver.Log | N
         graph.sort()
     if not was_legal:
         check.check_kernels(model)
+
+
+def _rules(graph: Graph, target: Target) -> list[driver.Transformation]:
+    if not any(op.kind.subgraphs or op.kind.is_stateful for op in graph):
+        return [*RULES, *target.workarounds]
+    from toco_py.transforms.legalize import control_flow
+
+    return [*RULES, *control_flow.RULES, *target.workarounds]
 
 
 def can_be_legalized(operators: Sequence[Operator], options: Options, target: Target) -> bool:
@@ -69,5 +76,5 @@ def _fit_kernels(graph: Graph, options: Options, target: Target, log: driver.Log
     rules += [dtypes.use_wider_kernel, dtypes.move_as_integers, dtypes.cast_unsigned_64_bit, strings.move_positions]
     rules += [integers.compose_integer_kernel, integers.divide_without_float64]
     rules += [complex_numbers.compute_on_parts, ranks.merge_axes]
-    driver.run(graph, [*rules, *RULES, *target.workarounds], log)
+    driver.run(graph, [*rules, *_rules(graph, target)], log)
     merge_duplicates(graph)

@@ -46,15 +46,15 @@ def decode_shape(shape: Message) -> Shape | None:
     return None if shape.unknown_rank else dims.declared_shape(sizes_of(shape))
 
 
-def decode_tensor(tensor: Message) -> np.ndarray:
-    """A TensorProto's value. One repeated value stays a broadcast, so it takes no memory."""
+def decode_tensor(tensor: Message, content: memoryview | None = None) -> np.ndarray:
+    """A TensorProto's value, from `content` if that is given. One repeated value stays a broadcast."""
     dtype, shape = decode_dtype(tensor.dtype), sizes_of(tensor.tensor_shape)
     if dtype is dtypes.RESOURCE or dtype is dtypes.VARIANT:
         raise NodeError(f"a {dtypes.dtype_name(dtype)} constant has no TFLite form. Export the model as a SavedModel")
     try:
         if shape and min(shape) < 0:
             raise ValueError
-        if content := tensor.tensor_content:
+        if content := content or tensor.tensor_content:
             return np.frombuffer(content, dtype).reshape(shape)
         listed = getattr(tensor, _VALUE_FIELDS.get(dtype, "int_val"))[:]
         if dtype in (FLOAT16, BFLOAT16):

@@ -6,13 +6,16 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
+import numpy as np
 from google.protobuf.message import DecodeError
 
 from toco_py.errors import ConversionError, damaged, listing
+from toco_py.importers.embedded import LEAST_FILE_BYTES, Locator
 from toco_py.importers.files import CHECKPOINT_SUFFIX, first_bytes, refuse_tags
 from toco_py.importers.source import Source
 from toco_py.importers.tensorflow.checkpoint import refuse_single_file
 from toco_py.importers.tensorflow.resources import is_hub_module
+from toco_py.importers.tensorflow.scope import Scope
 from toco_py.importers.tensorflow.source import TensorFlowSource
 from toco_py.input_files import watch
 from toco_py.model import weights
@@ -20,8 +23,8 @@ from toco_py.schema.protos import Message, message
 
 _SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 _SIDE_FILES = ("fingerprint.pb", "keras_metadata.pb", "tfhub_module.pb")
-_TEXT_START = re.compile(rb"(\xef\xbb\xbf)?(\s|#[^\n]*\n)*[a-z_]+\s*[:{<][\t\r\n -~]")
-_CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0e-\x1f]")  # every binary node has one, before its op
+_TEXT_START = rb"(\xef\xbb\xbf)?(\s|#[^\n]*\n)*[a-z_]+\s*[:{<][\t\r\n -~]"
+_CONTROL_BYTE = rb"[\x00-\x08\x0e-\x1f]"  # every binary node has one, before its op
 
 
 def open_source(path: Path, tags: Collection[str] | None) -> Source:
@@ -30,7 +33,7 @@ def open_source(path: Path, tags: Collection[str] | None) -> Source:
 
 
 def _open_protobuf(path: Path, start: bytes, tags: Collection[str] | None) -> Source:
-    is_text = bool(_TEXT_START.match(start)) and not _CONTROL_BYTE.search(start)
+    is_text = not re.search(_CONTROL_BYTE, start) and bool(re.match(_TEXT_START, start))
     if path.suffix.lower() == ".meta":
         checkpoint = _checkpoint_beside(path)
         _watch_values(path, checkpoint)
@@ -49,7 +52,22 @@ def _open_protobuf(path: Path, start: bytes, tags: Collection[str] | None) -> So
     refuse_tags(path, tags)
     if not graph_def.node:
         raise damaged(path, "it holds no TensorFlow nodes")
-    return TensorFlowSource(path, graph_def)
+    source = TensorFlowSource(path, graph_def)
+    if not is_text:
+        _map_constants(source.scope, weights.map_file(path))
+    return source
+
+
+def _map_constants(scope: Scope, contents: np.ndarray) -> None:
+    """The parser holds one copy of a frozen graph's weights. Reading them from it would make another."""
+    if contents.size < LEAST_FILE_BYTES:
+        return
+    locator = Locator(contents)
+    for name, node in scope.nodes.items():
+        if scope.ops[name] == "Const" and "value" in node.attr:
+            raw = node.attr["value"].tensor.tensor_content
+            if (start := locator.offset_of(raw)) is not None:
+                scope.mapped_contents[name] = contents[start : start + len(raw)].data
 
 
 def _watch_values(graph: Path, checkpoint: Path) -> None:

@@ -108,7 +108,7 @@ class NodeImporter:
         inputs = [self._array(each, name) for each in (ports if scope.keeps_controls else ports[:data_count])]
         if op == "Const" and not inputs:
             try:
-                return [self.graph.constant(scope.attributes(node)["value"], None, name)]
+                return [self.graph.constant(scope.constant(name), name=name)]
             except (NodeError, KeyError):  # lowering reports it, if the constant is needed after all
                 pass
         if op in VARIABLE_OPS or op in TABLE_OPS:

@@ -7,8 +7,10 @@ from functools import cache, cached_property
 from itertools import takewhile
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from toco_py.errors import ConversionError
-from toco_py.importers.tensorflow.attributes import Attributes, decode_dtype
+from toco_py.importers.tensorflow.attributes import Attributes, decode_dtype, decode_tensor
 from toco_py.schema.dtypes import DType
 from toco_py.schema.protos import Message, op_definitions
 
@@ -41,6 +43,7 @@ class Scope:
     def __init__(self, nodes: Iterable[Message], library: Library, is_function: bool = False) -> None:
         self.nodes = {node.name: node for node in nodes}
         self.library = library
+        self.mapped_contents: dict[str, memoryview] = {}  # where large constants lie in the model's file
         self.is_function = is_function
         self.ops: dict[str, str] = {name: node.op for name, node in self.nodes.items()}
         self.op_types = set(self.ops.values())
@@ -49,6 +52,14 @@ class Scope:
 
     def attributes(self, node: Message) -> Attributes:
         return Attributes(node, self.library.function)
+
+    def constant(self, name: str) -> np.ndarray:
+        """The value of a Const node."""
+        node = self.nodes[name]
+        if name in self.mapped_contents:
+            return decode_tensor(node.attr["value"].tensor, self.mapped_contents[name])
+        value: np.ndarray = self.attributes(node)["value"]
+        return value
 
     def port(self, tensor: str) -> Port:
         """Inside a function, a tensor is spelt `node:output_name:index`."""

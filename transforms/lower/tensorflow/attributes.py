@@ -35,7 +35,7 @@ def accounted_for(op: str, read: tuple[str, ...]) -> frozenset[str]:
     definition = op_definitions()[op]
     arguments = [*definition.input_arg, *definition.output_arg]
     types = {name for each in arguments for name in (each.type_attr, each.number_attr, each.type_list_attr)}
-    return _HARMLESS.union(types, read)
+    return _HARMLESS.union(types, read, ["_output_shapes"])
 
 
 def refuse_unread(node: Message, read: tuple[str, ...]) -> None:
@@ -44,6 +44,8 @@ def refuse_unread(node: Message, read: tuple[str, ...]) -> None:
     if op not in op_definitions():
         return
     accounted = accounted_for(op, read)
+    if accounted.issuperset(node.attr):
+        return
     for name in node.attr:
         if name not in accounted and name[:1] != "_":
             default = next((each.default_value for each in op_definitions()[op].attr if each.name == name), None)

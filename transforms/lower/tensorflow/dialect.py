@@ -18,8 +18,8 @@ from toco_py.transforms.resolve.lowering import Lowering
 
 # The commonest first.
 _MODULES = (
-    "basics", "arithmetic", "arrays", "matmul", "convolution", "normalization", "variables", "functional", "xla",
-    "lists", "tables", "recurrent", "state_updates", "fake_quant", "special", "matrices", "rearranging",
+    "basics", "variables", "arithmetic", "arrays", "matmul", "convolution", "normalization", "functional", "lists",
+    "xla", "tables", "recurrent", "state_updates", "fake_quant", "special", "matrices", "rearranging",
     "scatter", "segments", "searching", "statistics", "integers", "random", "packed", "fourier", "patches",
     "sampling", "colours", "detection", "linear_algebra", "sparse", "stateless_random", "custom", "strings",
     "gradients", "optimizers",

@@ -3,7 +3,6 @@
 from toco_py.model import Array
 from toco_py.schema.dtypes import FLOAT32, DType
 from toco_py.transforms.compose.complex_numbers import conjugate
-from toco_py.transforms.compose.einsum import einsum
 from toco_py.transforms.compose.products import matrix_product
 from toco_py.transforms.lower.tensorflow.dialect import lowers
 from toco_py.transforms.resolve.lowering import Lowering
@@ -28,4 +27,6 @@ def batch_matmul(g: Lowering, a: Array, b: Array, *, adj_x: bool, adj_y: bool, T
 
 @lowers("Einsum", "XlaEinsum")
 def einstein_sum(g: Lowering, *inputs: Array, equation: str) -> Array:
+    from toco_py.transforms.compose.einsum import einsum
+
     return einsum(g, equation, *inputs)
