@@ -12,7 +12,7 @@ import pytest
 import toco_py
 from tests.cli.support import in_new_process, toco_in_new_process
 from tests.support import DIGITS, ROOT
-from toco_py.process import process_wide, without_cycle_collection
+from toco_py.process import import_quickly, process_wide, without_cycle_collection
 from toco_py.silence import without_native_logs
 
 SAMPLES = ROOT / "examples" / "digits_samples.npz"
@@ -133,3 +133,13 @@ toco_py.convert(sys.argv[1], "m.tflite")
 """
     assert in_new_process(code, DIGITS, cwd=tmp_path).returncode == -signal.SIGTERM
     assert not list(tmp_path.iterdir())
+
+
+def test_importing_leaves_frozen_what_the_program_has_frozen():
+    gc.freeze()
+    try:
+        import_quickly("json")
+        assert gc.get_freeze_count()
+        assert gc.isenabled()
+    finally:
+        gc.unfreeze()

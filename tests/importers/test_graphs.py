@@ -234,3 +234,17 @@ def test_a_binary_graph_whose_lengths_look_like_text(name_length, node_length, t
     (tmp_path / "model.pb").write_bytes(graph_def.SerializeToString())
     assert (tmp_path / "model.pb").read_bytes()[:4] == bytes([10, node_length, 10, name_length])
     assert convert(tmp_path / "model.pb").operators == {"SIN": 1}
+
+
+def test_large_constants_that_start_alike_keep_their_own_values(tmp_path):
+    """They are sought in the file by their first bytes."""
+    matrices = [floats(700, 700, seed=seed) for seed in range(4)]
+    for matrix in matrices[1:3]:
+        matrix[0] = 0
+    matrices[1][350] = 0
+    with tf.Graph().as_default() as graph:
+        x = v1.placeholder(tf.float32, [1, 700], "x")
+        tf.concat([x @ matrix for matrix in matrices], 0, "y")
+    (tmp_path / "model.pb").write_bytes(graph.as_graph_def().SerializeToString())
+    (got,) = run(toco_py.convert(tmp_path / "model.pb"), floats(1, 700))
+    assert_close(got, np.concatenate([floats(1, 700) @ matrix for matrix in matrices]))

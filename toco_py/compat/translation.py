@@ -82,7 +82,7 @@ def _quantization(converter: TFLiteConverter, sets: set[OpsSet], source: Source)
         options["quantize"] = boundary = inference_type
     elif not optimizations:
         if samples is not None or needs_integers or "float16" in types:
-            warnings.warn("nothing is quantized, because `optimizations` lacks Optimize.DEFAULT", stacklevel=7)
+            warnings.warn("nothing is quantized, because `optimizations` lacks Optimize.DEFAULT", stacklevel=8)
     elif "float16" in types and not types & {"int8", "uint8"} and not needs_integers:
         options["quantize"] = "float16"
     elif types == {"float32"} and not needs_integers:
