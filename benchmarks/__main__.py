@@ -1,75 +1,61 @@
 """Race toco_py against TensorFlow's converter ("the peer") and print the figures as Markdown.
 
 Needs tensorflow, tf-keras, transformers 4 and ai-edge-litert. Models are built on first use.
-The exit status is 1 if a model cannot be built or one of our conversions fails or does not run.
+The exit status is 1 if a model cannot be built, or one of our files is missing or wrong.
 """
 
 import argparse
-import json
 import sys
-from dataclasses import asdict
 from pathlib import Path
 
+from benchmarks import driver, report
 from benchmarks.cache import DEFAULT_CACHE, ensure_built
-from benchmarks.process import ProcessError
-from benchmarks.race import Race, precompile
-from benchmarks.registry import Model, select
-from benchmarks.report import render
-from benchmarks.results import API, COMMAND_LINE, Result
+from benchmarks.process import Cost, ProcessError
+from benchmarks.race import Arguments, Race
+from benchmarks.registry import MODELS, Model
+from benchmarks.results import Entry, any_failed, not_built
+from benchmarks.source import SAVED_MODEL, SIGNATURE, read_source
+
+ERROR_METHOD = "from TensorFlow over the largest value of that output, in two consecutive calls"
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    add = parser.add_argument
-    add("names", nargs="*", metavar="MODEL_OR_GROUP", help="what to race (default: everything)")
-    add("--list", action="store_true", help="list the models and their groups")
-    add("--build-only", action="store_true", help="build the models and stop")
-    add("--cache", type=Path, default=DEFAULT_CACHE, help="models and logs (default: %(default)s)")
-    add("--reuse-peer", action="store_true", help="reuse the peer's last file and figures; not for published figures")
-    add("--repeats", type=int, default=1, help="convert this often and keep the fastest run (default: %(default)s)")
-    add("--timeout", type=float, default=300, help="seconds allowed to each process (default: %(default)s)")
-    add("--json", type=Path, metavar="FILE", help="also write the figures to this file")
-    return parser
+class TensorFlowRace(Race):
+    def convert_with_peer(self, output: Path) -> Cost:
+        return self.timed(["-m", "benchmarks.convert_through_api", "tensorflow", self.folder, output], output)
+
+    def api(self, output: Path) -> Arguments:
+        return ["-m", "benchmarks.convert_through_api", "toco_py", self.folder, output]
+
+    def command_line(self, output: Path) -> Arguments:
+        arguments, source = super().command_line(output), read_source(self.folder)
+        if source["file"] == SAVED_MODEL:
+            return [*arguments, "--signature", SIGNATURE]
+        for name, shape in source["inputs"].items():
+            arguments += ["--input", f"{name}={','.join(map(str, shape))}"]
+        for name in source["outputs"]:
+            arguments += ["--output", name]
+        return arguments
 
 
-def _build_and_race(model: Model, options: argparse.Namespace) -> Result:
-    result = Result(model.name, model.group)
+def _build_and_race(model: Model, options: argparse.Namespace) -> dict[str, Entry]:
     try:
-        folder = ensure_built(model, options.cache.expanduser())
+        folder = ensure_built(model, options.cache)
     except ProcessError as error:
-        result.build_failure = str(error)
-        print(f"{model.name} was not built: {error}", file=sys.stderr)
-        return result
-    if not options.build_only:
-        result.entries = Race(model, folder, options.repeats, options.timeout, options.reuse_peer).run()
-    return result
+        return not_built(str(error))
+    if options.build_only:
+        return {}
+    race = TensorFlowRace(folder / read_source(folder)["file"], options)
+    race.races_peer = model.races_peer
+    return race.run()
 
 
 def main() -> int:
-    parser = _parser()
-    options = parser.parse_args()
-    if options.repeats < 1 or options.timeout <= 0:
-        parser.error("--repeats and --timeout must be positive")
-    try:
-        models = select(options.names)
-    except ValueError as error:
-        parser.error(str(error))
-    if options.list:
-        print("\n".join(f"{model.group:12} {model.name}" for model in models))
-        return 0
-
-    precompile()
-    results = []
-    for number, model in enumerate(models, start=1):
-        print(f"[{number}/{len(models)}] {model.name}", file=sys.stderr)
-        results.append(_build_and_race(model, options))
-    if not options.build_only:
-        print(render(results, options.reuse_peer))
-    if options.json:
-        figures = {"reused_peer": options.reuse_peer, "results": [asdict(result) for result in results]}
-        options.json.write_text(json.dumps(figures, indent=2) + "\n")
-    failed = any(r.build_failure or r.entry(COMMAND_LINE).failure or r.entry(API).failure for r in results)
-    return int(failed)
+    parser = driver.make_parser("benchmarks", __doc__, DEFAULT_CACHE)
+    parser.add_argument("--build-only", action="store_true", help="build the models without racing")
+    options, models = driver.parse(parser, MODELS)
+    results = driver.race_all(models, options, lambda model: _build_and_race(model, options))
+    print(report.render(results, ERROR_METHOD, options.reuse_peer))
+    return int(any_failed(results))
 
 
 if __name__ == "__main__":

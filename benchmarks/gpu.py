@@ -8,7 +8,8 @@ import numpy as np
 import toco_py
 from benchmarks.arrays import samples_of
 from benchmarks.cache import DEFAULT_CACHE, ensure_built
-from benchmarks.registry import select
+from benchmarks.driver import select
+from benchmarks.registry import MODELS
 from benchmarks.report import table
 from benchmarks.source import EXPECTED_FILE, FROZEN_GRAPH, INPUTS_FILE, SIGNATURE, read_source
 from toco_py.runtimes.gpu import GpuError, GpuSession
@@ -40,7 +41,7 @@ def main() -> None:
     arguments = parser.parse_args()
     rows = [
         [model.name, *measure(ensure_built(model, arguments.cache), arguments.target, arguments.quantize)]
-        for model in select(arguments.names)
+        for model in select(MODELS, arguments.names)
     ]
     print(table(["Model", "Operators on the GPU", "Error in float16"], rows))
 

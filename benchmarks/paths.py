@@ -1,89 +1,111 @@
-"""Times every other command, as a whole process, on a small and a large model: `python -m benchmarks.paths`."""
+"""Times each target, quantization mode and command on a small and a large model: `python -m benchmarks.paths`.
 
+Each is a whole process: our command line, our Python functions, and the peer where it does the same job.
+"""
+
+import argparse
 import os
 import tempfile
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from benchmarks.cache import DEFAULT_CACHE, ensure_built
+from benchmarks.driver import select
 from benchmarks.process import Cost, run_python
 from benchmarks.race import precompile
-from benchmarks.registry import select
-from benchmarks.report import number, table
-from benchmarks.source import FROZEN_GRAPH, INPUTS_FILE, SAVED_MODEL, read_source
+from benchmarks.registry import MODELS
+from benchmarks.report import MEGABYTE, number, table
+from benchmarks.source import CALIBRATION_FILE, INPUTS_FILE, SAVED_MODEL
 
-SMALL, LARGE = "digits", "resnet50"
-SMALL_GRAPH, LARGE_GRAPH = "chain_10k", "inception_v3_frozen"
+ACTIVATION_LIMITS = {"cifar_cnn": 40_000, "xception": 1_200_000}  # the models, each with a limit that splits layers
 TIMEOUT_SECONDS = 600
+FLOAT, INT8, MICRO, SCRATCH = "float.tflite", "int8.tflite", "micro.tflite", "out.tflite"
 
 # Run in another process, so that this one stays small.
-WRITE_TEXT_GRAPH = """
-import pathlib, sys
-from toco_py.schema.protos import message
-source, target = map(pathlib.Path, sys.argv[1:])
-target.write_text(str(message("GraphDef").FromString(source.read_bytes())))
-"""
-WRITE_SAMPLES = """
+WRITE_16_SAMPLES = """
 import numpy, sys
 numpy.savez(sys.argv[2], **{key: numpy.concatenate([*rows] * 8) for key, rows in numpy.load(sys.argv[1]).items()})
 """
 
 
-def _commands(source: Path, activation_limit: int) -> dict[str, list[str | Path]]:
+class Job(NamedTuple):
+    command: str
+    files: list[str]
+    options: dict[str, Any] = {}
+    peer_mode: str | None = None
+
+    def command_line(self) -> list[str]:
+        *sources, last = self.files
+        files = [*sources, "-o", last] if self.command in ("convert", "export-c") else self.files
+        flags = [f"--{name.replace('_', '-')}={value}" for name, value in self.options.items()]
+        return ["-m", "toco_py", self.command, *files, *flags]
+
+    def api(self) -> list[str] | None:
+        call = f"import toco_py; toco_py.{self.command.replace('-', '_')}(*{self.files}, **{self.options})"
+        return None if self.command == "dump" or "html" in self.options else ["-c", call]
+
+    def peer(self) -> list[str] | None:
+        return ["-m", "benchmarks.quantization_steps", "peer", self.peer_mode, ".", SCRATCH] if self.peer_mode else None
+
+
+def _jobs(activation_limit: int) -> dict[str, Job]:
     """In the order in which they need each other's files."""
-    convert: list[str | Path] = ["convert", source, "-o"]
-    calibrated = ["--calibration", "samples.npz", "--quantize"]
-    micro: list[str | Path] = ["convert", "int8.tflite", "--target", "micro", "-o"]
+
+    def convert(source: str = SAVED_MODEL, output: str = SCRATCH, peer: str | None = None, **options: Any) -> Job:
+        return Job("convert", [source, output], options, peer)
+
     return {
-        "convert": [*convert, "float.tflite"],
-        "--target gpu": [*convert, "out.tflite", "--target", "gpu"],
-        "--runtime-version 2.10": [*convert, "out.tflite", "--runtime-version", "2.10"],
-        "--task classify": [*convert, "out.tflite", "--task", "classify", "--mean", "0", "--std", "255"],
-        ".tflite as input": ["convert", "float.tflite", "-o", "out.tflite"],
-        **{
-            f"--quantize {mode}": [*convert, "out.tflite", "--quantize", mode]
-            for mode in ("float16", "dynamic", "int4")
-        },
-        "--quantize int8, 16 samples": [*convert, "int8.tflite", *calibrated, "int8"],
-        "--quantize int16x8, 16 samples": [*convert, "out.tflite", *calibrated, "int16x8"],
-        "verify, against NumPy": ["verify", source, "float.tflite", "--reference", "numpy"],
-        "verify, against TensorFlow": ["verify", source, "float.tflite"],
-        "inspect": ["inspect", source],
-        "inspect --html, of the .tflite": ["inspect", "float.tflite", "--html", "page.html"],
-        "dump, of the .tflite": ["dump", "float.tflite"],
-        "--target vela, of the int8 .tflite": ["convert", "int8.tflite", "--target", "vela", "-o", "out.tflite"],
-        "--target micro, of the int8 .tflite": [*micro, "micro.tflite"],
-        "--activation-limit, of the same": [*micro, "out.tflite", "--activation-limit", str(activation_limit)],
-        "export-c, of the file for Micro": ["export-c", "micro.tflite", "-o", "sources"],
+        "convert": convert(output=FLOAT, peer="float"),
+        "--target gpu": convert(target="gpu"),
+        "--runtime-version 2.10": convert(runtime_version="2.10"),
+        "--task classify": convert(task="classify", mean=0, std=255),
+        ".tflite as input": convert(FLOAT),
+        "--quantize float16": convert(peer="float16", quantize="float16"),
+        "--quantize dynamic": convert(peer="dynamic", quantize="dynamic"),
+        "--quantize int4": convert(quantize="int4"),
+        "--quantize int8, 16 samples": convert(output=INT8, peer="int8", quantize="int8", calibration=CALIBRATION_FILE),
+        "--quantize int16x8, 16 samples": convert(peer="int16x8", quantize="int16x8", calibration=CALIBRATION_FILE),
+        "--target vela, of the int8 .tflite": convert(INT8, target="vela"),
+        "--target micro, of the int8 .tflite": convert(INT8, MICRO, target="micro"),
+        "--activation-limit, of the same": convert(INT8, target="micro", activation_limit=activation_limit),
+        "export-c, of the file for Micro": Job("export-c", [MICRO, "sources"]),
+        "verify, against NumPy": Job("verify", [SAVED_MODEL, FLOAT], {"reference": "numpy"}),
+        "verify, against TensorFlow": Job("verify", [SAVED_MODEL, FLOAT]),
+        "inspect": Job("inspect", [SAVED_MODEL]),
+        "inspect --html, of the .tflite": Job("inspect", [FLOAT], {"html": "page.html"}),
+        "dump, of the .tflite": Job("dump", [FLOAT]),
     }
 
 
-def _run(*arguments: str | Path) -> Cost:
-    return run_python(arguments, Path("log"), TIMEOUT_SECONDS)
+def _run(arguments: list[str] | None) -> Cost | None:
+    return run_python(arguments, Path("log"), TIMEOUT_SECONDS) if arguments else None
 
 
-def _costs(model: Path, graph: Path, activation_limit: int) -> dict[str, Cost]:
-    _run("-c", WRITE_SAMPLES, model / INPUTS_FILE, "samples.npz")
-    _run("-c", WRITE_TEXT_GRAPH, graph / FROZEN_GRAPH, "graph.pbtxt")
-    commands = _commands(model / SAVED_MODEL, activation_limit)
-    commands["text graph"] = ["convert", "graph.pbtxt", "-o", "out.tflite", "--output", *read_source(graph)["outputs"]]
-    return {name: _run("-m", "toco_py", *words) for name, words in commands.items()}
+def _row(name: str, job: Job) -> list[str]:
+    ours, _, peer = costs = [_run(arguments) for arguments in (job.command_line(), job.api(), job.peer())]
+    seconds = " / ".join(number(cost and cost.seconds) for cost in costs)
+    megabytes = " / ".join(number(cost and cost.peak_bytes / MEGABYTE) for cost in costs)
+    return [name, seconds, number(ours and peer and peer.seconds / ours.seconds, "x"), megabytes]
+
+
+def _table(model: Path) -> str:
+    with tempfile.TemporaryDirectory() as scratch:
+        os.chdir(scratch)
+        Path(SAVED_MODEL).symlink_to(model / SAVED_MODEL)
+        _run(["-c", WRITE_16_SAMPLES, str(model / INPUTS_FILE), CALIBRATION_FILE])
+        rows = [_row(name, job) for name, job in _jobs(ACTIVATION_LIMITS[model.name]).items()]
+        os.chdir(model)
+    return table([model.name, "Seconds", "Speed-up, CLI", "Peak MB"], rows)
 
 
 def main() -> None:
-    names = [SMALL, SMALL_GRAPH, LARGE, LARGE_GRAPH]
-    folders = [ensure_built(*select([name]), DEFAULT_CACHE.expanduser()) for name in names]
+    parser = argparse.ArgumentParser("python -m benchmarks.paths", description=__doc__)
+    parser.add_argument("--cache", type=Path, default=DEFAULT_CACHE, help="the models (default: %(default)s)")
+    cache = parser.parse_args().cache.expanduser().absolute()
+    folders = [ensure_built(model, cache) for model in select(MODELS, ACTIVATION_LIMITS)]
     precompile()
     os.environ["PYTHONPATH"] = str(Path(__file__).parents[1])
-    with tempfile.TemporaryDirectory() as scratch:
-        os.chdir(scratch)
-        columns = [_costs(*folders[:2], 1200), _costs(*folders[2:], 1_200_000)]
-        os.chdir(Path(__file__).parent)
-    rows = [
-        [name, *(number(value) for costs in columns for value in (costs[name].seconds, costs[name].peak_bytes / 1e6))]
-        for name in columns[0]
-    ]
-    print(table(["Path", f"{SMALL}, s", "MB", f"{LARGE}, s", "MB"], rows))
-    print(f"\nThe text graphs are {SMALL_GRAPH} and {LARGE_GRAPH}.")
+    print("Our command line / our API / the peer.", *map(_table, folders), sep="\n\n")
 
 
 if __name__ == "__main__":

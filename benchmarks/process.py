@@ -25,7 +25,6 @@ class ProcessError(Exception):
 class Cost:
     seconds: float
     peak_bytes: int
-    cpu_seconds: float = 0.0  # Its children's too.
 
 
 def run_python(arguments: Sequence[str | Path], log: Path, timeout: float, python: str | Path = sys.executable) -> Cost:
@@ -44,7 +43,7 @@ def run_python(arguments: Sequence[str | Path], log: Path, timeout: float, pytho
             watchdog.cancel()
             child.kill()  # Does nothing unless the wait was interrupted.
     if child.returncode == 0:
-        return Cost(seconds, usage.ru_maxrss * MAXRSS_UNIT_BYTES, usage.ru_utime + usage.ru_stime)
+        return Cost(seconds, usage.ru_maxrss * MAXRSS_UNIT_BYTES)
     if seconds >= timeout:
         reason = f"timed out after {timeout:g} s"
     elif child.returncode < 0:

@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.cache import DEFAULT_CACHE
-from benchmarks.source import EXPECTED_FILE, SAVED_MODEL
+from benchmarks.source import CALIBRATION_FILE, EXPECTED_FILE, SAVED_MODEL
 
-CALIBRATION_FILE = "calibration.npz"
 FLOAT_FILE = "float.tflite"
 RUINED = 0.3  # an error
 MODELS = {  # the repository on Hugging Face, and whether it is a CNN

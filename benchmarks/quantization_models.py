@@ -20,8 +20,8 @@ from sklearn.datasets import load_sample_image
 
 from benchmarks.arrays import Arrays
 from benchmarks.models.pretrained import SEQUENCE_LENGTH, load_pretrained
-from benchmarks.quantization import CALIBRATION_FILE, MODELS
-from benchmarks.source import EXPECTED_FILE, INPUTS_FILE, SAVED_MODEL, SIGNATURE
+from benchmarks.quantization import MODELS
+from benchmarks.source import CALIBRATION_FILE, EXPECTED_FILE, INPUTS_FILE, SAVED_MODEL, SIGNATURE
 
 CALIBRATION_SAMPLES, TEST_SAMPLES = 64, 32
 CALIBRATION_PHOTOS = "astronaut coffee china.jpg immunohistochemistry hubble_deep_field brick stereo_motorcycle coins"

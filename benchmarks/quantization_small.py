@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.cache import DEFAULT_CACHE
-from benchmarks.quantization import CALIBRATION_FILE, RUINED, run
-from benchmarks.source import EXPECTED_FILE, SAVED_MODEL
+from benchmarks.quantization import RUINED, run
+from benchmarks.source import CALIBRATION_FILE, EXPECTED_FILE, SAVED_MODEL
 
 FLAGS = {
     "dynamic": ["--quantize", "dynamic"],

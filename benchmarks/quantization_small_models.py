@@ -15,8 +15,7 @@ import tf_keras as keras
 from sklearn import datasets
 from tf_keras import layers
 
-from benchmarks.quantization import CALIBRATION_FILE
-from benchmarks.source import EXPECTED_FILE, INPUTS_FILE, SAVED_MODEL, SIGNATURE
+from benchmarks.source import CALIBRATION_FILE, EXPECTED_FILE, INPUTS_FILE, SAVED_MODEL, SIGNATURE
 
 CALIBRATION_SAMPLES, TEST_SAMPLES = 200, 500
 TRAINING_STEPS, BATCH = 700, 32

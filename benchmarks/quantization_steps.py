@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.quantization import CALIBRATION_FILE, FLOAT_FILE
-from benchmarks.source import EXPECTED_FILE, INPUTS_FILE, SAVED_MODEL
+from benchmarks.quantization import FLOAT_FILE
+from benchmarks.source import CALIBRATION_FILE, EXPECTED_FILE, INPUTS_FILE, SAVED_MODEL
 
 
 def samples(file: Path) -> Iterator[dict[str, np.ndarray]]:
@@ -27,9 +27,16 @@ def peer(mode: str, folder: Path, output: Path) -> None:
     import tensorflow as tf
 
     converter = tf.lite.TFLiteConverter.from_saved_model(str(folder / SAVED_MODEL))
-    converter.optimizations = [tf.lite.Optimize.DEFAULT]
-    if mode != "dynamic":
+    if mode != "float":
+        converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    if mode in ("int8", "integer", "int16x8"):
         converter.representative_dataset = lambda: samples(folder / CALIBRATION_FILE)
+    if mode == "float16":
+        converter.target_spec.supported_types = [tf.float16]
+    if mode == "int16x8":
+        converter.target_spec.supported_ops = [
+            tf.lite.OpsSet.EXPERIMENTAL_TFLITE_BUILTINS_ACTIVATIONS_INT16_WEIGHTS_INT8
+        ]
     if mode == "integer":
         converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]
         converter.inference_input_type = converter.inference_output_type = tf.int8

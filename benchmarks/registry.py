@@ -1,6 +1,5 @@
 """The models that are raced. Builders are named, not imported, so that the racing process stays small."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 SCALE_GROUP = "scale"
@@ -16,17 +15,46 @@ class Model:
     arguments: tuple[object, ...] = ()
     races_peer: bool = True
 
+    @property
+    def labels(self) -> set[str]:
+        return {self.name, self.group}
+
 
 def scale_model_name(shape: str, op_count: int) -> str:
     return f"{shape}_{op_count // 1000}k"
 
 
+# Chosen before any was converted. Never profile one, or write a rule for it: the README's figures come from them.
+HELD_OUT = tuple(
+    Model(name, "held_out", builder, tuple(arguments))
+    for name, builder, *arguments in (
+        ("cifar_cnn", "small.cifar_cnn"),
+        ("autoencoder", "small.autoencoder"),
+        ("text_classifier", "small.text_classifier"),
+        ("forecaster", "small.forecaster"),
+        ("xception", "vision.application", "Xception"),
+        ("inception_resnet_v2", "vision.application", "InceptionResNetV2"),
+        ("efficientnet_v2_b0", "vision.application", "EfficientNetV2B0", 255),
+        ("resnet101_v2", "vision.application", "ResNet101V2"),
+        ("nasnet_mobile", "vision.application", "NASNetMobile"),
+        ("resnet50_v2_frozen", "vision.frozen_application", "ResNet50V2", 224),
+        ("regnet_y004_keras2", "vision.keras2_application", "RegNetY004"),
+        ("resnet_rs50_keras2", "vision.keras2_application", "ResNetRS50"),
+        ("roberta_base", "pretrained.plain_text_encoder", "FacebookAI/roberta-base"),
+        ("e5_small", "pretrained.text_encoder", "intfloat/e5-small-v2"),
+        ("t5_small_encoder", "pretrained.t5_encoder", "google-t5/t5-small"),
+        ("distilgpt2", "pretrained.language_model", "distilbert/distilgpt2"),
+        ("whisper_base_encoder", "pretrained.speech_encoder", "openai/whisper-base"),
+    )
+)
+
 MODELS = (
+    *HELD_OUT,
     Model("digits", "small", "example.digits"),
     Model("mobilenet_v2", "cnn", "vision.application", ("MobileNetV2",)),
     Model("mobilenet_v3", "cnn", "vision.application", ("MobileNetV3Large", 255)),
     Model("resnet50", "cnn", "vision.application", ("ResNet50",)),
-    Model("inception_v3_frozen", "cnn", "vision.frozen_inception_v3"),
+    Model("inception_v3_frozen", "cnn", "vision.frozen_application", ("InceptionV3", 299)),
     Model("efficientnet_b0", "cnn", "vision.application", ("EfficientNetB0", 255)),
     Model("densenet121", "cnn", "vision.application", ("DenseNet121",)),
     Model("convnext_tiny", "cnn", "vision.application", ("ConvNeXtTiny", 255)),
@@ -60,11 +88,3 @@ KERAS_FILES = (
     Model("efficientnet_b0_keras", "keras", "keras_files.application", ("EfficientNetB0", 255)),
     Model("lstm_medium_keras", "keras", "keras_files.lstm_stack"),
 )
-
-
-def select(names: Sequence[str]) -> list[Model]:
-    """The models with these names or in these groups; all of them if no name is given."""
-    known = {name for model in MODELS for name in (model.name, model.group)}
-    if unknown := [name for name in names if name not in known]:
-        raise ValueError(f"no model or group is named {', '.join(unknown)}; --list shows them")
-    return [model for model in MODELS if not names or model.name in names or model.group in names]

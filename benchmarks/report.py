@@ -92,20 +92,25 @@ FILE_COLUMNS: tuple[Figures | Ratio, ...] = (
 )
 
 
-def render(results: Sequence[Result], reused_peer: bool) -> str:
+def render(results: Sequence[Result], error_method: str, reused_peer: bool) -> str:
+    ours, peers = (sum(_is_right(result.entry(name)) for result in results) for name in (COMMAND_LINE, PEER))
     sections = [
+        f"Of {len(results)} models, {ours} of our files are right and {peers} of the peer's.",
         "## Conversion",
-        "Whole processes: our command line / our API / the peer.",
+        "Whole processes: our command line / our API / the peer. One that ends well counts, even if its file is wrong.",
         comparison(results, CONVERSION_COLUMNS),
         "## Converted files",
-        "Ours / the peer's, in LiteRT on one thread. Partitions and ops not delegated to XNNPACK are those of the main "
-        "subgraph. Error is the largest difference from TensorFlow over the largest value of that output, in two "
-        "consecutive calls.",
+        "Ours / the peer's, in LiteRT on one thread. Only right files are timed. Partitions and ops not delegated to "
+        f"XNNPACK are those of the main subgraph. Error is the largest difference {error_method}.",
         comparison(results, FILE_COLUMNS),
         *_growth(results),
         *_notes(results, reused_peer),
     ]
     return "\n\n".join(sections)
+
+
+def _is_right(entry: Entry) -> bool:
+    return entry.facts is not None and not entry.failure
 
 
 def comparison(results: Sequence[Result], columns: Sequence[Figures | Ratio]) -> str:
@@ -137,8 +142,6 @@ def _growth(results: Sequence[Result]) -> list[str]:
 def _notes(results: Sequence[Result], reused_peer: bool) -> list[str]:
     notes = ["- The peer's conversions may come from an earlier run (`--reuse-peer`)."] if reused_peer else []
     for result in results:
-        if result.build_failure:
-            notes.append(f"- {result.model} was not built: {result.build_failure}")
         notes += [
             f"- {result.model}, {name}: {entry.failure}" for name, entry in result.entries.items() if entry.failure
         ]

@@ -1,5 +1,6 @@
 """The figures that a race yields."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -38,7 +39,15 @@ class Result:
     model: str
     group: str
     entries: dict[str, Entry] = field(default_factory=dict)
-    build_failure: str | None = None
 
     def entry(self, converter: str) -> Entry:
         return self.entries.get(converter, Entry())
+
+
+def not_built(cause: str) -> dict[str, Entry]:
+    return {COMMAND_LINE: Entry(failure=f"the model was not built: {cause}")}
+
+
+def any_failed(results: Iterable[Result]) -> bool:
+    """Whether one of our files is missing or wrong."""
+    return any(result.entry(converter).failure for result in results for converter in (COMMAND_LINE, API))

@@ -31,10 +31,10 @@ class LoadedModel:
     def __init__(self, folder: Path, file: Path) -> None:
         self.interpreter = Interpreter(model_path=str(file), num_threads=1)
         description = source.read_source(folder)
-        if description["file"] == source.SAVED_MODEL:
-            signature = self.interpreter._get_full_signature_list()[source.SIGNATURE]
+        signature = self.interpreter._get_full_signature_list().get(source.SIGNATURE)
+        if signature and all(set(signature[side]) == set(description[side]) for side in ("inputs", "outputs")):
             self._inputs, self._outputs = signature["inputs"], signature["outputs"]
-        else:  # The peer writes no signature for a frozen graph.
+        else:  # The peer writes no signature for a frozen graph, and has its own names for a Keras model.
             self._inputs = _by_position(list(description["inputs"]), self.interpreter.get_input_details())
             self._outputs = _by_position(description["outputs"], self.interpreter.get_output_details())
         self.interpreter.allocate_tensors()

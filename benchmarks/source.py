@@ -12,6 +12,7 @@ FROZEN_GRAPH = "frozen_graph.pb"
 # Arrays by input or output name, with one entry per sample along an added first axis.
 INPUTS_FILE = "inputs.npz"
 EXPECTED_FILE = "expected.npz"
+CALIBRATION_FILE = "calibration.npz"
 
 
 class Source(TypedDict):

@@ -26,6 +26,17 @@ def text_encoder(folder: Path, repository: str) -> None:
     _export(folder, model, batch, ["last_hidden_state", "pooler_output"])
 
 
+def plain_text_encoder(folder: Path, repository: str) -> None:
+    """One without token types."""
+    model = load_pretrained(transformers.TFAutoModel, repository)
+    _export(folder, model, _random_text(model.config.vocab_size), ["last_hidden_state"])
+
+
+def t5_encoder(folder: Path, repository: str) -> None:
+    model = load_pretrained(transformers.TFAutoModelForTextEncoding, repository)
+    _export(folder, model, _random_text(model.config.vocab_size), ["last_hidden_state"])
+
+
 def language_model(folder: Path, repository: str) -> None:
     model = load_pretrained(transformers.TFAutoModelForCausalLM, repository, use_cache=False)
     _export(folder, model, _random_text(model.config.vocab_size), ["logits"])

@@ -1,9 +1,10 @@
-"""Full-size Keras 3 CNNs with seeded random weights."""
+"""Full-size Keras CNNs with seeded random weights."""
 
 from pathlib import Path
 
 import keras
 import tensorflow as tf
+import tf_keras
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 from benchmarks.arrays import Array
@@ -19,8 +20,18 @@ def application(folder: Path, name: str, brightest_pixel: int = 1) -> None:
     _export(folder, _untrained_application(name, size=224), brightest_pixel)
 
 
-def frozen_inception_v3(folder: Path) -> None:
-    model = _untrained_application("InceptionV3", size=299)
+def keras2_application(folder: Path, name: str) -> None:
+    """One of Keras 2's that scale their own input, saved as `model.save` does: with a trace of each layer."""
+    tf_keras.utils.set_random_seed(0)
+    image = tf_keras.Input((224, 224, 3), name="image")
+    model = getattr(tf_keras.applications, name)(weights=None, input_tensor=image, input_shape=image.shape[1:])
+    images = imitate_training(model, brightest_pixel=255)
+    model.save(str(folder / SAVED_MODEL), save_format="tf")
+    record_saved_model(folder, {"image": as_samples(images)})
+
+
+def frozen_application(folder: Path, name: str, size: int) -> None:
+    model = _untrained_application(name, size)
     images = imitate_training(model)
     function = tf.function(lambda image: model(image, training=False))
     traced = function.get_concrete_function(tf.TensorSpec(model.input_shape, name="image"))
@@ -62,9 +73,9 @@ def imitate_training(model: keras.Model, brightest_pixel: int = 1) -> Array:
     """Give each batch norm the statistics of what reaches it, so that activations stay in range. Returns the images."""
     randomize_gains_and_biases(model)
     for layer in model.layers:
-        if isinstance(layer, keras.layers.BatchNormalization):
+        if isinstance(layer, keras.layers.BatchNormalization | tf_keras.layers.BatchNormalization):
             layer.momentum = 0.0
-        elif isinstance(layer, keras.layers.Dropout):
+        elif isinstance(layer, keras.layers.Dropout | tf_keras.layers.Dropout):
             layer.rate = 0.0  # It would skew the statistics, and plays no part in inference.
     images = random_images(CALIBRATION_IMAGES, model.input_shape[1]) * brightest_pixel
     model(images, training=True)

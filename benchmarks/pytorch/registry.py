@@ -1,6 +1,5 @@
 """The models that are raced, and what their folders hold. The racing process imports this, so it stays small."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 MODEL_FILE = "model.onnx"
@@ -25,6 +24,10 @@ class Model:
     def name(self) -> str:
         return self.family if self.group == PUBLISHED else f"{self.family}_{self.group}"
 
+    @property
+    def labels(self) -> set[str]:
+        return {self.name, self.family, self.group}
+
 
 MODELS = (
     *(Model(family, group) for group in (FIXED, SCRIPT, DYNAMO) for family in ARCHITECTURES),
@@ -32,11 +35,3 @@ MODELS = (
     Model("minilm_quantized", PUBLISHED, most_error=0.15),  # Each runtime rounds its activations in its own way.
     Model("piper", PUBLISHED, most_error=0.01),
 )
-
-
-def select(names: Sequence[str]) -> list[Model]:
-    """The models with these names, or in these families or groups; all of them if no name is given."""
-    labels = {model: {model.name, model.family, model.group} for model in MODELS}
-    if unknown := set(names).difference(*labels.values()):
-        raise ValueError(f"no model, family or group is named {', '.join(sorted(unknown))}; --list shows them")
-    return [model for model in MODELS if not names or labels[model].intersection(names)]
