@@ -1,10 +1,12 @@
 """A script that parses a StableHLO artifact with jaxlib. That is native code, which damaged input can crash.
 
 It reads the artifact from the standard input. It writes one line of JSON, and then the bytes of the constants.
+Its argument is the number of seconds after which it ends itself, whether or not anything still waits for it.
 """
 
 # ruff: noqa: E402
 
+import faulthandler
 import json
 import os
 import re
@@ -144,5 +146,6 @@ def main(context: Any) -> None:
 
 
 if __name__ == "__main__":
+    faulthandler.dump_traceback_later(float(sys.argv[1]), exit=True)  # a native thread: it needs no GIL
     with ir.Context() as context, ir.Location.unknown():
         main(context)

@@ -3,7 +3,7 @@
 import re
 
 from toco_py.errors import NodeError
-from toco_py.importers.stablehlo.artifact import read_artifact
+from toco_py.importers.stablehlo.artifact import Program
 from toco_py.importers.stablehlo.regions import OPS_WITH_EFFECTS
 
 # Any other custom call runs whatever native code has that name.
@@ -13,7 +13,7 @@ _HARMLESS_CALLS = re.compile(r"@(shape_assertion|Sharding|LayoutConstraint|mhlo\
 def may_call_out(artifact: bytes) -> bool:
     """A program that cannot be read may."""
     try:
-        regions = [read_artifact(artifact)]
+        regions = [Program(artifact).main]
     except NodeError:
         return True
     seen = set(regions)

@@ -4,9 +4,10 @@ import numpy as np
 
 from toco_py import ops
 from toco_py.errors import NodeError
+from toco_py.importers.tensorflow.functions import LibraryFunction
 from toco_py.model import Array, Shape, dims
 from toco_py.ops.source import Function, Variable, resource_of
-from toco_py.schema.dtypes import DType
+from toco_py.schema.dtypes import RESOURCE, DType
 from toco_py.schema.protos import message
 from toco_py.transforms.lower.tensorflow.dialect import lowers
 from toco_py.transforms.lower.tensorflow.variables import is_reference
@@ -65,6 +66,11 @@ def call(g: Lowering, *arguments: Array, f: Function) -> list[Array]:
         )
 
         return detect(g, message("NodeDef")(attr=marks["_implements"].func.attr), values_of(g, *arguments))
+    reads_variables = any(x.dtype is RESOURCE for x in arguments)
+    if reads_variables and isinstance(f, LibraryFunction) and "XlaCallModule" in f.scope.op_types:
+        from toco_py.transforms.lower.tensorflow.xla import start_parsing
+
+        start_parsing(g, f)
     return f.instantiate(g.graph, arguments)
 
 

@@ -7,9 +7,10 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from toco_py.errors import NodeError
-from toco_py.importers.stablehlo.artifact import read_artifact
-from toco_py.importers.stablehlo.regions import Region, StableHloOp, TensorType
+from toco_py.importers.stablehlo.artifact import Program
+from toco_py.importers.stablehlo.regions import StableHloOp, TensorType
 from toco_py.importers.tensorflow.attributes import Attributes
+from toco_py.importers.tensorflow.functions import LibraryFunction
 from toco_py.model import Array, dims
 from toco_py.ops.source import Function
 from toco_py.schema.dtypes import INT32, DType, dtype_name
@@ -21,7 +22,21 @@ from toco_py.transforms.resolve.phase import Resolver
 from toco_py.transforms.resolve.precision import widened_attribute
 
 # A conversion may read a model several times, and lower a loop's body many times.
-_PROGRAMS: WeakKeyDictionary[Resolver, dict[bytes, Region]] = WeakKeyDictionary()
+_PROGRAMS: WeakKeyDictionary[Resolver, dict[bytes, Program]] = WeakKeyDictionary()
+
+
+def _program(g: Lowering, artifact: bytes) -> Program:
+    programs = _PROGRAMS.setdefault(g.resolver, {})
+    if artifact not in programs:
+        programs[artifact] = Program(artifact)
+    return programs[artifact]
+
+
+def start_parsing(g: Lowering, function: LibraryFunction) -> None:
+    """The function's first program is parsed while its variables are read."""
+    node = next(node for node in function.definition.node_def if node.op == "XlaCallModule")
+    if "module" in node.attr:
+        _program(g, node.attr["module"].s)
 
 
 def _bytes_of(g: Lowering, attribute: str) -> bytes:
@@ -34,10 +49,7 @@ def _bytes_of(g: Lowering, attribute: str) -> bytes:
     also_reads=["module", "version", "Sout", "disabled_checks", "use_shardy_partitioner", "function_list"],
 )
 def call_module(g: Lowering, *arguments: Array, platforms: list[str]) -> list[Array]:
-    artifact, programs = _bytes_of(g, "module"), _PROGRAMS.setdefault(g.resolver, {})
-    if artifact not in programs:
-        programs[artifact] = read_artifact(artifact)
-    main = programs[artifact]
+    main = _program(g, _bytes_of(g, "module")).main
     if len(platforms) > 1:  # the program then asks first which one it runs on
         index = platforms.index("CPU") if "CPU" in platforms else 0
         arguments = (g.constant(index, main.types[0].dtype if main.types[0] else INT32), *arguments)
