@@ -21,14 +21,15 @@ class Locator:
         """None for a small tensor, or one that is not found."""
         if self._mapping is None or len(raw) < _LEAST_TENSOR_BYTES:
             return None
-        start = self._mapping.find(raw[:_SOUGHT_BYTES], self._end)
-        if start < 0:
-            self._mapping = None  # the order is not the file's
-            return None
-        found = self._contents[start : start + len(raw)]
-        is_equal = len(found) == len(raw) and raw.startswith(found.data)
-        weights.release(found)
-        if not is_equal:
-            return None
-        self._end = start + len(raw)
-        return start
+        for skipped in (0, len(raw) // 2):  # its start, such as an embedding's row of zeros, may also occur earlier
+            start = self._mapping.find(raw[skipped : skipped + _SOUGHT_BYTES], self._end + skipped) - skipped
+            if start < 0:
+                self._mapping = None  # the order is not the file's
+                return None
+            found = self._contents[start : start + len(raw)]
+            is_equal = len(found) == len(raw) and raw.startswith(found.data)
+            weights.release(found)
+            if is_equal:
+                self._end = start + len(raw)
+                return start
+        return None

@@ -10,13 +10,11 @@ from pathlib import Path
 import numpy as np
 
 from toco_py.errors import ConversionError, NodeError, damaged
+from toco_py.importers.embedded import LEAST_FILE_BYTES, Locator
 from toco_py.model import weights
 from toco_py.schema.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, PACKED_BITS, STRING, UINT4, UINT8, UINT64, DType
 from toco_py.schema.onnx_protos import FROM_ONNX, Message, ModelProto, TensorProto
 
-_LEAST_MAPPED_FILE = 1 << 22  # a smaller file's weights may as well be copies
-_LEAST_MAPPED_TENSOR = 1 << 12
-_SOUGHT_BYTES = 64
 _MOST_SPARSE_BYTES = 1 << 28
 _OWN_FILE = "."  # as the location of external data, which no file beside the model can have
 _LISTS = {
@@ -43,25 +41,17 @@ class Tensors:
     def without_large_weights(self, model: Message) -> Message:
         """A copy that refers to the file for its weights, as to external data, so that the parser's own are freed."""
         contents = self._files[_OWN_FILE]
-        mapping = weights.mapping_of(contents)
-        if mapping is None or contents.size < _LEAST_MAPPED_FILE:
+        if contents.size < LEAST_FILE_BYTES:
             return model
-        end = 0
+        locator = Locator(contents)
         for tensor in _tensors_in_file_order(model.graph):
             raw = tensor.raw_data
-            if len(raw) < _LEAST_MAPPED_TENSOR:
-                continue
-            start = mapping.find(raw[:_SOUGHT_BYTES], end)
-            if start < 0:
-                break
-            if contents.size - start >= len(raw) and raw.startswith(contents[start : start + len(raw)].data):
-                end = start + len(raw)
+            if (start := locator.offset_of(raw)) is not None:
                 tensor.ClearField("raw_data")
                 tensor.ClearField("external_data")
                 tensor.data_location = TensorProto.EXTERNAL
                 for key, value in (("location", _OWN_FILE), ("offset", start), ("length", len(raw))):
                     tensor.external_data.add(key=key, value=str(value))
-            weights.release(contents)
         return ModelProto.FromString(model.SerializeToString())
 
     def value(self, tensor: Message) -> np.ndarray:
