@@ -29,11 +29,14 @@ class Layer:
         self.weights: dict[str, np.ndarray] = {}
         self.members: list[Layer] = []
 
-    def entry(self) -> dict[str, Any]:
+    def entry(self, names_modules: bool) -> dict[str, Any]:
         config = {"name": self.name, **self.settings}
         if self.members:
-            config["layers"] = [member.entry() for member in self.members]
-        return {"class_name": self.class_name, "name": self.name, "config": config, "inbound_nodes": self.calls}
+            config["layers"] = [member.entry(names_modules) for member in self.members]
+        entry = {"class_name": self.class_name, "name": self.name, "config": config, "inbound_nodes": self.calls}
+        if names_modules:
+            entry["module"] = "keras.src.engine.functional" if self.members else "keras.layers"
+        return entry
 
     def all_weights(self) -> dict[str, np.ndarray]:
         inner = {name: value for member in self.members for name, value in member.all_weights().items()}
@@ -125,7 +128,7 @@ class ScaleModel:
 
 def save_hdf5(model: Layer, path: str) -> None:
     with h5py.File(path, "w") as file:
-        file.attrs.update(keras_version=VERSION, model_config=json.dumps(model.entry()))
+        file.attrs.update(keras_version=VERSION, model_config=json.dumps(model.entry(names_modules=False)))
         all_layers = file.create_group("model_weights")
         all_layers.attrs["keras_version"] = VERSION
         _list_names(all_layers, "layer_names", [layer.name for layer in model.members])
@@ -147,7 +150,7 @@ def save_archive(model: Layer, path: str) -> None:
         _store_by_class(model, file)
     with zipfile.ZipFile(path, "w") as archive:
         archive.writestr("metadata.json", json.dumps({"keras_version": VERSION}))
-        archive.writestr("config.json", json.dumps(model.entry()))
+        archive.writestr("config.json", json.dumps(model.entry(names_modules=True)))
         archive.writestr("model.weights.h5", weights.getvalue())
 
 
