@@ -40,7 +40,7 @@ HELD_OUT = tuple(
         ("resnet50_v2_frozen", "vision.frozen_application", "ResNet50V2", 224),
         ("regnet_y004_keras2", "vision.keras2_application", "RegNetY004"),
         ("resnet_rs50_keras2", "vision.keras2_application", "ResNetRS50"),
-        ("roberta_base", "pretrained.plain_text_encoder", "FacebookAI/roberta-base"),
+        ("roberta_base", "pretrained.roberta_encoder", "FacebookAI/roberta-base"),
         ("e5_small", "pretrained.text_encoder", "intfloat/e5-small-v2"),
         ("t5_small_encoder", "pretrained.t5_encoder", "google-t5/t5-small"),
         ("distilgpt2", "pretrained.language_model", "distilbert/distilgpt2"),

@@ -26,10 +26,9 @@ def text_encoder(folder: Path, repository: str) -> None:
     _export(folder, model, batch, ["last_hidden_state", "pooler_output"])
 
 
-def plain_text_encoder(folder: Path, repository: str) -> None:
-    """One without token types."""
-    model = load_pretrained(transformers.TFAutoModel, repository)
-    _export(folder, model, _random_text(model.config.vocab_size), ["last_hidden_state"])
+def roberta_encoder(folder: Path, repository: str) -> None:
+    model = load_pretrained(transformers.TFAutoModelForMaskedLM, repository)
+    _export(folder, model.roberta, _random_text(model.config.vocab_size), ["last_hidden_state"])
 
 
 def t5_encoder(folder: Path, repository: str) -> None:
