@@ -1,5 +1,6 @@
 """The files that one call reads: none may change while the call runs, and none stays mapped after it."""
 
+import errno
 import gc
 import mmap
 import os
@@ -10,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import partial, wraps
 from pathlib import Path
-from typing import NamedTuple, ParamSpec, TypeVar
+from typing import BinaryIO, NamedTuple, ParamSpec, TypeVar
 
 from toco_py.errors import ConversionError
 from toco_py.mappings import map_read_only, surviving_truncation
@@ -75,6 +76,15 @@ def scratch_folder() -> Path:
     folder = reading.scratch.enter_context(TemporaryDirectory(prefix="toco_py-", ignore_cleanup_errors=True))
     reading.scratch.callback(_unmap, reading)
     return Path(folder)
+
+
+def scratch_file() -> BinaryIO:
+    """A new file without a name, that goes when the call ends."""
+    from tempfile import TemporaryFile
+
+    reading = _reading.get()
+    assert reading, "the entry point lacks @reads_files"
+    return reading.scratch.enter_context(TemporaryFile())
 
 
 def read_text(path: Path) -> str:
@@ -170,6 +180,10 @@ def _refusing(reading: _Reading) -> Iterator[None]:
     except OSError as error:
         if error is reading.callers_error:
             raise
+        if error.errno == errno.ENOSPC:  # an output has its own message
+            raise ConversionError(
+                "there is no space left for temporary files. Free some, or set TMPDIR to a folder that has more"
+            ) from None
         raise ConversionError(
             f"cannot read {error.filename}: {error.strerror}. Check the path and its permissions"
         ) from None

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 import toco_py
-from toco_py import ConversionError
+from toco_py import ConversionError, ops
 from toco_py.model import Graph, Model, Signature, dims
 from toco_py.runtimes.samples import limits
 from toco_py.runtimes.samples.reading import SampleSet
@@ -60,6 +60,16 @@ def test_many_samples_are_thinned_evenly(tmp_path, monkeypatch):
     assert read(tmp_path, 1, 1, 1, 1, dtype=np.uint8).ravel().tolist() == [0, 4, 8]
     rows = table(tmp_path, "\n".join(f"{value},0.5" for value in range(13)))
     assert read(rows, 1, 2, 2)[:, 0, :, 0].tolist() == [[0, 1], [4, 5], [8, 9]]
+
+
+def test_a_stream_is_thinned_in_runs(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "MOST_SAMPLES", 6)
+    monkeypatch.setattr("toco_py.runtimes.samples.tables._STREAM_RUN", 3)
+    streaming = model(1, 1)
+    (graph,) = streaming.graphs
+    graph.add_operator(ops.AssignVariable(), [graph.add(ops.VarHandle(shared_name="state")), *graph.inputs], "write")
+    samples = SampleSet(table(tmp_path, "\n".join(f"{value}.5" for value in range(20)))).read(streaming)
+    assert [int(x.item()) for _, (x,) in samples] == [0, 1, 2, 10, 11, 12]
 
 
 def test_images_that_cannot_be_used(tmp_path, monkeypatch):

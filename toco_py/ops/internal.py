@@ -1,6 +1,7 @@
 """Operators without a kernel. They keep a meaning visible to other rules, and are spelt out before legalizing."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from toco_py.errors import NodeError
 from toco_py.model import Array, Type, dims
 from toco_py.ops.base import Builtin
-from toco_py.ops.unary import Unary
+from toco_py.ops.unary import Unary, each_element
 from toco_py.schema.dtypes import dtype_name
 
 __all__ = ["Erf", "Erfc", "ErrorFunction", "GrowRows"]
@@ -22,11 +23,11 @@ class ErrorFunction(Unary):
 
 
 class Erf(ErrorFunction):
-    function = np.vectorize(math.erf, [np.float64])
+    function = staticmethod(partial(each_element, math.erf))
 
 
 class Erfc(ErrorFunction):
-    function = np.vectorize(math.erfc, [np.float64])
+    function = staticmethod(partial(each_element, math.erfc))
 
 
 class GrowRows(Builtin):

@@ -1,5 +1,7 @@
 """Builtins that multiply by weights: dense layers, matrix products and convolutions."""
 
+from functools import reduce
+from operator import iadd
 from typing import Any
 
 import numpy as np
@@ -118,10 +120,14 @@ class Conv2D(Convolution):
     def evaluate(self, x: np.ndarray, filters: np.ndarray, bias: np.ndarray) -> Any:
         groups = x.shape[-1] // filters.shape[-1]
         results = [
-            sum(pixels @ weights[:, row, column].T for (row, column), pixels in self.taps(part, filters.shape[1:3]))
+            self._convolved(part, weights)
             for part, weights in zip(np.split(x, groups, -1), np.split(filters, groups), strict=True)
         ]
-        return self.finish(np.concatenate(results, -1), bias)
+        return self.finish(np.concatenate(results, -1) if groups > 1 else results[0], bias)
+
+    def _convolved(self, x: np.ndarray, filters: np.ndarray) -> Any:
+        taps = self.taps(x, filters.shape[1:3])
+        return reduce(iadd, (np.tensordot(pixels, filters[:, row, column].T, 1) for (row, column), pixels in taps))
 
     def version(self, op: Operator) -> int:
         x, filters, _ = op.inputs

@@ -33,6 +33,12 @@ __all__ = [
 ]  # fmt: skip
 
 
+def each_element(function: Callable[[float], float], x: np.ndarray) -> np.ndarray:
+    """For a function that NumPy lacks. This is three times as fast as `np.vectorize`."""
+    elements = np.ascontiguousarray(x, np.float64).reshape(-1).data
+    return np.fromiter(map(function, elements), np.float64, len(elements)).reshape(np.shape(x))
+
+
 class Elementwise(Builtin):
     """Each result element depends on the operands' elements at the same place, after broadcasting."""
 
@@ -173,7 +179,7 @@ class Gelu(Unary):
     def evaluate(self, x: np.ndarray) -> Any:
         if self.approximate:
             return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
-        return 0.5 * x * np.vectorize(math.erfc, [np.float64])(x * -math.sqrt(0.5))
+        return 0.5 * x * each_element(math.erfc, x * -math.sqrt(0.5))
 
 
 class ZerosLike(Unary):

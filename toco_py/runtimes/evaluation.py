@@ -1,8 +1,8 @@
 """Runs graphs of builtins in NumPy, with their loops, branches, variables and tables."""
 
 import sys
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Container, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,20 @@ class EndlessLoopError(ConversionError):
     """A loop went past the evaluator's limit."""
 
 
+class _Step(NamedTuple):
+    op: Operator
+    last_used: list[Array]  # the results that nothing needs after it
+
+
+def _schedule(graph: Graph) -> list[_Step]:
+    steps = [_Step(op, []) for op in dependencies(sorted(graph, key=lambda op: op.order))]
+    needed = set(graph.outputs)
+    for op, last_used in reversed(steps):
+        last_used += dict.fromkeys(x for x in (*op.inputs, *op.outputs) if x.producer and x not in needed)
+        needed.update(last_used)
+    return steps
+
+
 class Evaluator:
     """Variables and tables carry over from one run to the next. A quantized array holds its real values."""
 
@@ -26,18 +40,18 @@ class Evaluator:
         self._most_iterations = most_iterations
         self._resources: dict[object, Any] = {}
         self._initialized: set[Graph] = set()
-        self._orders: dict[Graph, list[Operator]] = {}
+        self._schedules: dict[Graph, list[_Step]] = {}
 
     def run(self, graph: Graph, inputs: Sequence[Any]) -> list[Any]:
-        values = self.trace(graph, inputs)
+        values = self.trace(graph, inputs, kept=())
         return [values[x] for x in graph.outputs]
 
-    def trace(self, graph: Graph, inputs: Sequence[Any]) -> dict[Array, Any]:
-        """The value of every array that the graph computes, and of its outputs."""
-        if graph not in self._orders:
-            self._orders[graph] = dependencies(sorted(graph, key=lambda op: op.order))
+    def trace(self, graph: Graph, inputs: Sequence[Any], kept: Container[Array] | None = None) -> dict[Array, Any]:
+        """The values of the graph's outputs, and of the `kept` arrays that it computes: by default, all."""
+        if graph not in self._schedules:
+            self._schedules[graph] = _schedule(graph)
         values = dict(zip(graph.inputs, inputs, strict=True))
-        for op in self._orders[graph]:
+        for op, last_used in self._schedules[graph]:
             try:
                 with np.errstate(all="ignore"):
                     results = self._evaluate(op, [_value(x, values) for x in op.inputs])
@@ -46,6 +60,9 @@ class Evaluator:
                 raise ConversionError(
                     f"node {op.origin!r} fails on the inputs: {error}. Give valid ones with --samples"
                 ) from None
+            for x in last_used:
+                if kept is not None and x not in kept:
+                    del values[x]
         return values | {x: _value(x, values) for x in graph.outputs}
 
     def _evaluate(self, op: Operator, operands: list[Any]) -> Any:

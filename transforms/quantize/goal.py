@@ -9,7 +9,7 @@ import numpy as np
 
 from toco_py import ops
 from toco_py.errors import ConversionError, suggestion
-from toco_py.model import Array, Graph, Model, Operator
+from toco_py.model import Array, Model, Operator
 from toco_py.runtimes.runner import Runtime
 from toco_py.schema.dtypes import FLOAT32, INT8, INT16, UINT8, DType
 from toco_py.transforms.options import Options
@@ -42,11 +42,10 @@ class Goal(NamedTuple):
     def error_limit(self) -> float:
         return RUINOUS_ERROR if self.max_error is None else self.max_error
 
-    def integer_interface(self, graph: Graph) -> list[Array]:
-        """The inputs and outputs of a signature's graph that are to be integers."""
-        inputs = graph.inputs if self.input_dtype != FLOAT32 else []
-        outputs = graph.outputs if self.output_dtype != FLOAT32 else []
-        return [*inputs, *outputs]
+    def integer_interface(self, model: Model) -> set[Array]:
+        """The inputs and outputs that are to be integers."""
+        inputs = {x for graph in model.entry_graphs for x in graph.inputs if self.input_dtype != FLOAT32}
+        return inputs | {y for graph in model.entry_graphs for y in graph.outputs if self.output_dtype != FLOAT32}
 
 
 def goal_of(model: Model, options: Options, target: Target) -> Goal:

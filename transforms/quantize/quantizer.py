@@ -3,12 +3,13 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from tempfile import TemporaryFile
 
 import numpy as np
 from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 
+from toco_py.input_files import scratch_file
 from toco_py.model import Graph, Model
+from toco_py.runtimes.samples.spool import Spool
 from toco_py.schema.dtypes import INT8
 from toco_py.transforms import driver
 from toco_py.transforms.legalize import integer_quirks
@@ -18,7 +19,6 @@ from toco_py.transforms.quantize.apply.rewrite import rewritten
 from toco_py.transforms.quantize.calibrate.calibration import Calibration
 from toco_py.transforms.quantize.calibrate.profiler import THREADS
 from toco_py.transforms.quantize.calibrate.samples import Samples
-from toco_py.transforms.quantize.calibrate.spool import Spool
 from toco_py.transforms.quantize.float_weights import materialize_weights
 from toco_py.transforms.quantize.goal import Goal, goal_of
 from toco_py.transforms.quantize.plan.planner import Planner
@@ -63,8 +63,7 @@ def _quantize(model: Model, options: Options, target: Target, observer: Observer
     if options.calibration is None:
         graphs = _without_samples(model, goal)
     else:
-        with TemporaryFile() as file:
-            graphs = _with_samples(model, goal, options, observer, Spool(file))
+        graphs = _with_samples(model, goal, options, observer)
     model.signatures = [each._replace(graph=graphs[each.graph]) for each in model.signatures]
     if goal.mode in ("int8", "int16x8"):
         for graph in model.graphs:
@@ -80,9 +79,10 @@ def _without_samples(model: Model, goal: Goal) -> dict[Graph, Graph]:
     return rewritten(model, plan, planner.store).graphs
 
 
-def _with_samples(model: Model, goal: Goal, options: Options, observer: Observer, spool: Spool) -> dict[Graph, Graph]:
+def _with_samples(model: Model, goal: Goal, options: Options, observer: Observer) -> dict[Graph, Graph]:
     materialize_weights(model)
-    calibration = Calibration(Samples(model, options.calibration, spool, observer.progress), goal, observer.progress)
+    samples = Samples(model, options.calibration, Spool(scratch_file()), observer.progress)
+    calibration = Calibration(samples, goal, observer.progress)
     if goal.dtype == INT8:
         center_logits(model, calibration.profiles, goal.kept)
     planner = Planner(model, goal, calibration.profiles)

@@ -53,8 +53,7 @@ class ScaleGroups:
         trained_roots = self._join_trained_ranges(operators)
         self.by_root: dict[Hashable, ScaleGroup] = {}
         forms: list[Array | Requantized] = [*self.arrays, *dict.fromkeys(requantized.values())]
-        integer_interface = {x for graph in model.entry_graphs for x in graph.inputs if goal.input_dtype != FLOAT32}
-        integer_interface |= {y for graph in model.entry_graphs for y in graph.outputs if goal.output_dtype != FLOAT32}
+        integer_interface = goal.integer_interface(model)
         for root, group in self._sets.groups(forms).items():
             members = [x.array if isinstance(x, Requantized) else x for x in group]
             dtype = group[0].dtype if isinstance(group[0], Requantized) else self._dtype(group[0])

@@ -1,6 +1,6 @@
 """Looks for random inputs that a source takes, and that make its outputs vary."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -22,7 +22,8 @@ _FEW_CALLS, _MORE_CALLS = 3, 8
 
 class Trial(NamedTuple):
     calls: list[Call]
-    expected: list[Values]
+    expected: Sequence[Values]
+    got: list[list[np.ndarray]] | None = None  # the file's outputs, if it has run on these calls already
     variations: dict[Output, float] = {}  # of the outputs that should vary
 
     @property
@@ -40,7 +41,7 @@ class InputSearch:
         self,
         part: Model,
         sources: Mapping[str, Signature],
-        answer: Callable[[list[Call]], list[Values]],
+        answer: Callable[[list[Call]], Trial],
         tolerance: Tolerance,
         shapes: Mapping[str, Sizes],
         seed: int,
@@ -67,7 +68,7 @@ class InputSearch:
             if trial and self._merit(trial) > self._merit(best):
                 best = trial
         end = runs and runs * len(self._part.signatures)
-        return best._replace(calls=best.calls[:end], expected=best.expected[:end])
+        return best._replace(calls=best.calls[:end], expected=best.expected[:end], got=best.got and best.got[:end])
 
     def _first_taken(self, count: int) -> tuple[Recipe, Trial]:
         with_nans, failures = [], []
@@ -91,12 +92,13 @@ class InputSearch:
         return None
 
     def _trial(self, calls: list[Call]) -> Trial:
-        expected = self._answer(calls)
+        trial = self._answer(calls)
+        pairs = list(zip(calls, trial.expected, strict=True))
         variations = {}
         for key, name in self._dependent:
-            answers = [each[name] for (signature, _), each in zip(calls, expected, strict=True) if signature.key == key]
+            answers = [each[name] for (signature, _), each in pairs if signature.key == key]
             variations[key, name] = variation(answers, self._tolerance)
-        return Trial(calls, expected, variations)
+        return trial._replace(variations=variations)
 
     def _varying(self, trial: Trial) -> int:
         return sum(each > self._tolerance.most for each in trial.variations.values())

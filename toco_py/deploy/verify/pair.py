@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from toco_py import ops
 from toco_py.deploy.metadata.adapters import Adapters
@@ -22,13 +24,16 @@ from toco_py.deploy.verify.variation import is_shown
 from toco_py.errors import ConversionError, listing, suggestion
 from toco_py.importers.request import Request
 from toco_py.importers.source import Reference, Source, Values
+from toco_py.input_files import scratch_file
 from toco_py.model import Model, Signature, dims
 from toco_py.model.array import ANONYMOUS
 from toco_py.model.quantized import real_values
 from toco_py.ops.fused_lstm import keeps_state
 from toco_py.runtimes.differences import Difference, Tolerance, default_tolerance
 from toco_py.runtimes.runner import computed_arrays, run_watching, watching
+from toco_py.runtimes.samples.spool import Spool, SpooledList
 from toco_py.runtimes.shipped import ShippedFile
+from toco_py.runtimes.state import has_state
 from toco_py.schema.dtypes import BFLOAT16, FLOAT16
 from toco_py.transforms.target import Target
 from toco_py.transforms.targets import find_target
@@ -77,12 +82,13 @@ class Pair:
             return None
 
     def verify(self, choice: str, samples: Any, runs: int | None, seed: int, tolerance: Tolerance) -> Verification:
-        reference, (calls, expected, variations) = self._expect(choice, samples, runs, seed)
-        file = ShippedFile(self._path, self._model, self._runtime)
+        reference, (calls, expected, answers, variations) = self._expect(choice, samples, runs, seed)
         differences: dict[tuple[str, str], Difference] = {}
         failed: tuple[int, Signature] | None = None
-        for number, ((signature, inputs), wanted) in enumerate(zip(calls, expected, strict=True)):
-            for name, got in zip(signature.outputs, file.run(signature, inputs), strict=True):
+        for number, ((signature, _), wanted, results) in enumerate(
+            zip(calls, expected, answers or self._answers(calls), strict=True)
+        ):
+            for name, got in zip(signature.outputs, results, strict=True):
                 difference = differences.setdefault((signature.key, name), Difference(tolerance))
                 difference.add(got, wanted[name])
                 if failed is None and not difference.passed:
@@ -106,17 +112,22 @@ class Pair:
         return result._replace(divergence=self._first_divergence(choice, history, tolerance, failed[0] + 1))
 
     def tensor_errors(self, samples: Any) -> dict[str, float]:
-        _, (calls, _, _) = self._expect("numpy", samples, None if samples is None else MOST_SAMPLES_SEARCHED, 0)
-        history = [call for call in calls if call[0] is calls[0][0]]
+        _, trial = self._expect("numpy", samples, None if samples is None else MOST_SAMPLES_SEARCHED, 0)
+        history = [call for call in trial.calls if call[0] is trial.calls[0][0]]
         differences = self._tensor_differences("numpy", history, Tolerance(math.inf, is_overall=True))
         return {name: each.error for name, each in differences.items() if math.isfinite(each.error)}
 
-    @property
+    @cached_property
     def _has_state(self) -> bool:
-        return any(op.kind.is_stateful for graph in self._model.graphs for op in graph)
+        return any(map(has_state, self._model.entry_graphs))
 
     def _open(self, choice: str) -> Reference:
         return references.open_reference(self._source, self._request, choice)
+
+    def _answers(self, calls: list[Call]) -> Iterator[list[np.ndarray]]:
+        """The file's outputs, from a fresh state."""
+        file = ShippedFile(self._path, self._model, self._runtime)
+        return (file.run(*call) for call in calls)
 
     def _run(self, reference: Reference, call: Call, watched: Collection[str] = ()) -> Values:
         """Runs the source on a call of the file's, and names the outputs as the file does."""
@@ -138,23 +149,21 @@ class Pair:
         reference = self._open(choice)
         if samples is not None:
             samples = samples_for(self._model, samples.source, samples.normalization)
-            calls = [
-                (signature, list(map(real_values, signature.graph.inputs, stored)))
+            spool = Spool(scratch_file())
+            calls: list[Call] = [
+                (signature, SpooledList(spool, map(real_values, signature.graph.inputs, stored)))
                 for signature, stored in islice(samples.read(self._part), runs)
             ]
-            return reference, Trial(calls, [self._run(reference, call) for call in calls])
+            return reference, Trial(calls, SpooledList(spool, (self._run(reference, call) for call in calls)))
         unused = [reference]
 
-        def answer(calls: list[Call]) -> list[Values]:
+        def answer(calls: list[Call]) -> Trial:
             fresh = reference
             if self._has_state:
                 fresh = unused.pop() if unused else self._open(choice)
             expected = [self._run(fresh, call) for call in calls]
-            if choice == "numpy":  # it takes some operands that TensorFlow and LiteRT both call invalid
-                file = ShippedFile(self._path, self._model, self._runtime)
-                for call in calls:
-                    file.run(*call)
-            return expected
+            # NumPy takes some operands that TensorFlow and LiteRT both call invalid.
+            return Trial(calls, expected, list(self._answers(calls)) if choice == "numpy" else None)
 
         search = InputSearch(self._part, self._lowered(), answer, self.default_tolerance, self._shapes, seed)
         return reference, search.run(runs)

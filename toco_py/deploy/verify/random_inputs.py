@@ -1,6 +1,6 @@
 """Seeded inputs for a model of which only the types are known."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -13,9 +13,10 @@ from toco_py.importers.request import Sizes
 from toco_py.model import Array, Model, Signature, dims
 from toco_py.model.quantized import real_values, stored_values
 from toco_py.runtimes.evaluation import EndlessLoopError, Evaluator
+from toco_py.runtimes.state import has_state
 from toco_py.schema.dtypes import BOOL, STRING, UINT8
 
-Call = tuple[Signature, list[np.ndarray]]
+Call = tuple[Signature, Sequence[np.ndarray]]
 
 
 class Recipe(NamedTuple):
@@ -85,11 +86,11 @@ def _rehearse(model: Model, calls: list[Call]) -> None:
 def draw_calls(model: Model, count: int, seed: int, recipe: Recipe, shapes: Mapping[str, Sizes]) -> list[Call]:
     """Calls each signature in turn, `count` times over, so that they see each other's state. None loops for ever."""
     rng = np.random.default_rng(seed)
-    has_state = any(op.kind.is_stateful for graph in model.graphs for op in graph)
+    is_streaming = any(map(has_state, model.entry_graphs))
     words = _vocabulary(model)
-    calls = []
+    calls: list[Call] = []
     for number in range(count):
-        batch = 1 if has_state else recipe.batches[number % len(recipe.batches)]
+        batch = 1 if is_streaming else recipe.batches[number % len(recipe.batches)]
         for signature in model.signatures:
             inputs = [
                 _values(rng, x, _shape(name, x, shapes.get(name), batch, recipe.size), recipe, words)

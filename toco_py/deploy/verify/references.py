@@ -6,7 +6,7 @@ from collections.abc import Collection
 from toco_py.errors import ConversionError
 from toco_py.importers.request import Request
 from toco_py.importers.source import Reference, Source, Values
-from toco_py.model import Model
+from toco_py.model import Model, weights
 from toco_py.runtimes.evaluation import Evaluator
 from toco_py.transforms.options import Observer, Options
 from toco_py.transforms.pipeline import resolve
@@ -21,10 +21,15 @@ class NumPyReference:
     def __init__(self, source: Source, request: Request) -> None:
         self._model = lowered(source, request)
         self._evaluator = Evaluator()
+        constants = (x.base for graph in self._model.graphs for op in graph for x in op.inputs if x.is_constant)
+        self._mapped_weights = list({weights.mapping_of(data): data for data in constants}.values())  # one a file
 
     def run(self, key: str, inputs: Values, watched: Collection[str] = ()) -> Values:
         _, graph, input_names, output_names = self._model.signature(key)
-        values = self._evaluator.trace(graph, [inputs[name] for name in input_names])
+        kept = {x for op in graph for x in op.outputs if x.name in watched} if watched else ()
+        values = self._evaluator.trace(graph, [inputs[name] for name in input_names], kept)
+        for data in self._mapped_weights:
+            weights.release(data)
         seen = {x.name: value for x, value in values.items() if x.name in watched}
         return seen | {name: values[x] for name, x in zip(output_names, graph.outputs, strict=True)}
 

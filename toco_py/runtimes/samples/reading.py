@@ -20,6 +20,7 @@ from toco_py.runtimes.samples.limits import MOST_BYTES, MOST_SAMPLES
 from toco_py.runtimes.samples.scaling import Normalization, are_pixels, check_unscaled, is_image, takes_reals
 
 Sample = list[np.ndarray]  # a value for each input of a graph
+_PROBED_BYTES, _LEAST_PROBED = 1 << 23, 16
 
 
 class SampleSet:
@@ -99,6 +100,12 @@ def _is_training_set(source: Any, signature: Signature) -> bool:
     return isinstance(y, np.ndarray) and (not isinstance(x, np.ndarray) or x.ndim != y.ndim)
 
 
+def _probed(stack: np.ndarray) -> np.ndarray:
+    """Evenly spread samples, enough to tell the scaling of a mapped file that is too large to read at once."""
+    count = max(_PROBED_BYTES // stack[:1].nbytes, _LEAST_PROBED)
+    return stack[:: max(len(stack) // count, 1)]
+
+
 class _Splitter:
     def __init__(self, normalization: Normalization | None) -> None:
         self._normalization = normalization
@@ -119,7 +126,7 @@ class _Splitter:
         if self._normalization:
             x = scaled_input(signature)
             self._normalization.check_against(signature.inputs[inputs.index(x)], x)
-            raw = x if self._is_raw(x, stacks[x], self._normalization, labels[x], item) else None
+            raw = x if self._is_raw(x, _probed(stacks[x]), self._normalization, labels[x], item) else None
         for index in range(count):
             sample = {x: stack[index % len(stack), ...] for x, stack in stacks.items()}
             if raw and self._normalization:

@@ -17,6 +17,7 @@ from toco_py.input_files import read_text
 from toco_py.model import Array, Signature, dims
 from toco_py.runtimes.samples.limits import spread
 from toco_py.runtimes.samples.scaling import BRIGHTEST, is_image
+from toco_py.runtimes.state import has_state
 from toco_py.schema.dtypes import STRING
 
 _DELIMITERS = "\t;|, "  # a comma or a space may also be part of a cell, so those come last
@@ -25,6 +26,7 @@ _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _COMMENT = re.compile(r"#(?![A-Z/0]+[!?]|N/A)")  # and not a spreadsheet's error, such as #DIV/0!
 _NOT_FEATURES = ("", "unnamed: 0", "index", "id", "label", "labels", "target", "class", "y")
 _ROWS_SNIFFED = 20
+_STREAM_RUN = 250  # samples that stay together, for a model whose state builds up over its calls
 
 
 class _Row(NamedTuple):
@@ -59,13 +61,15 @@ def read_table(path: Path, signature: Signature, note: Callable[[str], None]) ->
             " Add one, or give an .npz file"
         )
     rows_each = max(math.prod(_example_sizes(x)) // len(own) for own, x in zip(columns, inputs, strict=True))
-    table = _thinned(table, max(rows_each, 1), note) if all(-1 not in _example_sizes(x) for x in inputs) else table
+    if all(-1 not in _example_sizes(x) for x in inputs):
+        table = _thinned(table, max(rows_each, 1), has_state(signature.graph), note)
     return [_examples(table, own, x) for own, x in zip(columns, inputs, strict=True)]
 
 
-def _thinned(table: _Table, rows_each: int, note: Callable[[str], None]) -> _Table:
+def _thinned(table: _Table, rows_each: int, is_stream: bool, note: Callable[[str], None]) -> _Table:
     """A whole training set would take long to calibrate on, and gain nothing."""
-    starts = spread(range(0, len(table.rows) - rows_each + 1, rows_each), "samples of the table", note) or [0]
+    every_start = range(0, len(table.rows) - rows_each + 1, rows_each)
+    starts = spread(every_start, "samples of the table", note, _STREAM_RUN if is_stream else 1) or [0]
     return table._replace(rows=[row for start in starts for row in table.rows[start : start + rows_each]])
 
 

@@ -236,7 +236,8 @@ class _Rewriter:
         return kind, [small.get(position) or self._form(x, None) for position, x in enumerate(op.inputs)]
 
     def _smoothed(self, x: Array, smoothing: np.ndarray) -> Array:
-        if (x, "smooth") not in self.forms:
+        key = (x, smoothing.tobytes())
+        if key not in self.forms:
             g, array = self.g, self._form(x, None)
             if smoothing.ndim == 1:
                 array = self._add(ops.Mul(), array, x, g.constant(1 / smoothing))
@@ -244,8 +245,8 @@ class _Rewriter:
                 blocks = g.reshape(array, [-1, len(smoothing)])
                 rotated = self._add(ops.FullyConnected(), blocks, x, g.constant(smoothing), self.graph.absent())
                 array = reshaped(self.graph, rotated, x.shape) or g.add(ops.Reshape(), rotated, g.shape(array))
-            self.forms[x, "smooth"] = array
-        return self.forms[x, "smooth"]  # type: ignore[no-any-return]
+            self.forms[key] = array
+        return self.forms[key]  # type: ignore[no-any-return]
 
     def _lookup(self, op: Operator) -> Array:
         table, indices = op.inputs if isinstance(op.kind, ops.Gather) else op.inputs[::-1]

@@ -9,9 +9,10 @@ from toco_py import ops
 from toco_py.model import Array, Graph, Operator, costs
 from toco_py.model.model import with_subgraphs
 from toco_py.runtimes.runner import Runtime
+from toco_py.runtimes.state import has_state
 from toco_py.schema.dtypes import INT16
 from toco_py.transforms.quantize.calibrate.gradients import OutputScales
-from toco_py.transforms.quantize.calibrate.measuring import Check, Measurement, Run, has_state, worst_of
+from toco_py.transforms.quantize.calibrate.measuring import Check, Measurement, Run, worst_of
 from toco_py.transforms.quantize.calibrate.profiler import Profiler
 from toco_py.transforms.quantize.calibrate.samples import Samples
 from toco_py.transforms.quantize.calibrate.screening import Rival

@@ -9,7 +9,6 @@ import numpy as np
 
 from toco_py import ops
 from toco_py.model import Array, Graph
-from toco_py.model.model import with_subgraphs
 from toco_py.model.quantized import real_values, stored_values
 from toco_py.runtimes.differences import Difference, Tolerance
 from toco_py.runtimes.parts import Part
@@ -46,11 +45,6 @@ class Measurement(NamedTuple):
         if self.array is None or self.squares is None or not self.squares.any():
             return None
         return Rival(self.array, self.part, self.squares, error_to_beat)
-
-
-def has_state(graph: Graph) -> bool:
-    operators = (op for each in with_subgraphs([graph]) for op in each)
-    return any(op.kind.is_stateful or any(x.is_variable for x in op.inputs) for op in operators)
 
 
 class Run(NamedTuple):

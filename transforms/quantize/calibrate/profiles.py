@@ -6,10 +6,10 @@ import numpy as np
 
 from toco_py import ops
 from toco_py.model import Array, Graph
+from toco_py.runtimes.samples.spool import Spool, SpooledRows
 from toco_py.transforms.quantize import tuning
 from toco_py.transforms.quantize.calibrate.gradients import OutputScales, squared_gradients
 from toco_py.transforms.quantize.calibrate.patches import MOST_PATCHES, random_patches, takes_patches
-from toco_py.transforms.quantize.calibrate.spool import Spool, SpooledRows
 from toco_py.transforms.quantize.float_weights import every_nth
 from toco_py.transforms.quantize.kernels import reals
 

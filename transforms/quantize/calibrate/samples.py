@@ -6,7 +6,7 @@ from typing import Any
 from toco_py.model import Graph, Model
 from toco_py.runtimes.samples.reading import Sample as Sample
 from toco_py.runtimes.samples.reading import read_samples
-from toco_py.transforms.quantize.calibrate.spool import Spool
+from toco_py.runtimes.samples.spool import Spool
 
 
 class Samples:

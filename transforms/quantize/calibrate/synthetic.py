@@ -12,12 +12,12 @@ from toco_py import ops
 from toco_py.errors import ConversionError
 from toco_py.model import Array, Graph, Model, costs
 from toco_py.runtimes.evaluation import Evaluator
+from toco_py.runtimes.samples.spool import Spool
 from toco_py.schema.dtypes import FLOAT32
 from toco_py.transforms.quantize import ends, tuning
 from toco_py.transforms.quantize.calibrate.calibration import WORK_PER_OPERATOR, Budget, work
 from toco_py.transforms.quantize.calibrate.gradients import OutputScales
 from toco_py.transforms.quantize.calibrate.profiles import Profile, Tallies
-from toco_py.transforms.quantize.calibrate.spool import Spool
 from toco_py.transforms.quantize.kernels import reals
 
 _MOST_WEIGHTS, _MOST_WORK = 1 << 20, 2e9  # of a model that is run

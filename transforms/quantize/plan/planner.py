@@ -11,11 +11,11 @@ from toco_py import ops
 from toco_py.errors import ConversionError, listing
 from toco_py.model import Array, Model, Operator, costs
 from toco_py.ops.constraints import finest_result_scale
+from toco_py.runtimes.state import has_state
 from toco_py.schema.dtypes import FLOAT32, INT8, INT16, UINT8
 from toco_py.transforms.partition import Partition
 from toco_py.transforms.quantize import ends, storage, tuning
 from toco_py.transforms.quantize.apply.weight_store import WeightStore
-from toco_py.transforms.quantize.calibrate.measuring import has_state
 from toco_py.transforms.quantize.calibrate.profiles import Profile
 from toco_py.transforms.quantize.goal import Goal
 from toco_py.transforms.quantize.grids import WEIGHT_NOISE, Grid, covering
@@ -73,7 +73,8 @@ class Planner:
         if profiles:
             precise = set(self.operators) if goal.dtype == INT16 else self._recurrent
             self.profiles, self._constants = without_saturated(model, profiles, precise)
-        caution = caution_for(model, profiles, bool(self._recurrent) or any(map(has_state, model.entry_graphs)))
+        is_recurrent = bool(self._recurrent) or any(map(has_state, model.entry_graphs))
+        caution = caution_for(model, profiles, is_recurrent)
         self._equalizer = Equalizer(model, self.profiles, goal, self.store.fixed, caution)
         self._ranges = RangeChooser(self.profiles, goal.default_range, caution)
         self._weight_errors: dict[Operator, float] = {}
@@ -229,8 +230,7 @@ class Planner:
         paying: set[Hashable] = {
             sets.root(op) for op in integer if costs.multiply_adds(op) or isinstance(op.kind, ops.FakeQuant)
         }
-        for signature in self.model.signatures:
-            paying.update(map(sets.root, self.goal.integer_interface(signature.graph)))
+        paying.update(map(sets.root, self.goal.integer_interface(self.model)))
         return {op for op in integer if sets.root(op) in paying}
 
     def _refuse_unknown_ranges(self, unknown: Mapping[Operator, Array], integer: Collection[Operator]) -> None:

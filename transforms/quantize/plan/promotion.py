@@ -104,7 +104,7 @@ def all_steps(planner: Planner, candidate: Candidate) -> list[Step]:
 
 def widening_steps(planner: Planner, candidate: Candidate) -> list[Step]:
     """For each 8-bit grid, the operators around it, which would then have 16 bits. The greatest gain comes first."""
-    interface = {x for graph in planner.model.entry_graphs for x in planner.goal.integer_interface(graph)}
+    interface = planner.goal.integer_interface(planner.model)
     steps = []
     for group, error in candidate.noise:
         around = _around(group, candidate)

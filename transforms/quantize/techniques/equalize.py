@@ -53,8 +53,7 @@ class Equalizer:
                 carried = _carried(op)
                 sets.join(op, *carried)
                 fixed += [x for x in activations(op) if x not in carried]
-        for signature in model.signatures:
-            fixed += goal.integer_interface(signature.graph)
+        fixed += goal.integer_interface(model)
         borders = [x for x in arrays if x.producer not in integer or any(user not in integer for user in x.users)]
         fixed += [x for x in arrays if x not in self._profiles]
         if not goal.may_promote:

@@ -21,7 +21,8 @@ from toco_py.transforms.quantize.techniques.equalize import depth_of, reads_chan
 from toco_py.transforms.quantize.techniques.rounding import as_rows
 
 _SAMPLED, _SAMPLED_INPUTS = 128, 512
-_ROTATION = (reduce(np.kron, [np.array([[1, 1], [1, -1]])] * 5) / 32**0.5).astype(FLOAT32)  # its own inverse
+# A Hadamard matrix, which is its own inverse.
+_ROTATION: np.ndarray = (reduce(np.kron, [np.array([[1, 1], [1, -1]])] * 5) / 32**0.5).astype(FLOAT32)
 _LEAST_UNITS_TO_ROTATE = 1024
 
 
@@ -29,32 +30,55 @@ def smoothings(
     model: Model, storage: Mapping[Operator, str], profiles: Mapping[Array, Profile], shared: set[Array]
 ) -> dict[Operator, np.ndarray]:
     """For each layer that gains from it, a divisor for each channel of its input, or a rotation for each block."""
-    readers: dict[Array, list[Operator]] = {}
+    dense: dict[Array, list[Operator]] = {}
+    convolutions: dict[Array, list[Operator]] = {}
     for op, mode in storage.items():
         if mode == "dynamic" and has_hybrid_kernel(op) and reads_channels(op) and op.inputs[1] not in shared:
+            readers = dense if isinstance(op.kind, ops.FullyConnected) else convolutions
             readers.setdefault(op.inputs[0], []).append(op)
     estimates: dict[Array, np.ndarray] = {}
-    if not profiles and any(isinstance(layers[0].kind, ops.Conv2D) for layers in readers.values()):
+    if convolutions and not profiles:
         estimates = {x: peak for graph in model.graphs for x, peak in _estimated_peaks(graph).items()}
-    found: dict[Operator, np.ndarray] = {}
-    for x, layers in readers.items():
-        is_dense, divisors = isinstance(layers[0].kind, ops.FullyConnected), None
-        evening = _evening_columns(layers) if is_dense else None
-        if evening is not None and _can_afford_rotation(x, layers):
-            found |= dict.fromkeys(layers, _ROTATION)
-        elif profile := profiles.get(x):  # a dense layer quantizes each row on its own, a convolution each image
-            rows = profile.rows[every_nth(len(profile.rows), _SAMPLED)].astype(float)
-            peaks = np.abs(rows) if is_dense else np.maximum(profile.highs, -profile.lows)
-            divisors = _best(peaks, np.square(rows).mean(0), layers, tuning.SMOOTHING_GAIN)
-        elif is_dense:
-            divisors = evening
-        elif x in estimates and _is_borne_out(
-            peak := estimates[x].astype(float) + tuning.SMOOTHING_FLOOR * float(estimates[x].mean()), layers
-        ):
-            divisors = _best(peak[None], np.square(peak / tuning.PEAK_TO_RMS), layers, tuning.ESTIMATED_SMOOTHING_GAIN)
-        if divisors is not None and np.isfinite(divisors).all() and divisors.all():
-            found |= dict.fromkeys(layers, (divisors / np.median(divisors)).astype(FLOAT32))
-    return found
+    choices = [(layers, _for_dense_layers(x, layers, profiles.get(x))) for x, layers in dense.items()]
+    for x, layers in convolutions.items():
+        choices.append((layers, _for_convolutions(layers, profiles.get(x), estimates.get(x))))
+    return {op: smoothing for layers, smoothing in choices if smoothing is not None for op in layers}
+
+
+def _for_dense_layers(x: Array, layers: list[Operator], profile: Profile | None) -> np.ndarray | None:
+    """They quantize each row of their input on its own."""
+    evening = _evening_columns(layers)
+    if evening is not None and _can_afford_rotation(x, layers):
+        return _ROTATION
+    if profile is None:
+        return _normalized(evening)
+    rows = _sampled_rows(profile)
+    return _normalized(_best(np.abs(rows), np.square(rows).mean(0), layers, tuning.SMOOTHING_GAIN))
+
+
+def _for_convolutions(
+    layers: list[Operator], profile: Profile | None, estimate: np.ndarray | None
+) -> np.ndarray | None:
+    """They quantize each image on its own. `estimate` has each channel's peak."""
+    if profile:
+        peaks, powers = np.maximum(profile.highs, -profile.lows), np.square(_sampled_rows(profile)).mean(0)
+        return _normalized(_best(peaks, powers, layers, tuning.SMOOTHING_GAIN))
+    if estimate is None:
+        return None
+    peak = estimate.astype(float) + tuning.SMOOTHING_FLOOR * float(estimate.mean())
+    if not _is_borne_out(peak, layers):
+        return None
+    return _normalized(_best(peak[None], np.square(peak / tuning.PEAK_TO_RMS), layers, tuning.ESTIMATED_SMOOTHING_GAIN))
+
+
+def _sampled_rows(profile: Profile) -> np.ndarray:
+    return profile.rows[every_nth(len(profile.rows), _SAMPLED)].astype(float)
+
+
+def _normalized(divisors: np.ndarray | None) -> np.ndarray | None:
+    if divisors is None or not np.isfinite(divisors).all() or not divisors.all():
+        return None
+    return np.asarray(divisors / np.median(divisors), FLOAT32)
 
 
 def _can_afford_rotation(x: Array, layers: list[Operator]) -> bool:

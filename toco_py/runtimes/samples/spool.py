@@ -1,7 +1,8 @@
-"""Keeps on disk what calibration reads again later, so that it need not fit into memory."""
+"""Keeps on disk the samples and results that are read again later, so that they need not fit into memory."""
 
 import os
 import pickle
+from collections.abc import Iterable, Sequence
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -20,6 +21,21 @@ class Spool:
     def read(self, position: int) -> Any:
         self._file.seek(position)
         return pickle.load(self._file)
+
+
+class SpooledList(Sequence[Any]):
+    """Reads an element each time that it is asked for."""
+
+    def __init__(self, spool: Spool, elements: Iterable[object]) -> None:
+        self._spool, self._positions = spool, list(map(spool.write, elements))
+
+    def __len__(self) -> int:
+        return len(self._positions)
+
+    def __getitem__(self, index: int | slice) -> Any:
+        if isinstance(index, slice):
+            return list(map(self._spool.read, self._positions[index]))
+        return self._spool.read(self._positions[index])
 
 
 class SpooledRows(NamedTuple):
