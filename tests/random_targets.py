@@ -12,7 +12,7 @@ import tensorflow as tf
 import toco_py
 from tests.random_graphs import random_model, random_shape, run_seeds
 from tests.support import RUNTIMES, assert_close, convert, invoke, session, trace
-from toco_py.runtimes.gpu import GpuSession
+from toco_py.runtimes.gpu import GpuError, GpuSession
 from toco_py.runtimes.micro import MicroSession
 
 SAMPLE_COUNT = 12
@@ -32,6 +32,14 @@ def on_gpu(contents):
     return [*in_litert(contents), GpuSession(contents, in_float32=True).run]
 
 
+def on_gpu_if_it_loads(contents):
+    """The default target promises no more than that the accelerator gives no wrong numbers."""
+    try:
+        return [GpuSession(contents, in_float32=True).run]
+    except GpuError:
+        return []
+
+
 VARIANTS = {
     "int8": (in_litert, {"quantize": "int8"}),
     "int16x8": (in_litert, {"quantize": "int16x8"}),
@@ -40,6 +48,8 @@ VARIANTS = {
     "micro_int16x8": (in_micro, {"target": "micro", "quantize": "int16x8"}),
     "gpu": (on_gpu, {"target": "gpu"}),
     "gpu_int8": (on_gpu, {"target": "gpu", "quantize": "int8"}),
+    "gpu_default": (on_gpu_if_it_loads, {}),
+    "gpu_default_int8": (on_gpu_if_it_loads, {"quantize": "int8"}),
 }
 
 

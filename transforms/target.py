@@ -48,8 +48,8 @@ class Target:
         The second time, `options.quantize` is None.
         """
 
-    def has_integer_kernel(self, op: Operator, dtype: DType) -> bool:
-        """Whether a float operator that LiteRT could compute in this dtype may be quantized."""
+    def has_integer_kernel(self, op: Operator, dtype: DType, is_strict: bool) -> bool:
+        """Whether a float operator that LiteRT could compute in this dtype may be quantized. If strict, all must be."""
         return True
 
     def calibration_runtime(self, model: Model) -> Runtime:

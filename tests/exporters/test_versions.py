@@ -32,6 +32,7 @@ HIGHER = {
     ("SELECT", 4): "uint32: its rule looks at the condition's dtype",
     ("SELECT_V2", 2): "uint32: its rule looks at the condition's dtype",
     ("SUB", 3): "sizes that are only known at run time may broadcast: its rule compares the declared ones",
+    ("TOPK_V2", 2): "the GPU accelerator then leaves it to the CPU: its own kernel gives wrong results",
 }
 # TensorFlow's rule takes an absent `quantized_bias_type` for a given one. Its older releases wrote these versions.
 LOWER = {("CONV_2D", 4, 8), ("CONV_2D", 6, 8), ("FULLY_CONNECTED", 7, 11), ("FULLY_CONNECTED", 10, 11)}

@@ -95,6 +95,8 @@ DEFECTS = [
     Defect("MUL", "broadcasting above rank 4", _broadcasts_above(4), "2.15"),
     Defect("SUB", "broadcasting above rank 5", _broadcasts_above(5), "2.15"),
     Defect(_TAKEN_BY_XNNPACK, "rank above 6", lambda op: exceeds_rank(op, 6) or _rank(op) > 6, "2.20"),
+    # The GPU accelerator takes only version 1, and ranks several rows or equal scores wrongly
+    Defect("TOPK_V2", "on the GPU", lambda op: True, "1.14", version=2),
 ]
 
 

@@ -6,7 +6,7 @@ Integer files reach Micro without `--target micro` too, so all that are quantize
 import numpy as np
 
 from toco_py import ops
-from toco_py.model import Array, Graph
+from toco_py.model import Array, Graph, Operator
 from toco_py.model.quantized import stored_values
 from toco_py.schema.dtypes import FLOAT32, INT8, INT16
 from toco_py.transforms.builder import Builder
@@ -54,6 +54,11 @@ def unfuse_transposed_activation(graph: Graph, op_index: int) -> bool:
     result = reapplied(graph, op, op.inputs, op.kind.but(fused_activation_function=ops.Activation.NONE))
     result.quantization = op.output.quantization
     return graph.replace(op_index, result)
+
+
+def unfuse_any_activation(graph: Graph, op: Operator) -> bool:
+    """That of a transposed convolution, in integers or not."""
+    return unfuse_transposed_activation.run(graph, op.index) or unfuse_activation(graph, op)
 
 
 @transformation(ops.SpaceToBatch)

@@ -36,13 +36,18 @@ def legalize(model: Model, options: Options, target: Target, log: driver.Log | N
             driver.run(graph, rules, log)
         if has_changed or not was_legal:  # the rules may have spread a constant out
             operands.keep_broadcasts_small(graph)
+    tidy_up(model)
+    if not was_legal:
+        check.check_kernels(model)
+
+
+def tidy_up(model: Model) -> None:
+    """What must follow any rewrite of a legal model."""
     for signature in {signature.graph: signature for signature in model.signatures}.values():
         boundaries.name_interface(signature)
     for graph in model.graphs:
         aliasing.protect_shared_memory(graph)
         graph.sort()
-    if not was_legal:
-        check.check_kernels(model)
 
 
 def _rules(graph: Graph, target: Target) -> list[driver.Transformation]:

@@ -15,8 +15,8 @@ GELU_SLOPE, GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715  # of its usual approx
 _LARGEST_REGION = 32  # operators
 
 
-class Mover(Builder):
-    """For operators that only move elements, so that each result has the scale of `like`."""
+class ScaledBuilder(Builder):
+    """Each result that has the dtype of `like` gets its scale."""
 
     def __init__(self, graph: Graph, like: Array) -> None:
         super().__init__(graph)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from toco_py import ops
 from toco_py.model import Graph, Model, Operator
+from toco_py.schema.dtypes import DType
 from toco_py.transforms.control_flow.unrolling import unroll
 from toco_py.transforms.driver import Log
 from toco_py.transforms.options import Observer, Options
@@ -22,7 +24,6 @@ class _Gpu(LiteRT):
     name = "the GPU accelerator"
     needs_static_shapes = True
     runs_sparse_weights = False
-    runs_sparse_weights = False
     modes = ("float16", "dynamic", "int8")
     preferred_forms = ()
     workarounds = xnnpack.RULES
@@ -32,6 +33,10 @@ class _Gpu(LiteRT):
 
     def use_kernels(self, model: Model, options: Options, log: Log | None) -> None:
         phase.rewrite_arithmetic(model, options, self, log)
+
+    def has_integer_kernel(self, op: Operator, dtype: DType, is_strict: bool) -> bool:
+        """The accelerator compares floats. Near a tie it would differ from the integer kernel that is measured."""
+        return is_strict or not isinstance(op.kind, ops.Comparison)
 
     def runtime(self, model: Model) -> Runtime:
         from toco_py.runtimes import gpu

@@ -8,13 +8,11 @@ import numpy as np
 
 from toco_py import ops
 from toco_py.model import Array, Graph, Kind, Operator
-from toco_py.ops.opaque import Opaque
-from toco_py.schema.dtypes import FLOAT16, INT32
+from toco_py.schema.dtypes import INT32
 from toco_py.transforms.builder import Builder, Operand, Size
 from toco_py.transforms.driver import Transformation, display_name
-
-FULL_RANK = 4
-LARGEST_HALF = float(np.finfo(FLOAT16).max)
+from toco_py.transforms.targets.litert.gpu_operands import FULL_RANK
+from toco_py.transforms.targets.spellings import is_modelled, stored_half
 
 
 def shape_of(x: Array) -> tuple[int, ...]:
@@ -27,19 +25,8 @@ def size_of(x: Array) -> int:
     return math.prod(shape_of(x))
 
 
-def is_static(op: Operator) -> bool:
-    return all(x.static_shape is not None for x in (*op.inputs, *op.outputs))
-
-
-def stored_half(x: Array) -> Array | None:
-    """The float16 constant that `x` is widened from. The accelerator reads that in the place of `x`."""
-    match x.producer:
-        case Operator(ops.Dequantize(), [half]) if half.is_constant and half.dtype == FLOAT16:
-            return half
-    return None
-
-
 def is_stored(x: Array) -> bool:
+    """The accelerator reads a float16 constant in the place of what is widened from it."""
     return x.is_constant or stored_half(x) is not None
 
 
@@ -124,9 +111,7 @@ def rewrite(*kinds: type[Kind]) -> Callable[[Rewrite], Transformation]:
     def decorate(function: Rewrite) -> Transformation:
         def run(graph: Graph, op_index: int) -> bool:
             op = graph[op_index]
-            if isinstance(op.kind, Opaque | ops.Custom | ops.Caller) or not op.inputs or not op.outputs:
-                return False
-            if not is_static(op) or all(0 in y.shape for y in op.outputs):
+            if not is_modelled(op) or all(0 in y.shape for y in op.outputs):
                 return False
             g = StaticBuilder(graph)
             results = function(g, op)

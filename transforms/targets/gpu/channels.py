@@ -6,8 +6,9 @@ from toco_py import ops
 from toco_py.model import Array, Graph, Operator
 from toco_py.schema.dtypes import BOOL, FLOAT32
 from toco_py.transforms.builder import Builder
-from toco_py.transforms.targets.gpu.building import FULL_RANK, is_static, is_stored, shape_of
-from toco_py.transforms.targets.litert.gpu_workarounds import CHANNEL_GROUP
+from toco_py.transforms.targets.gpu.building import is_stored, shape_of
+from toco_py.transforms.targets.litert.gpu_operands import CHANNEL_GROUP, FULL_RANK
+from toco_py.transforms.targets.spellings import is_static
 
 _NOT_FINITE_AT_ZERO = (ops.Log, ops.Rsqrt, ops.Pow, ops.Atan2)
 _DIVISIONS = (ops.Div, ops.FloorDiv, ops.FloorMod)

@@ -10,9 +10,10 @@ from toco_py import ops
 from toco_py.model import Array, Kind, Operator
 from toco_py.schema.dtypes import BOOL, FLOAT32, INT32
 from toco_py.transforms.match import is_plain, made_by
-from toco_py.transforms.targets.gpu.building import FULL_RANK, StaticBuilder, rewrite, shape_of, size_of
+from toco_py.transforms.targets import spellings
+from toco_py.transforms.targets.gpu.building import StaticBuilder, rewrite, shape_of, size_of
+from toco_py.transforms.targets.litert.gpu_operands import FULL_RANK
 
-_HIGHEST_POWER = 64
 _MOST_OFFERS = 1 << 22  # elements of a tensor that pairs rows with segments
 _LONGEST_RUNNING_SUM = 256  # in float16, a longer one stops growing
 
@@ -47,9 +48,7 @@ def spell_out_float(g: StaticBuilder, op: Operator) -> Array | None:
         case Operator(ops.Prelu(), [x, slopes]) if not has_slope_for_each_channel(op):
             return g.plus(g.add(ops.Relu(), x), g.mul(g.minimum(x, 0), slopes))
         case Operator(ops.FakeQuant() as kind, [x]):
-            low, high, step = ops.nudged_range(kind.min, kind.max, kind.num_bits, kind.narrow_range)
-            halfway_up = g.plus(g.mul(g.sub(g.clip(x, low, high), low), 1 / step), 0.5)
-            return g.plus(g.mul(g.add(ops.Floor(), halfway_up), step), low)
+            return spellings.fake_quant(g, kind, x)
         case Operator(ops.ArgMin(output_type=dtype), [x, axis]):
             return g.add(ops.ArgMax(output_type=dtype), g.add(ops.Neg(), x), axis)
     return None
@@ -79,13 +78,7 @@ def spell_out_integer(g: StaticBuilder, op: Operator) -> Array | None:
 
 @rewrite(ops.OneHot)
 def compare_with_classes(g: StaticBuilder, op: Operator) -> Array | None:
-    assert isinstance(op.kind, ops.OneHot)
-    indices, _, on, off = op.inputs
-    if on.quantization:
-        return None
-    axis = op.kind.axis % op.output.rank
-    classes = np.arange(shape_of(op.output)[axis], dtype=indices.dtype).reshape(-1, *[1] * (indices.rank - axis))
-    return g.where(g.equal(g.expand(indices, axis), classes), on, off)
+    return None if op.output.quantization else spellings.one_hot(g, op)
 
 
 @rewrite(ops.UnsortedSegment, ops.ScatterNd)
@@ -140,11 +133,8 @@ def raise_negative_base(g: StaticBuilder, op: Operator) -> Array | None:
     """POW gives NaN for any negative base, and 0 for `0 ** 0`. Both matter only for whole exponents."""
     base, exponent = op.inputs
     power = exponent.scalar()
-    if power is not None and power == round(power) and 0 < abs(power) <= _HIGHEST_POWER:
-        if power < 0 and base.dtype != FLOAT32:
-            return None
-        product = g.power(base, abs(round(power)))
-        return g.spread(product if power > 0 else g.div(1, product), shape_of(op.output))
+    if power is not None and (product := spellings.whole_power(g, base, power)):
+        return g.spread(product, shape_of(op.output))
     is_fractional = exponent.is_constant and (exponent.data % 1 != 0).all()
     if base.dtype != FLOAT32 or is_fractional or (base.is_constant and (base.data > 0).all()):
         return None

@@ -13,7 +13,8 @@ from toco_py import ops
 from toco_py.model import Array, Operator
 from toco_py.schema.dtypes import FLOAT16, FLOAT32
 from toco_py.transforms.match import is_plain, made_by, solely_made_by, with_scalar
-from toco_py.transforms.targets.gpu.building import LARGEST_HALF, StaticBuilder, rewrite, shape_of, size_of
+from toco_py.transforms.targets.gpu.building import StaticBuilder, rewrite, shape_of, size_of
+from toco_py.transforms.targets.litert.gpu_operands import LARGEST_HALF
 
 _LEAST_NORMAL_HALF = float(np.finfo(FLOAT16).tiny)  # phones flush what is smaller to zero
 _LARGEST_FACTOR = 2.0**15

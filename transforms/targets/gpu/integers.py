@@ -10,7 +10,8 @@ from toco_py.schema.dtypes import INT32, INT64
 from toco_py.transforms.builder import Builder
 from toco_py.transforms.legalize.dtypes import applied_to
 from toco_py.transforms.match import made_by
-from toco_py.transforms.targets.gpu.building import StaticBuilder, is_static, rewrite, shape_of, size_of
+from toco_py.transforms.targets.gpu.building import StaticBuilder, rewrite, shape_of, size_of
+from toco_py.transforms.targets.spellings import is_static
 
 _LARGEST = int(np.iinfo(INT32).max)
 _CHOOSERS = (ops.Mover, ops.Select, ops.SelectV2, ops.Extremum, ops.ReduceMax, ops.ReduceMin, ops.Neg, ops.Abs)

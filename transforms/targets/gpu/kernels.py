@@ -5,8 +5,10 @@ from toco_py.model import Array, Operator
 from toco_py.ops.defects import declared_version
 from toco_py.schema.dtypes import ABSENT, BOOL, FLOAT16, FLOAT32, INT8, INT16, INT32, INT64, UINT8, dtype_name
 from toco_py.transforms.control_flow.unrolling import Limits
-from toco_py.transforms.targets.gpu.building import FULL_RANK, is_static, is_stored
+from toco_py.transforms.targets.gpu.building import is_stored
 from toco_py.transforms.targets.gpu.compositions import has_slope_for_each_channel
+from toco_py.transforms.targets.litert.gpu_operands import FULL_RANK
+from toco_py.transforms.targets.spellings import is_static
 
 # The accelerator has no WHILE, so each step of one goes to the GPU and back. It holds the weights again for each copy.
 UNROLLED = Limits(operators=4096, weight_bytes=1 << 28)

@@ -11,17 +11,10 @@ from toco_py.ops.defects import declared_version
 from toco_py.schema.dtypes import FLOAT16, FLOAT32, INT8, UINT8
 from toco_py.transforms.driver import transformation
 from toco_py.transforms.legalize import integer_quirks
-from toco_py.transforms.legalize.quirks import unfuse_activation
-from toco_py.transforms.targets.gpu.building import (
-    FULL_RANK,
-    LARGEST_HALF,
-    StaticBuilder,
-    is_stored,
-    rewrite,
-    shape_of,
-    size_of,
-)
-from toco_py.transforms.targets.litert.dense_forms import as_convolution, in_older_form
+from toco_py.transforms.targets.dense_forms import as_convolution, in_older_form
+from toco_py.transforms.targets.gpu.building import StaticBuilder, is_stored, rewrite, shape_of, size_of
+from toco_py.transforms.targets.litert import gpu_kernels
+from toco_py.transforms.targets.litert.gpu_operands import FULL_RANK, LARGEST_HALF
 
 _NEWEST_CLASSIC_DENSE = 9
 
@@ -70,20 +63,15 @@ def add_computed_bias(g: StaticBuilder, op: Operator) -> Array | None:
 
 @rewrite(ops.DepthwiseConv2D)
 def repeat_channels(g: StaticBuilder, op: Operator) -> Array | None:
-    """Several filters for each channel abort the process if they are computed, and are mixed up if they are 1x1."""
-    x, filters, bias = op.inputs
-    multiplier = shape_of(filters)[3] // shape_of(x)[3]
-    if multiplier == 1 or (is_stored(filters) and filters.shape[1:3] != (1, 1)):
-        return None
-    repeated = g.pick(x, 3, np.arange(shape_of(filters)[3]) // multiplier)
-    return g.add(op.kind.but(depth_multiplier=1), repeated, filters, bias)
+    """Several filters for each channel abort the process if they are computed."""
+    x, filters, _ = op.inputs
+    return None if is_stored(filters) or filters.shape[3] == x.shape[3] else gpu_kernels.with_repeated_channels(g, op)
 
 
 @transformation(ops.TransposeConv)
 def unfuse_transposed_activation(graph: Graph, op_index: int) -> bool:
     """It needs a version that neither delegate takes."""
-    is_redundant = integer_quirks.unfuse_transposed_activation.run(graph, op_index)
-    return is_redundant or unfuse_activation(graph, graph[op_index])
+    return integer_quirks.unfuse_any_activation(graph, graph[op_index])
 
 
 def _swap_last_axes(g: StaticBuilder, x: Array) -> Array:
@@ -120,6 +108,7 @@ RULES = [
     use_classic_dense_layer,
     add_computed_bias,
     repeat_channels,
+    gpu_kernels.avoid_single_pixel_filters,
     unfuse_transposed_activation,
     align_factors,
 ]

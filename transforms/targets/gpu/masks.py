@@ -15,7 +15,8 @@ from toco_py.transforms.builder import Builder
 from toco_py.transforms.legalize.dtypes import data_positions
 from toco_py.transforms.match import is_plain, with_scalar
 from toco_py.transforms.partition import Partition
-from toco_py.transforms.targets.gpu.building import LARGEST_HALF, StaticBuilder, rewrite
+from toco_py.transforms.targets.gpu.building import StaticBuilder, rewrite
+from toco_py.transforms.targets.litert.gpu_operands import LARGEST_HALF
 
 _STAND_IN = 2.0**14  # scores are taken to stay below half of this
 _LEAST_STAND_IN = 1024.0  # after scaling

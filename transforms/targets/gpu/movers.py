@@ -11,16 +11,11 @@ from toco_py.model import Array, Operator
 from toco_py.model.quantized import stored_values
 from toco_py.schema.dtypes import BOOL, FLOAT32, INT8, INT32, UINT8
 from toco_py.transforms.match import made_by
-from toco_py.transforms.targets.gpu.building import (
-    FULL_RANK,
-    LARGEST_HALF,
-    StaticBuilder,
-    is_stored,
-    rewrite,
-    shape_of,
-    size_of,
-    stored_half,
-)
+from toco_py.transforms.targets import spellings
+from toco_py.transforms.targets.gpu.building import StaticBuilder, is_stored, rewrite, shape_of, size_of
+from toco_py.transforms.targets.litert.gpu_kernels import has_pad_kernel
+from toco_py.transforms.targets.litert.gpu_operands import FULL_RANK
+from toco_py.transforms.targets.spellings import stored_half
 
 _LEAST_SLICED_RANK = 3  # for the classic delegate
 _PLACES = {0: [], 1: [0], 2: [0, 3], 3: [0, 2, 3], 4: [0, 1, 2, 3]}  # in [batch, height, width, channels], by rank
@@ -266,8 +261,7 @@ def pad_as_image(g: StaticBuilder, op: Operator) -> Array | None:
     if not amounts.is_constant:
         return None
     pairs = [(before, after) for before, after in amounts.data.tolist()]
-    is_real = x.dtype == FLOAT32 or (x.quantization is not None and not value)
-    has_kernel = is_real and all(_is_border_value(op, each) for each in value) and op.kind.options().get("mode", 0) == 0
+    has_kernel = has_pad_kernel(op)
     if has_kernel and x.rank == FULL_RANK and amounts.dtype == INT32 and size_of(x):
         return None
     if has_kernel and x.rank <= FULL_RANK and size_of(x):
@@ -292,15 +286,6 @@ def pad_as_image(g: StaticBuilder, op: Operator) -> Array | None:
         if before or after:
             x = g.along(x, axis, partial(pad, before, after))
     return x
-
-
-def _is_border_value(pad: Operator, value: Array) -> bool:
-    """The kernel spells its value out in the shader, where an infinity does not compile. A pool needs no kernel."""
-    if (number := value.scalar()) is None:
-        return False
-    pool = pad.output.users[0] if pad.output.has_one_use else None
-    is_merged = pool is not None and isinstance(pool.kind, ops.MaxPool) and pool.kind.padding == ops.Border.VALID
-    return abs(number) <= LARGEST_HALF or (is_merged and number < 0 and not pad.inputs[1].data[[0, 3]].any())
 
 
 @rewrite(ops.BatchMover)
@@ -391,8 +376,7 @@ def gather_before_widening(g: StaticBuilder, op: Operator) -> Array | None:
 def widen_table(g: StaticBuilder, op: Operator) -> Array | None:
     """The same for older releases, whose GATHER takes no float16."""
     table, indices = op.inputs
-    half = stored_half(table)
-    return half and g.add(op.kind, g.constant(half.data, FLOAT32), indices)
+    return stored_half(table) and g.add(op.kind, spellings.without_half(g, table), indices)
 
 
 @rewrite(ops.Gather, ops.StridedSlice, ops.Tile)

@@ -10,18 +10,12 @@ from toco_py import ops
 from toco_py.model import Array, Graph, Operator
 from toco_py.schema.dtypes import BOOL, FLOAT32, INT8, INT16, INT32, UINT8, UINT16
 from toco_py.transforms.driver import transformation
-from toco_py.transforms.legalize.dtypes import applied_to
 from toco_py.transforms.legalize.ranks import Merger
-from toco_py.transforms.targets.gpu.building import (
-    FULL_RANK,
-    StaticBuilder,
-    is_stored,
-    rewrite,
-    shape_of,
-    size_of,
-    stored_half,
-)
-from toco_py.transforms.targets.litert.gpu_workarounds import CHANNEL_GROUP, computed_copy
+from toco_py.transforms.targets import spellings
+from toco_py.transforms.targets.gpu.building import StaticBuilder, is_stored, rewrite, shape_of, size_of
+from toco_py.transforms.targets.litert.gpu_merges import computed_copy
+from toco_py.transforms.targets.litert.gpu_operands import CHANNEL_GROUP, FULL_RANK, fits_float32
+from toco_py.transforms.targets.spellings import stored_half
 
 _MOST_STORED_BYTES = 1 << 24
 _LARGEST_EXACT_INTEGER = 1 << 24  # in float32, through which an integer scalar passes
@@ -51,9 +45,7 @@ def widen_half_constant(g: StaticBuilder, op: Operator) -> list[Array] | None:
     """Other operators misread a float16 constant, or refuse it."""
     if isinstance(op.kind, _READ_HALVES) or not any(map(stored_half, op.inputs)):
         return None
-    halves = map(stored_half, op.inputs)
-    wide = [g.constant(half.data, FLOAT32) if half else x for x, half in zip(op.inputs, halves, strict=True)]
-    return g.add_all(op.kind, *wide)
+    return g.add_all(op.kind, *(spellings.without_half(g, x) for x in op.inputs))
 
 
 @rewrite(ops.Elementwise, ops.Reduction, ops.AlongLastAxis, ops.Transpose, ops.Concatenation, ops.BatchMatMul)
@@ -73,8 +65,7 @@ def compute_short_integers_in_32_bits(g: StaticBuilder, op: Operator) -> list[Ar
     only_moves = isinstance(op.kind, ops.Reshaping | ops.Cutter | ops.Transpose)
     if only_moves or isinstance(op.kind, ops.RightShift):
         return None
-    results = applied_to(g, op, lambda each: g.cast(each, INT32))
-    return [g.cast(new, old.dtype) for new, old in zip(results, op.outputs, strict=True)]
+    return spellings.in_dtype(g, op, INT32)
 
 
 @rewrite(ops.Cast)
@@ -126,7 +117,7 @@ def compute_misread_constant(g: StaticBuilder, op: Operator) -> Array | None:
         computed = is_true if constant.data.any() else g.add(ops.LogicalNot(), is_true)
     elif is_scalar:
         (value,) = constant.ints()
-        if int(np.float32(value)) == value:
+        if fits_float32(value):
             return None
         low = value % _LARGEST_EXACT_INTEGER
         computed = _computed_sum(g, x, g.constant(value - low, INT32), g.constant(low, INT32))
@@ -162,7 +153,7 @@ def align_choices(g: StaticBuilder, op: Operator) -> Array | None:
     condition, *choices = op.inputs
     shape = shape_of(op.output)
     if isinstance(op.kind, ops.Select):
-        return g.where(g.reshape(condition, [*shape_of(condition), *[1] * (len(shape) - condition.rank)]), *choices)
+        return spellings.select_by_broadcasting(g, op)
     if len(shape) > FULL_RANK:
         return None
     if len(shape) == 3 and shape[0] > 1 and any(is_stored(x) and size_of(x) > 1 for x in choices):
@@ -191,11 +182,11 @@ def move_axis_out_of_the_way(g: StaticBuilder, op: Operator) -> Array | None:
     return None if is_right else g.add(op.kind, g.around(x, axis), 2)
 
 
-@rewrite(ops.TopK, ops.Bitcast)
-def keep_on_the_cpu(g: StaticBuilder, op: Operator) -> list[Array] | None:
-    """The accelerator takes these, and gets them wrong. It leaves what has more than 4 axes."""
-    x, *rest = op.inputs
-    return g.add_all(op.kind, g.with_rank(x, FULL_RANK + 1), *rest) if x.rank <= FULL_RANK else None
+@rewrite(ops.Bitcast)
+def keep_on_the_cpu(g: StaticBuilder, op: Operator) -> Array | None:
+    """The accelerator takes it, and gets it wrong. It leaves what has more than 4 axes."""
+    (x,) = op.inputs
+    return g.add(op.kind, g.with_rank(x, FULL_RANK + 1)) if x.rank <= FULL_RANK else None
 
 
 @transformation(ops.ReadVariable, ops.AssignVariable)

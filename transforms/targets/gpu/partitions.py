@@ -10,8 +10,8 @@ from toco_py.errors import listing
 from toco_py.model import Array, Graph, Operator
 from toco_py.transforms.legalize.boundaries import copy_of
 from toco_py.transforms.targets.gpu import kernels
-from toco_py.transforms.targets.gpu.building import stored_half
-from toco_py.transforms.targets.litert.gpu_workarounds import computed_copy
+from toco_py.transforms.targets.litert.gpu_merges import computed_copy
+from toco_py.transforms.targets.spellings import stored_half
 
 _MOST_REASONS = 6
 

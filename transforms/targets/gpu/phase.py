@@ -8,7 +8,7 @@ from toco_py.schema.runtime_versions import Release
 from toco_py.transforms import driver
 from toco_py.transforms.driver import Log, Transformation
 from toco_py.transforms.duplicates import merge_duplicates
-from toco_py.transforms.legalize.phase import legalize
+from toco_py.transforms.legalize.phase import legalize, tidy_up
 from toco_py.transforms.options import Options
 from toco_py.transforms.refusals import NodesRefusedError, Refusal
 from toco_py.transforms.simplify import trivial
@@ -26,8 +26,7 @@ from toco_py.transforms.targets.gpu import (
 from toco_py.transforms.targets.gpu.channels import clear_padded_channels
 from toco_py.transforms.targets.gpu.masks import huge_magnitudes, shrink_masks, spell_out_softmax_of_infinities
 from toco_py.transforms.targets.gpu.sparse_weights import store_weights_dense
-from toco_py.transforms.targets.litert import gpu_workarounds
-from toco_py.transforms.targets.litert.last_rewrites import tidy_up
+from toco_py.transforms.targets.litert import gpu_kernels, gpu_merges
 from toco_py.transforms.targets.litert.releases import chosen_release, fit_release
 
 _GATHERS_HALVES = Release(2, 21)
@@ -36,10 +35,10 @@ _FORMS = [
     *operands.RULES,
     *movers.RULES,
     *layers.RULES,
-    gpu_workarounds.keep_border_apart,
-    gpu_workarounds.keep_join_of_split,
-    gpu_workarounds.subsample_before_projection,
-    gpu_workarounds.crop_transposed_convolution,
+    gpu_merges.keep_border_apart,
+    gpu_merges.keep_join_of_split,
+    gpu_kernels.subsample_before_projection,
+    gpu_kernels.crop_transposed_convolution,
 ]
 _APPLIED_ONCE = [compositions.raise_negative_base, operands.wrap_before_narrowing]  # they leave their own operator
 

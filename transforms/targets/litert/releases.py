@@ -8,22 +8,20 @@ import numpy as np
 from toco_py import ops
 from toco_py.errors import ConversionError
 from toco_py.model import Array, Graph, Model, Operator
-from toco_py.model.quantized import real_values
 from toco_py.ops.defects import defects_of, release_needed
 from toco_py.ops.opaque import Opaque
-from toco_py.schema.dtypes import ABSENT, BOOL, FLOAT16, FLOAT32, INT8, INT16, INT32, INT64, UINT32, dtype_name
+from toco_py.schema.dtypes import ABSENT, BOOL, FLOAT32, INT8, INT16, INT32, INT64, UINT32, dtype_name
 from toco_py.schema.runtime_versions import LITERT_RELEASES, Release, with_litert
 from toco_py.transforms import driver
 from toco_py.transforms.builder import Builder
 from toco_py.transforms.driver import Log, Transformation
-from toco_py.transforms.legalize import integer_quirks
-from toco_py.transforms.legalize.dtypes import applied_to
-from toco_py.transforms.legalize.quirks import unfuse_activation
+from toco_py.transforms.legalize.integer_quirks import unfuse_any_activation
+from toco_py.transforms.legalize.phase import tidy_up
 from toco_py.transforms.legalize.ranks import Merger
 from toco_py.transforms.options import Options
 from toco_py.transforms.refusals import NodesRefusedError, Refusal
-from toco_py.transforms.targets.litert.dense_forms import in_older_form
-from toco_py.transforms.targets.litert.last_rewrites import tidy_up
+from toco_py.transforms.targets import spellings
+from toco_py.transforms.targets.dense_forms import in_older_form
 
 _OLDEST = Release(2, 10)
 _SAFE_RANK = 4  # every release broadcasts and transposes this many axes
@@ -65,7 +63,7 @@ def fit_release(model: Model, options: Options, workarounds: Sequence[Transforma
         op = graph[op_index]
         if isinstance(op.kind, Opaque | ops.Custom) or release_needed(op) <= release:
             return False
-        if isinstance(op.kind, ops.TransposeConv) and _unfuse(graph, op):
+        if isinstance(op.kind, ops.TransposeConv) and unfuse_any_activation(graph, op):
             return True
         results = _older_form(Builder(graph), op)
         if results is None and not options.integer_only and (results := _in_float(Builder(graph), op)):
@@ -82,10 +80,6 @@ def fit_release(model: Model, options: Options, workarounds: Sequence[Transforma
     needs = {op: needed for graph in model.graphs for op in graph if (needed := release_needed(op)) > release}
     if needs:
         raise NodesRefusedError([_refusal(op, release, max(needs.values())) for op in needs])
-
-
-def _unfuse(graph: Graph, op: Operator) -> bool:
-    return integer_quirks.unfuse_transposed_activation.run(graph, op.index) or unfuse_activation(graph, op)
 
 
 def _refusal(op: Operator, release: Release, enough: Release) -> Refusal:
@@ -108,8 +102,7 @@ def _older_form(g: Builder, op: Operator) -> list[Array] | None:
         return [result]
     x = op.inputs[op.kind.data_input]
     if isinstance(op.kind, _EXACT_WHEN_WIDER) and not x.quantization and x.dtype in _WIDER:
-        results = applied_to(g, op, lambda each: g.cast(each, _WIDER[x.dtype]))
-        return [g.cast(new, old.dtype) for new, old in zip(results, op.outputs, strict=True)]
+        return spellings.in_dtype(g, op, _WIDER[x.dtype])
     if isinstance(op.kind, ops.TopK) and INT16 in (op.inputs[1].dtype, op.kind.index_type):
         values, places = g.add_all(op.kind.but(index_type=INT32), x, g.cast(op.inputs[1], INT32))
         values.quantization = x.quantization
@@ -127,7 +120,7 @@ def _composition(g: Builder, op: Operator) -> Array | None:
         case Operator(ops.FullyConnected()):
             return in_older_form(g.graph, op)
         case Operator(ops.Conv2D() | ops.DepthwiseConv2D() as kind, [x, filters, bias]) if dtype == FLOAT32:
-            wide = [_widened_half(g, filters), _widened_half(g, bias)]
+            wide = [spellings.without_half(g, each) for each in (filters, bias)]
             return g.add(kind, x, *wide) if wide != [filters, bias] else None
         case Operator(ops.Gather() | ops.GatherNd() as kind, [x, indices]) if indices.dtype == INT16:
             result = g.add(kind, x, g.cast(indices, INT32))
@@ -138,7 +131,7 @@ def _composition(g: Builder, op: Operator) -> Array | None:
         case Operator(ops.DynamicUpdateSlice() as kind, [x, update, start]) if start.dtype == INT64:
             return g.add(kind, x, update, g.cast(g.clip(start, 0, np.iinfo(INT32).max), INT32))
         case Operator(ops.Sign(), [x]) if dtype in (FLOAT32, INT32):
-            return g.sub(g.cast(g.less(0, x), dtype), g.cast(g.less(x, 0), dtype))
+            return spellings.sign(g, x)
         case Operator(ops.Abs(), [x]) if dtype == INT32:
             return g.maximum(x, g.add(ops.Neg(), x))
         case Operator(ops.RightShift(), [x, count]) if dtype == INT32 and count.is_constant and count.data.max() < 31:
@@ -154,26 +147,10 @@ def _composition(g: Builder, op: Operator) -> Array | None:
     return None
 
 
-def _widened_half(g: Builder, x: Array) -> Array:
-    match x.producer:
-        case Operator(ops.Dequantize(), [half]) if half.is_constant and half.dtype == FLOAT16:
-            return g.constant(half.data, FLOAT32)
-    return x
-
-
 def _in_float(g: Builder, op: Operator) -> list[Array] | None:
     """For a quantized operator without weights, whose integer kernel came later."""
     assert isinstance(op.kind, ops.Builtin)
     data = op.inputs[op.kind.data_input]
     if not data.quantization or data.dtype not in (INT8, INT16) or isinstance(op.kind, ops.Converting | ops.Layer):
         return None
-
-    def real(x: Array) -> Array:
-        return g.constant(real_values(x, x.data), FLOAT32) if x.is_constant else g.graph.add(ops.Dequantize(), x)
-
-    results = list(applied_to(g, op, real))
-    for position, old in enumerate(op.outputs):
-        if old.quantization:
-            results[position] = g.graph.add(ops.Quantize(to=old.dtype), results[position])
-            results[position].quantization = old.quantization
-    return results
+    return spellings.in_float(g, op)

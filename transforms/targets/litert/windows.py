@@ -15,7 +15,7 @@ from toco_py.transforms.builder import Builder
 from toco_py.transforms.control_flow.hoisting import counter_steps, step_of
 from toco_py.transforms.control_flow.variables import add_fixed_variable, loop_of, rebuild
 from toco_py.transforms.match import made_by, solely_made_by, with_scalar
-from toco_py.transforms.targets.litert.gpu_workarounds import FULL_RANK
+from toco_py.transforms.targets.litert.gpu_operands import FULL_RANK
 
 WINDOW_ROWS = (32, 1024)  # innermost first; each divides the next
 _CHEAP_BYTES = 1 << 15  # copying a list this small costs less than starting an inner loop

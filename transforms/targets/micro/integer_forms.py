@@ -12,8 +12,9 @@ from toco_py.model.quantized import real_values, stored_values
 from toco_py.schema.dtypes import INT8, INT16, INT32
 from toco_py.transforms.builder import Builder
 from toco_py.transforms.driver import transformation
-from toco_py.transforms.targets.firmware_forms import Mover
+from toco_py.transforms.targets.firmware_forms import ScaledBuilder
 from toco_py.transforms.targets.micro.kernels import takes_data, type_name
+from toco_py.transforms.targets.spellings import quantized_like
 
 _INT8 = np.iinfo(INT8)
 
@@ -30,7 +31,7 @@ def _look_up(graph: Graph, op_index: int) -> bool:
         table = graph.constant(stored_values(op.output, np.nan_to_num(results)))
     table.quantization = op.output.quantization
     positions = g.plus(g.cast(op.inputs[0], INT32), -_INT8.min)
-    return graph.replace(op_index, Mover(graph, table).gather(table, positions))
+    return graph.replace(op_index, ScaledBuilder(graph, table).gather(table, positions))
 
 
 look_up_any_function = transformation(ops.Unary)(_look_up)
@@ -48,7 +49,7 @@ def pool_for_maximum(graph: Graph, op_index: int) -> bool:
     start, stop = min(reduced), max(reduced) + 1
     if any(shape[axis] != 1 for axis in range(start, stop) if axis not in reduced):
         return False
-    g = Mover(graph, x)
+    g = ScaledBuilder(graph, x)
     if x.rank == 4 and shape[0] == 1 and (start, stop) == (1, 3):
         height, width = shape[1:3]
     else:
@@ -57,7 +58,7 @@ def pool_for_maximum(graph: Graph, op_index: int) -> bool:
     pooled = g.add(ops.MaxPool(filter_height=height, filter_width=width, padding=ops.Border.VALID), x)
     result = g.reshape(pooled, costs.smallest_shape(op.output))
     if not _has_same_scale(result, op.output):
-        result = Mover(graph, op.output).add(ops.Quantize(to=INT16), result)
+        result = quantized_like(g, result, op.output)
     return graph.replace(op_index, result)
 
 
@@ -74,7 +75,7 @@ def gather_16_bits(graph: Graph, op_index: int) -> bool:
     (x, indices), options = op.inputs, op.kind.options()
     if type_name(x) != "quantized_int16" or x.static_shape is None or options["batch_dims"]:
         return False
-    g, plain, axis = Mover(graph, op.output), Builder(graph), options["axis"] % x.rank
+    g, plain, axis = ScaledBuilder(graph, op.output), Builder(graph), options["axis"] % x.rank
     if indices.size == 1 and indices.dtype == INT32:
         index = plain.reshape(indices, [])
         corner = plain.vector([index if each == axis else 0 for each in range(x.rank)])
@@ -86,4 +87,6 @@ def gather_16_bits(graph: Graph, op_index: int) -> bool:
     scale = np.array([np.abs(values).max(initial=0) / _INT8.max or 1], np.float32)
     table = graph.constant(np.rint(values / scale[0]), INT8)
     table.quantization = Quantization(scale, np.zeros(1, np.int64))
-    return graph.replace(op_index, g.add(ops.Quantize(to=INT16), Mover(graph, table).add(op.kind, table, indices)))
+    return graph.replace(
+        op_index, g.add(ops.Quantize(to=INT16), ScaledBuilder(graph, table).add(op.kind, table, indices))
+    )

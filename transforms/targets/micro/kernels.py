@@ -81,7 +81,8 @@ _CONSTANT_OPERANDS = {
     "BROADCAST_TO": 1, "EXPAND_DIMS": 1, "FILL": 0, "PAD": 1, "PADV2": 1, "RESIZE_BILINEAR": 1,
     "RESIZE_NEAREST_NEIGHBOR": 1, "REVERSE_V2": 1, "SPACE_TO_BATCH_ND": 2, "SPLIT": 0, "SPLIT_V": 2, "TRANSPOSE": 1,
 }  # fmt: skip
-_INDEX_OPERANDS = {"GATHER": 1, "GATHER_ND": 1, "MIRROR_PAD": 1, "PAD": 1, "PADV2": 1}  # taken as int32 only
+# Operands that the kernel takes as int32 only.
+_INDEX_OPERANDS = {"ARG_MAX": 1, "ARG_MIN": 1, "GATHER": 1, "GATHER_ND": 1, "MIRROR_PAD": 1, "PAD": 1, "PADV2": 1}
 _LAST_WEIGHTS_OR_STATE = {
     "CONV_2D": 1, "DEPTHWISE_CONV_2D": 1, "FULLY_CONNECTED": 1, "SVDF": 4, "UNIDIRECTIONAL_SEQUENCE_LSTM": 19,
 }  # fmt: skip

@@ -6,9 +6,10 @@ import numpy as np
 
 from toco_py import ops
 from toco_py.model import Graph, Model, Operator, Quantization, costs
-from toco_py.schema.dtypes import ABSENT, FLOAT32, INT8, INT16, INT32, INT64, dtype_name
+from toco_py.schema.dtypes import FLOAT32, INT8, dtype_name
 from toco_py.transforms.driver import transformation
-from toco_py.transforms.targets.firmware_forms import Mover
+from toco_py.transforms.targets.dense_forms import as_convolution
+from toco_py.transforms.targets.firmware_forms import ScaledBuilder
 from toco_py.transforms.targets.micro.kernels import CUSTOM_KERNELS, builtin, type_name
 
 _LACKING = {"BATCH_MATMUL", "DYNAMIC_UPDATE_SLICE", "EMBEDDING_LOOKUP", "REDUCE_ALL", "REDUCE_MIN", "REVERSE_V2"}
@@ -40,30 +41,27 @@ def _lacking(op: Operator) -> str | None:
 
 
 def _miscomputed(op: Operator) -> str | None:
-    if op.kind.code == "FULLY_CONNECTED" and ops.is_per_channel(op.inputs[1]):
-        return "FULLY_CONNECTED with a scale for each channel"
-    return f"integer {op.kind.code} of several images" if _pools_a_batch(op) else None
-
-
-def _pools_a_batch(op: Operator) -> bool:
-    return isinstance(op.kind, ops.Pool) and bool(op.output.quantization) and costs.smallest_shape(op.output)[0] > 1
+    is_per_channel = op.kind.code == "FULLY_CONNECTED" and ops.is_per_channel(op.inputs[1])
+    return "FULLY_CONNECTED with a scale for each channel" if is_per_channel else None
 
 
 @transformation(ops.Pool)
-def pool_batch_as_one_image(graph: Graph, op_index: int) -> bool:
-    """The kernel pools only the first image. Needs windows that tile the rows, so that none spans two images."""
+def pool_one_image(graph: Graph, op_index: int) -> bool:
+    """The integer kernels pool only the first image. Windows that tile the rows can take a batch as one tall image."""
     op = graph[op_index]
     kind, (x,) = op.kind, op.inputs
     assert isinstance(kind, ops.Pool)
-    if not _pools_a_batch(op) or x.static_shape is None:
+    if not op.output.quantization or x.static_shape is None or x.static_shape[0] < 2:
         return False
     batch, height, width, channels = x.static_shape
+    before, after = ScaledBuilder(graph, x), ScaledBuilder(graph, op.output)
     is_global = kind.filter_height == height and kind.padding == ops.Border.VALID
-    if not is_global and (kind.filter_height != kind.stride_h or height % kind.stride_h):
-        return False
-    g = Mover(graph, op.output)
-    pooled = g.add(kind.but(stride_h=kind.filter_height), g.reshape(x, [1, batch * height, width, channels]))
-    return graph.replace(op_index, g.reshape(pooled, costs.smallest_shape(op.output)))
+    if is_global or (kind.filter_height == kind.stride_h and height % kind.stride_h == 0):
+        tall = before.reshape(x, [1, batch * height, width, channels])
+        pooled = after.add(kind.but(stride_h=kind.filter_height), tall)
+        return graph.replace(op_index, after.reshape(pooled, costs.smallest_shape(op.output)))
+    images = [after.add(kind, image) for image in before.split(x, batch, 0)]
+    return graph.replace(op_index, after.concat(images, 0))
 
 
 @transformation(ops.Sum)
@@ -78,27 +76,18 @@ def scale_mean_for_sum(graph: Graph, op_index: int) -> bool:
     mean.quantization = Quantization(grid.scale / np.float32(count), grid.zero_point)
     factor = graph.constant(largest, INT8)
     factor.quantization = Quantization(np.array([count / largest], FLOAT32), np.zeros(1, np.int64))
-    return graph.replace(op_index, Mover(graph, op.output).mul(mean, factor))
+    return graph.replace(op_index, ScaledBuilder(graph, op.output).mul(mean, factor))
 
 
 @transformation(ops.FullyConnected)
 def convolve_for_channel_scales(graph: Graph, op_index: int) -> bool:
     """The kernel ignores a dense layer's scales for each channel. A 1x1 convolution heeds them."""
     op = graph[op_index]
-    x, matrix, bias = op.inputs
+    x, matrix, _ = op.inputs
     if not x.quantization or not ops.is_per_channel(matrix) or matrix.dtype != INT8 or not matrix.is_constant:
         return False
-    if x.static_shape is None or "sparsity" in (matrix.file_fields or ()):
+    if x.static_shape is None:
         return False
-    assert matrix.quantization
-    units, depth = costs.smallest_shape(matrix)
-    filters = graph.constant(matrix.data.reshape(units, 1, 1, depth), name=matrix.name)
-    filters.quantization = matrix.quantization
-    if bias.dtype == ABSENT:
-        bias = graph.constant(np.zeros(units, INT64 if x.dtype == INT16 else INT32))
-        bias.quantization = matrix.quantization._replace(scale=matrix.quantization.scale * x.quantization.scale)
-    options = {name: op.kind.options()[name] for name in ("fused_activation_function", "quantized_bias_type")}
-    image = Mover(graph, x).reshape(x, [1, 1, costs.element_count(x) // depth, depth])
-    g = Mover(graph, op.output)
-    result = g.add(ops.Conv2D(padding=ops.Border.VALID, **options), image, filters, bias)
-    return graph.replace(op_index, g.reshape(result, costs.smallest_shape(op.output)))
+    rows = costs.element_count(x) // costs.smallest_shape(matrix)[1]
+    result = as_convolution(graph, op, [1, 1, rows])
+    return result is not None and graph.replace(op_index, result)

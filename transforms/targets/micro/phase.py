@@ -25,7 +25,7 @@ def use_micro_kernels(model: Model, options: Options, target: Target, log: drive
     widened: list[str] = []
     floated: list[str] = []
     rules = [_noting(rewrites.widen_weights, widened), *rewrites.RULES]
-    rules += [older_releases.pool_batch_as_one_image, older_releases.scale_mean_for_sum]
+    rules += [older_releases.pool_one_image, older_releases.scale_mean_for_sum]
     if options.per_tensor != "none":
         rules.append(older_releases.convolve_for_channel_scales)
     if not options.quantize:  # or the quantizer needs these operators as they are

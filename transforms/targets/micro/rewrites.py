@@ -8,37 +8,21 @@ import numpy as np
 
 from toco_py import ops
 from toco_py.model import Array, Graph, Operator, Sym, costs, dims
-from toco_py.model.quantized import real_values
-from toco_py.ops.opaque import Opaque
 from toco_py.schema.dtypes import BOOL, FLOAT32, INT8, INT16, INT32, INT64
 from toco_py.transforms.builder import Builder, Size
 from toco_py.transforms.driver import transformation
 from toco_py.transforms.legalize import integer_quirks, ranks
-from toco_py.transforms.legalize.dtypes import applied_to
 from toco_py.transforms.match import made_by
 from toco_py.transforms.simplify import internal
-from toco_py.transforms.targets.firmware_forms import GELU_CUBIC, GELU_SLOPE, Mover
+from toco_py.transforms.targets import spellings
+from toco_py.transforms.targets.firmware_forms import GELU_CUBIC, GELU_SLOPE, ScaledBuilder
 from toco_py.transforms.targets.micro import integer_forms, kernels
 from toco_py.transforms.targets.micro.kernels import MOST_JOINED, builtin, takes, takes_data, type_name
+from toco_py.transforms.targets.spellings import is_modelled, is_static
 
-_HIGHEST_POWER = 16
 _MOST_DENSE_AXES = 4
 _MOST_STORED_BYTES = 1 << 20
 _EXACT_IN_FLOAT32 = 1 << 24  # as are all smaller whole numbers
-
-
-def _is_static(op: Operator) -> bool:
-    return all(x.static_shape is not None for x in (*op.inputs, *op.outputs))
-
-
-def _is_modelled(op: Operator) -> bool:
-    return not isinstance(op.kind, Opaque | ops.Custom | ops.Caller) and bool(op.inputs) and _is_static(op)
-
-
-def _widened(graph: Graph, x: Array) -> Array | None:
-    if not x.is_constant or "sparsity" in (x.file_fields or ()):
-        return None
-    return graph.constant(real_values(x, x.data), FLOAT32)
 
 
 @transformation(ops.Builtin)
@@ -46,9 +30,9 @@ def widen_weights(graph: Graph, op_index: int) -> bool:
     """Float16 and integer weights of float layers. Widening them as the model runs would take the arena."""
     op = graph[op_index]
     if isinstance(op.kind, ops.Dequantize):
-        wide = _widened(graph, op.inputs[0])
+        wide = spellings.widened(Builder(graph), op.inputs[0])
         return wide is not None and graph.replace(op_index, wide)
-    widened = {x: wide for x in kernels.packed_weights(op) if (wide := _widened(graph, x))}
+    widened = {x: wide for x in kernels.packed_weights(op) if (wide := spellings.widened(Builder(graph), x))}
     if widened:
         graph.set_inputs(op, [widened.get(x, x) for x in op.inputs])
     return bool(widened)
@@ -58,7 +42,7 @@ def widen_weights(graph: Graph, op_index: int) -> bool:
 def store_repeated_constant(graph: Graph, op_index: int) -> bool:
     """Flash is less scarce than the arena."""
     op = graph[op_index]
-    is_known = _is_modelled(op) and all(x.is_constant for x in op.inputs)
+    is_known = is_modelled(op) and all(x.is_constant for x in op.inputs)
     if not is_known or costs.array_bytes(op.output) > _MOST_STORED_BYTES:
         return False
     whole = graph.constant(op.kind.evaluate(*(x.data for x in op.inputs)).copy())
@@ -70,25 +54,20 @@ def store_repeated_constant(graph: Graph, op_index: int) -> bool:
 def compute_in_float(graph: Graph, op_index: int) -> bool:
     """For a quantized operator of which Micro has only the float kernel, or a float spelling."""
     op = graph[op_index]
-    if not _is_modelled(op) or takes_data(op) or isinstance(op.kind, ops.Converting | ops.Layer | ops.OnResource):
+    if not is_modelled(op) or takes_data(op) or isinstance(op.kind, ops.Converting | ops.Layer | ops.OnResource):
         return False
     if type_name(op.inputs[builtin(op).data_input]) not in ("quantized_int8", "quantized_int16"):
         return False
     if not takes(op.kind.code, "float32") and not isinstance(op.kind, _SPELT_IN_FLOAT):
         return False
-    results = list(applied_to(Builder(graph), op, lambda x: _widened(graph, x) or graph.add(ops.Dequantize(), x)))
-    for position, old in enumerate(op.outputs):
-        if old.quantization:
-            results[position] = graph.add(ops.Quantize(to=old.dtype), results[position])
-            results[position].quantization = old.quantization
-    return graph.replace(op_index, *results)
+    return graph.replace(op_index, *spellings.in_float(Builder(graph), op))
 
 
 @transformation(ops.Builtin)
 def use_wider_kernel(graph: Graph, op_index: int) -> bool:
     """Only in a dtype that gives the same values."""
     op, g = graph[op_index], Builder(graph)
-    if not _is_modelled(op) or takes_data(op) or isinstance(op.kind, ops.Converting):
+    if not is_modelled(op) or takes_data(op) or isinstance(op.kind, ops.Converting):
         return False
     x = op.inputs[builtin(op).data_input]
     is_small_constant = x.is_constant and x.dtype == INT32 and (abs(x.data) < _EXACT_IN_FLOAT32).all()
@@ -99,8 +78,7 @@ def use_wider_kernel(graph: Graph, op_index: int) -> bool:
     wider = next((each for each in choices if takes(op.kind.code, each.name)), None)
     if x.quantization or not is_small or wider is None:
         return False
-    results = applied_to(g, op, lambda x: g.cast(x, wider))
-    return graph.replace(op_index, *(g.cast(new, old.dtype) for new, old in zip(results, op.outputs, strict=True)))
+    return graph.replace(op_index, *spellings.in_dtype(g, op, wider))
 
 
 @transformation(ops.Builtin)
@@ -126,7 +104,7 @@ def cast_from_narrow_index(graph: Graph, op_index: int) -> bool:
 @transformation(ops.Builtin)
 def merge_axes(graph: Graph, op_index: int) -> bool:
     op = graph[op_index]
-    if not _is_modelled(op) or kernels.rank(op) <= kernels.most_axes(op):
+    if not is_modelled(op) or kernels.rank(op) <= kernels.most_axes(op):
         return False
     results = ranks.Merger(graph, op, kernels.most_axes(op)).results()
     return results is not None and graph.replace(op_index, *results)
@@ -137,13 +115,13 @@ def flatten_in_dense_layer(graph: Graph, op_index: int) -> bool:
     """The kernel reads any shape as rows, so a reshape in front of it is only bookkeeping. Needs a result of rank 2."""
     op = graph[op_index]
     reshape = op.inputs[0].producer
-    if not reshape or not isinstance(reshape.kind, ops.Reshape) or not _is_static(op) or op.output.rank != 2:
+    if not reshape or not isinstance(reshape.kind, ops.Reshape) or not is_static(op) or op.output.rank != 2:
         return False
     x = reshape.inputs[0]
     if not x.static_shape or x.rank > _MOST_DENSE_AXES or not reshape.output.has_one_use:
         return False
     kind = op.kind.but(keep_num_dims=False)
-    return graph.replace(op_index, Mover(graph, op.output).add(kind, x, *op.inputs[1:]))
+    return graph.replace(op_index, ScaledBuilder(graph, op.output).add(kind, x, *op.inputs[1:]))
 
 
 @transformation(ops.Concatenation)
@@ -151,7 +129,7 @@ def join_fewer_at_once(graph: Graph, op_index: int) -> bool:
     op = graph[op_index]
     if len(op.inputs) <= MOST_JOINED:
         return False
-    g = Mover(graph, op.output)
+    g = ScaledBuilder(graph, op.output)
     groups = [op.inputs[start : start + MOST_JOINED] for start in range(0, len(op.inputs), MOST_JOINED)]
     return graph.replace(op_index, g.add(op.kind, *(g.add(op.kind, *xs) if xs[1:] else xs[0] for xs in groups)))
 
@@ -159,9 +137,9 @@ def join_fewer_at_once(graph: Graph, op_index: int) -> bool:
 @transformation(ops.Tile, ops.Select, ops.StridedSlice, ops.ExpandDims, ops.Pack, ops.Reverse)
 def move_another_way(graph: Graph, op_index: int) -> bool:
     op = graph[op_index]
-    if not _is_static(op):
+    if not is_static(op):
         return False
-    g, shape = Mover(graph, op.output), costs.smallest_shape(op.output)
+    g, shape = ScaledBuilder(graph, op.output), costs.smallest_shape(op.output)
     match op:
         case Operator(ops.Tile(), [x, _]) if 0 not in shape:
             for axis, size in enumerate(shape):
@@ -171,14 +149,10 @@ def move_another_way(graph: Graph, op_index: int) -> bool:
                     repeated = g.broadcast_to(g.reshape(x, [outer, 1, inner]), [outer, size // sizes[axis], inner])
                     x = g.reshape(repeated, [*shape[: axis + 1], *sizes[axis + 1 :]])
             return graph.replace(op_index, x)
-        case Operator(ops.Select(), [condition, a, b]):
-            sizes = (*costs.smallest_shape(condition), *[1] * (a.rank - condition.rank))
-            return graph.replace(op_index, g.where(g.reshape(condition, sizes), a, b))
+        case Operator(ops.Select()):
+            return graph.replace(op_index, spellings.select_by_broadcasting(g, op))
         case Operator(ops.Reverse(), [x, axes]) if axes.is_constant and _can_slice(x):  # older releases lack it
-            steps = [-1 if axis in np.mod(axes.ints(), x.rank) else 1 for axis in range(x.rank)]
-            every_axis, zeros = (1 << x.rank) - 1, [0] * x.rank
-            whole = ops.StridedSlice(begin_mask=every_axis, end_mask=every_axis)
-            return graph.replace(op_index, g.add(whole, x, zeros, zeros, steps))
+            return graph.replace(op_index, spellings.reversed_by_slice(g, x, ops.reduced_axes(axes, x.rank)))
         case Operator(ops.ExpandDims(), [x, _]) | Operator(ops.Pack(), [x]):
             return graph.replace(op_index, g.add(ops.Reshape(), x, shape))
         case Operator(ops.StridedSlice() as kind, [x, *bounds]) if all(each.is_constant for each in bounds):
@@ -207,9 +181,9 @@ def slice_at_computed_index(graph: Graph, op_index: int) -> bool:
     op = graph[op_index]
     kind, (x, *bounds) = op.kind, op.inputs
     assert isinstance(kind, ops.StridedSlice)
-    if not _is_static(op) or all(each.is_constant for each in bounds):
+    if not is_static(op) or all(each.is_constant for each in bounds):
         return False
-    g, plain = Mover(graph, op.output), Builder(graph)
+    g, plain = ScaledBuilder(graph, op.output), Builder(graph)
     begin, end, strides = (each.values() for each in bounds)
     items = [item for item in kind.subscripts(x.rank, begin, end, strides) if item is not None]
     spans = [item for item in items if isinstance(item, ops.Span)]
@@ -246,7 +220,7 @@ _SPELT_IN_FLOAT = (ops.Clamp, ops.Gelu)
 def spell_out(graph: Graph, op_index: int) -> bool:
     op = graph[op_index]
     is_cast_to_bool = isinstance(op.kind, ops.Cast) and op.output.dtype == BOOL
-    if not _is_static(op) or any(x.quantization for x in op.inputs) or (takes_data(op) and not is_cast_to_bool):
+    if not is_static(op) or any(x.quantization for x in op.inputs) or (takes_data(op) and not is_cast_to_bool):
         return False
     result = _spelt_out(Builder(graph), op)
     return result is not None and graph.replace(op_index, result)
@@ -271,11 +245,7 @@ def spell_out_fake_quant(graph: Graph, op_index: int) -> bool:
     op, g = graph[op_index], Builder(graph)
     kind, (x,) = op.kind, op.inputs
     assert isinstance(kind, ops.FakeQuant)
-    if x.dtype != FLOAT32:
-        return False
-    low, high, step = ops.nudged_range(kind.min, kind.max, kind.num_bits, kind.narrow_range)
-    steps = g.mul(g.sub(g.minimum(g.maximum(x, low), high), low), 1 / step)
-    return graph.replace(op_index, g.plus(g.mul(g.add(ops.Floor(), g.plus(steps, 0.5)), step), low))
+    return x.dtype == FLOAT32 and graph.replace(op_index, spellings.fake_quant(g, kind, x))
 
 
 def _spelt_out(g: Builder, op: Operator) -> Array | None:
@@ -290,7 +260,7 @@ def _spelt_out(g: Builder, op: Operator) -> Array | None:
         case Operator(ops.Clamp(bounds=(low, high)), [x]):
             return g.minimum(g.maximum(x, low), high)
         case Operator(ops.Sign(), [x]):
-            return g.sub(*(g.cast(g.add(kind(), x, 0), dtype) for kind in (ops.Greater, ops.Less)))
+            return spellings.sign(g, x)
         case Operator(ops.Neg(), [x]):
             return g.sub(0, x)
         case Operator(ops.Abs(), [x]):
@@ -305,25 +275,15 @@ def _spelt_out(g: Builder, op: Operator) -> Array | None:
             rest = g.sub(a, g.mul(quotient, b))
             is_high = g.cast(g.less(g.mul(g.add(ops.Sign(), rest), g.add(ops.Sign(), b)), 0), dtype)
             return g.sub(quotient, is_high) if isinstance(kind, ops.FloorDiv) else g.plus(rest, g.mul(is_high, b))
-        case Operator(ops.OneHot(axis=axis), [indices, _, on, off]):
-            axis %= op.output.rank
-            classes = np.arange(costs.smallest_shape(op.output)[axis], dtype=indices.dtype)
-            matches = g.equal(g.expand(indices, axis), classes.reshape(-1, *[1] * (indices.rank - axis)))
-            return g.where(matches, on, off)
+        case Operator(ops.OneHot()):
+            return spellings.one_hot(g, op)
         case Operator(ops.Pow(), [x, exponent]) if x.shape == op.output.shape and (power := exponent.scalar()):
-            return _power(g, x, power)
+            if power % 1:  # as in TensorFlow, a negative base gives NaN
+                return g.add(ops.Exp(), g.mul(g.add(ops.Log(), x), power))
+            return spellings.whole_power(g, x, power)
         case Operator(ops.Pow(), [base, x]) if base.is_constant and dtype == FLOAT32 and (base.data > 0).all():
             return g.add(ops.Exp(), g.mul(x, np.asarray(np.log(base.data))))
     return None
-
-
-def _power(g: Builder, x: Array, power: float) -> Array | None:
-    if power != round(power):  # as in TensorFlow, a negative base gives NaN
-        return g.add(ops.Exp(), g.mul(g.add(ops.Log(), x), power))
-    if abs(power) > _HIGHEST_POWER or (power < 0 and x.dtype != FLOAT32):
-        return None
-    product = g.power(x, abs(round(power)))
-    return product if power > 0 else g.div(1, product)
 
 
 def narrow_integers(graph: Graph) -> None:

@@ -8,9 +8,11 @@ from toco_py.ops.fused_lstm import is_plain_lstm
 from toco_py.ops.opaque import Opaque
 from toco_py.schema.dtypes import INT16
 from toco_py.transforms import driver
+from toco_py.transforms.builder import Builder
 from toco_py.transforms.driver import transformation
 from toco_py.transforms.targets.editing import edited
 from toco_py.transforms.targets.rnn.imported import float_lstm
+from toco_py.transforms.targets.spellings import quantized_like
 
 
 def without_16_bit_lstms(contents: bytes) -> bytes:
@@ -28,8 +30,4 @@ def compute_lstm_in_float(graph: Graph, op_index: int) -> bool:
     if not is_plain_lstm(op) or op.output.dtype != INT16:
         return False
     result = float_lstm(graph, op, graph.add(ops.Dequantize(), op.inputs[0]))
-    if result is None:
-        return False
-    result = graph.add(ops.Quantize(to=INT16), result)
-    result.quantization = op.output.quantization
-    return graph.replace(op_index, result)
+    return result is not None and graph.replace(op_index, quantized_like(Builder(graph), result, op.output))

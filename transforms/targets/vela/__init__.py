@@ -7,7 +7,7 @@ from toco_py.model import Graph
 from toco_py.schema.dtypes import INT8
 from toco_py.transforms.driver import transformation
 from toco_py.transforms.targets.firmware import FirmwareTarget
-from toco_py.transforms.targets.firmware_forms import Mover
+from toco_py.transforms.targets.firmware_forms import ScaledBuilder
 
 _MOST_PIECES = 1024
 
@@ -19,7 +19,7 @@ def reverse_piece_by_piece(graph: Graph, op_index: int) -> bool:
     x, axes = op.inputs
     if not x.quantization or not axes.is_constant or axes.size != 1 or x.static_shape is None:
         return False
-    g, (axis,) = Mover(graph, op.output), axes.ints()
+    g, (axis,) = ScaledBuilder(graph, op.output), axes.ints()
     count = x.static_shape[axis]
     return 0 < count <= _MOST_PIECES and graph.replace(op_index, g.concat(g.split(x, count, axis)[::-1], axis))
 
@@ -31,7 +31,7 @@ def tile_instead_of_broadcast(graph: Graph, op_index: int) -> bool:
     x, shape = op.inputs[0], op.output.static_shape
     if not x.quantization or x.dtype != INT8 or x.static_shape is None or not shape or 0 in shape:
         return False
-    g, sizes = Mover(graph, op.output), (1,) * (len(shape) - x.rank) + x.static_shape
+    g, sizes = ScaledBuilder(graph, op.output), (1,) * (len(shape) - x.rank) + x.static_shape
     counts = [wanted // size for wanted, size in zip(shape, sizes, strict=True)]
     return graph.replace(op_index, g.add(ops.Tile(), g.reshape(x, sizes), counts))
 

@@ -1,12 +1,14 @@
 """`--target gpu` as a user meets it: the summary, refusals, and quantized files."""
 
+import re
+
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import toco_py
 from tests.exporters.test_versions import versions
-from tests.support import DIGITS, RUNTIMES, check, floats, ints, invoke, refusal, trace
+from tests.support import DIGITS, RUNTIMES, check, convert, floats, ints, invoke, refusal, trace
 from tests.transforms.quantize.helpers import normal, quantized, relative_error, run_on_reals, uniform, weights
 from tests.transforms.targets.gpu.running import check_on_gpu, is_whole, require_driver, summary
 from toco_py import ops
@@ -17,6 +19,17 @@ from toco_py.runtimes.gpu import GpuSession
 from toco_py.transforms.builder import Builder
 
 CLASSIC_VERSIONS = {"FULLY_CONNECTED": 9, "DEQUANTIZE": 3, "GATHER": 1, "SLICE": 2, "PAD": 2, "TRANSPOSE_CONV": 3}
+
+
+def test_a_comparison_is_not_quantized_unless_all_must_be():
+    """Rounded, -1 lies just above -1. The integer kernel does not see that, and the accelerator would."""
+    limits = np.array([-1, 0.875], np.float32)
+    model = lambda x: tf.where(x > limits, x, 0.0) @ floats(2, 3)
+    samples = [[np.array([[-1, 0.875], [index / 5 - 2, 2.3]], np.float32)] for index in range(12)]
+    graph, _, _ = trace(model, samples[0])
+    options = {"inputs": ["in0"], "outputs": ["out0"], "target": "gpu", "quantize": "int8", "calibration": samples}
+    assert "Greater(%0, float32" in convert(graph, **options).text
+    assert re.search(r"Greater\(%\d+, int8", convert(graph, integer_only=True, **options).text)
 
 
 def test_an_open_batch_becomes_1():

@@ -7,11 +7,13 @@ import pytest
 import tensorflow as tf
 
 import toco_py
-from tests.support import RUNTIMES, assert_close, check, floats, ints, invoke
+from tests.support import RUNTIMES, assert_close, check, convert, floats, ints, invoke
 from tests.transforms.quantize.helpers import quantized, uniform, weights
+from tests.transforms.targets.gpu.running import check_on_gpu
 from tests.transforms.targets.micro.samples import Sample, model_of
 from toco_py import ops
 from toco_py.exporters.tflite import write_model
+from toco_py.model import Graph, Model, Signature
 from toco_py.model.quantized import real_values
 
 
@@ -85,16 +87,14 @@ def test_an_update_at_a_computed_row_has_rank_4(shape, declared):
 
 
 @pytest.mark.parametrize(
-    ("shape", "constant", "rank"),
-    [
-        ((6,), (6,), 2),
-        ((4, 3), (4, 1), 3),
-        ((4, 3), (1, 1, 3), 3),
-        ((2, 4, 3), (2, 1, 1), 4),
-        ((1, 2, 4, 3), (2, 1, 1, 3), 5),
-        ((), (3,), 2),
-    ],
+    ("shape", "constant"), [((6,), (6,)), ((4, 3), (4, 1)), ((2, 4, 3), (2, 1, 1)), ((1, 2, 4, 3), (2, 1, 1, 3))]
 )
+def test_a_constant_that_varies_along_the_batch_is_hidden(shape, constant):
+    converted = check(lambda x: floats(*constant, seed=1) - x, floats(*shape))
+    assert converted.operators == {"RESHAPE": 1, "SUB": 1} and re.search(r"Sub\(%\d+, %0\)", converted.text)
+
+
+@pytest.mark.parametrize(("shape", "constant", "rank"), [((4, 3), (1, 1, 3), 3), ((3,), (2, 4, 1), 4), ((), (3,), 2)])
 def test_a_constant_of_reals_stays_out_of_the_batch(shape, constant, rank):
     converted = check(lambda x: floats(*constant, seed=1) - x, floats(*shape))
     pattern = r"= Sub\(float32\[([^\]]*)\]"
@@ -136,6 +136,121 @@ def test_a_condition_has_the_rank_of_the_result():
     band = lambda x, below, above: tf.linalg.band_part(x, below, above)
     converted = check(band, floats(3, 4, 5), np.int32(1), np.int32(2))
     assert "bool[1,4,5]" in converted.text
+
+
+def bordered(x, value=0.0):
+    return tf.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)], constant_values=value)
+
+
+def convolved(x, channels=4):
+    return tf.nn.conv2d(x, floats(2, 2, 5, channels), 1, "VALID")
+
+
+def windowed_attention(x):
+    distance = np.subtract.outer(range(12), range(12))
+    mask = np.where((distance >= 0) & (distance < 3), 0, -np.inf).astype(np.float32)
+    rows = tf.reshape(x, [2, 12, 5])
+    return tf.nn.softmax(tf.matmul(rows, tf.tanh(rows), transpose_b=True) + mask)
+
+
+def whole(x):
+    return tf.cast(tf.round(x * 4), tf.int32)
+
+
+def with_result_of(reader, y):
+    return [y, reader(y)]
+
+
+# Each takes an array of shape [2, 3, 4, 5].
+MISCOMPUTED = {
+    "pad of a batch of sequences": lambda x: tf.pad(tf.reshape(x, [2, 12, 5]), [(0, 0), (2, 0), (0, 0)]),
+    "pad of the first of three axes": lambda x: tf.pad(tf.reshape(x, [1, 24, 5]), [(1, 1), (0, 0), (0, 0)]),
+    "pad of sequences and channels": lambda x: tf.pad(tf.reshape(x, [2, 12, 5]), [(0, 0), (2, 0), (1, 1)]),
+    "a constant for each row": lambda x: tf.tanh(tf.tanh(tf.reshape(x, [8, 15])) * floats(8, 1)),
+    "mirrored sequences": lambda x: tf.pad(tf.reshape(x, [2, 12, 5]), [(0, 0), (2, 1), (0, 0)], "REFLECT"),
+    "pad of integers": lambda x: bordered(whole(x), 0),
+    "pad of flags": lambda x: bordered(x > 0, False),
+    "pad with an infinity": lambda x: tf.tanh(bordered(x, -np.inf)),
+    "pad with a value before a dense layer": lambda x: bordered(x, 0.5) @ floats(5, 3),
+    "pad with a value before a sum": lambda x: (
+        tf.pad(x, [(0, 0)] * 3 + [(0, 5)], constant_values=2) + tf.tile(x, [1, 1, 1, 2])
+    ),
+    "softmax of a vector": lambda x: tf.nn.softmax(tf.reshape(x, [-1])),
+    "softmax of rows that start with minus infinity": windowed_attention,
+    "running sum of the last axis": lambda x: tf.cumsum(tf.reshape(x, [8, 15]), -1),
+    "running sum of the first axis": lambda x: tf.cumsum(tf.reshape(x, [8, 15]), 0),
+    "running sum backwards": lambda x: tf.cumsum(x, 1, exclusive=True, reverse=True),
+    "reversed channels": lambda x: tf.reverse(x, [3]),
+    "arg max of negative scores": lambda x: tf.argmax(x - 9, -1, tf.int32),
+    "ranking of several rows": lambda x: tf.math.top_k(x, 2),
+    "power of negative numbers": lambda x: [x**5, (x - 3) ** -2],
+    "several 1x1 filters for each channel": lambda x: tf.nn.depthwise_conv2d(x, floats(1, 1, 5, 2), [1] * 4, "SAME"),
+    "the same with strides": lambda x: [
+        tf.nn.depthwise_conv2d(x, floats(1, 1, 5, 2), [1, stride, stride, 1], "VALID") for stride in (2, 3)
+    ],
+    "unstacked and joined backwards": lambda x: tf.concat(tf.unstack(x, axis=1)[::-1], 1),
+    "split and stacked backwards": lambda x: tf.stack(tf.unstack(tf.reshape(x, [3, 8, 5]), axis=1)[::-1], 1),
+    "one channel spread by a constant": lambda x: convolved(x, 1) * floats(3),
+    "an integer beyond float32": lambda x: whole(x) + (2**24 + 1),
+    "an output between a layer and its scale": lambda x: with_result_of(lambda y: y * 3, convolved(x)),
+    "an output between a scale and a layer": lambda x: with_result_of(convolved, x * floats(5)),
+    "an output between a pad and a layer": lambda x: with_result_of(convolved, bordered(x)),
+}
+
+
+def test_the_forms_that_the_accelerator_miscomputes_are_right_on_it():
+    """They lie side by side, so that each is in the one partition that is delegated."""
+    inputs = [floats(2, 3, 4, 5, seed=seed) for seed in range(len(MISCOMPUTED))]
+    model = lambda *xs: [form(tf.tanh(x) * 2) for form, x in zip(MISCOMPUTED.values(), xs, strict=True)]
+    check_on_gpu(model, *inputs, target="litert", whole=False)
+
+
+def test_quantized_operands_have_one_rank():
+    result = quantized(lambda x: x @ weights(8, 8) * tf.reduce_mean(x, 0), uniform((4, 8)), "int8")
+    (row,) = re.findall(r"(%\d+): int8\[1,8\]<[^>]*> = Reshape", result.converted.text)
+    assert re.search(rf"= Mul\([^)]*{row}\b", result.converted.text)
+
+
+@pytest.mark.parametrize(("shape", "keeps_axes"), [((2, 2, 2, 5), False), ((20,), False), ((20,), True)])
+def test_a_dense_layer_of_a_tflite_file_gets_rows(shape, keeps_axes, tmp_path):
+    graph, x, matrix = Graph(), floats(*shape), floats(3, 20)
+    kind = ops.FullyConnected(keep_num_dims=keeps_axes)
+    y = graph.add(kind, graph.add_input(x.dtype, shape, "x"), graph.constant(matrix), graph.absent())
+    graph.outputs = [y]
+    with (tmp_path / "source.tflite").open("wb") as file:
+        write_model(Model([Signature("", graph, ["x"], [y.name])]), file)
+    converted = convert(tmp_path / "source.tflite")
+    assert re.search(r"(%\d+): float32\[\d,20\] = Reshape.*FullyConnected\(\1,", converted.text, re.DOTALL)
+    (got,) = invoke(RUNTIMES["LiteRT with XNNPACK"](converted.contents), [x])
+    assert_close(got, (x.reshape(-1, 20) @ matrix.T).reshape(y.shape))
+
+
+def test_arg_max_of_integers_keeps_an_axis_that_micro_takes():
+    result = quantized(lambda x: tf.argmax(x @ weights(8, 5), -1, tf.int32), uniform((4, 8)), "int8")
+    assert re.search(r"ArgMax.*\(%\d+, int32\[\]\{1\}\)", result.converted.text)
+    assert result.operators["RESHAPE"] == 2
+
+
+@pytest.mark.parametrize("mode", [None, "int8"])
+def test_a_max_pool_needs_nothing_between_it_and_its_pad(mode):
+    model = lambda x: tf.nn.max_pool2d(bordered(convolved(x), -np.inf), 3, 2, "VALID")
+    result = quantized(model, uniform((1, 9, 9, 5)), mode) if mode else check(model, floats(1, 9, 9, 5))
+    assert not {"RESHAPE", "LEAKY_RELU"} & set(result.operators) and result.operators.get("QUANTIZE", 0) <= 1
+
+
+@pytest.mark.parametrize(
+    ("model", "count"),
+    [
+        (lambda x: with_result_of(tf.nn.softmax, x @ floats(5, 3)), 2),
+        (lambda x: tf.argmax(x @ floats(5, 3), -1, tf.int32), 2),
+        (lambda x: tf.pad(x, [(0, 0), (2, 0), (0, 0)]), 1),
+        (lambda x: tf.cumsum(x, -1), 1),
+        (lambda x: tf.reverse(x, [2]), 1),
+        (lambda x: tf.math.top_k(x, 2), 1),
+    ],
+)
+def test_ordinary_models_get_no_more_operators(model, count):
+    assert sum(check(model, floats(2, 4, 5), shapes=[(None, 4, 5)]).operators.values()) == count
 
 
 def test_a_microcontroller_gets_none_of_this():

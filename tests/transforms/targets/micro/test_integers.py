@@ -101,12 +101,11 @@ def test_a_files_dense_layer_with_channel_scales_becomes_a_convolution(type_name
     np.testing.assert_array_equal(invoke(interpreter, s.feeds), invoke(before, s.feeds))
 
 
-def test_a_batch_is_pooled_as_one_image_or_the_summary_warns(tmp_path):
-    for size, warns in ((2, False), (3, True)):
-        net = Network()
-        net.pool(net.x((3, 4, 4, 2)), ops.AveragePool, size)
-        result, _ = agrees_with_numpy(net, tmp_path)
-        assert result.notes[-1].endswith("integer AVERAGE_POOL_2D of several images") == warns
+@pytest.mark.parametrize(("size", "pools"), [(2, 1), (3, 12)])
+def test_a_batch_is_pooled_as_one_image_or_image_by_image(size, pools, tmp_path):
+    net = Network()
+    net.pool(net.x((12, 4, 4, 2)), ops.AveragePool, size)
+    assert agrees_with_numpy(net, tmp_path)[0].operators["AVERAGE_POOL_2D"] == pools
 
 
 def test_a_sum_saturates_by_way_of_a_mean(tmp_path):

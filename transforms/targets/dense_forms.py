@@ -1,5 +1,7 @@
 """Other forms of a quantized dense layer. They compute the same from the same integers, with older operators."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from toco_py import ops
@@ -37,23 +39,24 @@ def _with_scales_apart(graph: Graph, op: Operator) -> Array:
     return g.add(ops.Add(fused_activation_function=activation), g.mul(y, scales / largest), bias)
 
 
-def as_convolution(graph: Graph, op: Operator) -> Array | None:
-    """A 1x1 convolution. Needs stored weights, which may come through a DEQUANTIZE."""
+def as_convolution(graph: Graph, op: Operator, image_sizes: Sequence[int] | None = None) -> Array | None:
+    """A 1x1 convolution. Needs stored weights, which may come through a DEQUANTIZE.
+
+    `image_sizes` are the batch, height and width in which it takes the rows, of which one may be -1.
+    """
     g, kind, y = Builder(graph), op.kind, op.output
     assert isinstance(kind, ops.FullyConnected)
     x, weights, bias = op.inputs
     stored = weights.producer.inputs[0] if weights.producer else weights
-    if not stored.is_constant or stored.file_fields or not bias.is_constant:
+    if not stored.is_constant or "sparsity" in (stored.file_fields or ()) or not bias.is_constant:
         return None
     units, depth = stored.base.shape
     filters = graph.constant(stored.data.reshape(units, 1, 1, depth))
     filters.quantization = stored.quantization
     if weights.producer:
         filters = graph.add(weights.producer.kind, filters)
-    is_image = x.rank == y.rank == 4
-    # Rows side by side are how a GPU holds a sequence already.
-    width = x.shape[1] if x.rank == y.rank == 3 and isinstance(x.shape[1], int) else 1
-    image = x if is_image else g.reshape(x, [-1, 1, width, depth])
+    is_image = x.rank == y.rank == 4 and not image_sizes
+    image = x if is_image else g.reshape(x, [*(image_sizes or _usual_image_sizes(x, y)), depth])
     image.quantization = x.quantization
     conv = ops.Conv2D(
         fused_activation_function=kind.fused_activation_function,
@@ -63,6 +66,12 @@ def as_convolution(graph: Graph, op: Operator) -> Array | None:
     result = pixels if is_image else reshaped(graph, pixels, y.shape) or g.reshape(pixels, [*g.sizes(x)[:-1], units])
     pixels.quantization = result.quantization = y.quantization
     return result
+
+
+def _usual_image_sizes(x: Array, y: Array) -> list[int]:
+    """Rows side by side are how a GPU holds a sequence already."""
+    width = x.shape[1] if x.rank == y.rank == 3 and isinstance(x.shape[1], int) else 1
+    return [-1, 1, width]
 
 
 def _zero_bias(graph: Graph, op: Operator, units: int) -> Array:
