@@ -59,7 +59,7 @@ def keep_constant_out_of_batch(graph: Graph, op_index: int) -> bool:
 
 @transformation(ops.Reshape)
 def hide_constant_instead_of_reshaping(graph: Graph, op_index: int) -> bool:
-    """Where those reshapes serve one float operator, one of its constant will do. Needs a small one, as it is copied."""
+    """Where those reshapes serve one float operator, one of its constant will do. Needs a small constant."""
     last = graph[op_index]
     op = last.inputs[0].producer
     if not op or not isinstance(op.kind, ops.Binary) or not op.output.has_one_use:

@@ -206,7 +206,7 @@ def test_the_forms_that_the_accelerator_miscomputes_are_right_on_it():
 
 
 def test_quantized_operands_have_one_rank():
-    result = quantized(lambda x: x @ weights(8, 8) * tf.reduce_mean(x, 0), uniform((4, 8)), "int8")
+    result = quantized(lambda x: x * tf.reduce_mean(x, 0), uniform((4, 8)), "int8", integer_only=True)
     (row,) = re.findall(r"(%\d+): int8\[1,8\]<[^>]*> = Reshape", result.converted.text)
     assert re.search(rf"= Mul\([^)]*{row}\b", result.converted.text)
 
