@@ -160,7 +160,9 @@ class Planner:
         goal = self.goal
         if goal.dtype != INT8 or isinstance(op.kind, CARRIERS | ops.Cast | ops.FakeQuant):
             return False
-        return has_integer_kernel(op, INT16, goal.is_strict) and goal.target.has_integer_kernel(op, INT16)
+        return has_integer_kernel(op, INT16, goal.is_strict) and goal.target.has_integer_kernel(
+            op, INT16, goal.is_strict
+        )
 
     def _was_never_run(self, x: Array, group: ScaleGroup) -> bool:
         """What was seen of the rest of its group says nothing of a result that no sample computed."""
@@ -182,7 +184,7 @@ class Planner:
         goal = self.goal
         floats = [op for op in self.operators if computes_in_float(op)]
         able = {op for op in floats if has_integer_kernel(op, goal.dtype, goal.is_strict) and self._fits(op)}
-        able = {op for op in able if goal.target.has_integer_kernel(op, goal.dtype)}
+        able = {op for op in able if goal.target.has_integer_kernel(op, goal.dtype, goal.is_strict)}
         if goal.is_strict and (unable := [op for op in floats if op not in able]):
             firsts = {op.kind.code_name: op.origin for op in reversed(unable)}
             listed = ", ".join(f"{name} (such as {origin!r})" for name, origin in sorted(firsts.items()))
