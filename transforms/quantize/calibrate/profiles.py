@@ -1,6 +1,6 @@
 """Sums up what each tensor held, in a bounded amount of memory."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -60,8 +60,8 @@ class _RowSample:
         if any(isinstance(user.kind, ops.Layer) for user in x.users):
             self._wanted = max(min(_LAYER_ROWS, _LAYER_ROW_ELEMENTS // channels), 8)
         self._per_visit = -(-self._wanted // sample_count)
-        self._spool = spool if self._wanted * channels > _MOST_KEPT_ELEMENTS else None
-        self._pieces: list[Any] = []  # the rows of each visit, or their positions in the spool
+        self.spooled = SpooledRows(spool) if self._wanted * channels > _MOST_KEPT_ELEMENTS else None
+        self._in_memory: list[np.ndarray] = []
         self._first_count = 0
         self._stride = 1  # rows are taken from every so many visits
 
@@ -71,16 +71,14 @@ class _RowSample:
         if len(rows) > self._per_visit:
             rows = rows[rng.integers(len(rows), size=self._per_visit)]
         self._first_count = self._first_count or len(rows)
-        self._pieces.append(self._spool.write(rows) if self._spool else rows)
-        if len(self._pieces) * self._first_count > 2 * self._wanted:
-            self._pieces, self._stride = self._pieces[::2], self._stride * 2
+        pieces = self._in_memory if self.spooled is None else self.spooled
+        pieces.append(rows)
+        if len(pieces) * self._first_count > 2 * self._wanted:
+            del pieces[1::2]
+            self._stride *= 2
 
     def rows(self) -> np.ndarray:
-        spooled = self.spooled()
-        return spooled.read() if spooled else np.concatenate(self._pieces)
-
-    def spooled(self) -> SpooledRows | None:
-        return SpooledRows(self._spool, self._pieces) if self._spool else None
+        return np.concatenate(self._in_memory) if self.spooled is None else self.spooled.read()
 
 
 class _Tally:
@@ -93,7 +91,7 @@ class _Tally:
         self.row_sample = _RowSample(x, self.channels, sample_count, spool)
         self.is_convolved = x.producer is not None and takes_patches(x.producer)
         self.sample_count = sample_count
-        self.patches = SpooledRows(spool, [])
+        self.patches = SpooledRows(spool)
         self.visits = self.total_rows = self.backward_passes = 0
         self.weights = np.zeros(self.channels)
         self.least_peak = np.inf
@@ -123,11 +121,11 @@ class _Tally:
         """Of many samples, every so many give one."""
         if not self.is_convolved or self.is_settled:
             return False
-        count = len(self.patches.positions)
+        count = len(self.patches)
         return count <= self.visits * MOST_PATCHES / self.sample_count and count < MOST_PATCHES
 
     def profile(self) -> Profile:
-        rows, spooled_rows = self.row_sample.rows(), self.row_sample.spooled()
+        rows, spooled_rows = self.row_sample.rows(), self.row_sample.spooled
         if self.backward_passes:
             weights = (self.weights + tuning.SENSITIVITY_FLOOR * self.weights.mean()) / self.backward_passes
         else:  # its relative error is taken to reach the output unchanged
@@ -139,7 +137,7 @@ class _Tally:
             rows, few = rows[every_nth(len(rows), _KEPT_ROWS)].copy(), few.copy()
         else:
             spooled_rows = None
-        patches = self.patches if self.patches.positions else None
+        patches = self.patches or None
         row_count = self.total_rows / self.visits
         return Profile(
             lows, highs, self.visits, rows, few, weights, row_count, self.least_peak, limits, spooled_rows, patches
@@ -190,7 +188,7 @@ class Tallies:
                 tally.add(value, self._rng)
             if tally.takes_patches() and x.producer and (images := runs[-1].get(x.producer.inputs[0])) is not None:
                 count = -(-MOST_PATCHES // self._sample_count)
-                tally.patches.positions.append(self._spool.write(random_patches(x.producer, images, count, self._rng)))
+                tally.patches.append(random_patches(x.producer, images, count, self._rng))
 
     def add_gradients(self, graph: Graph, values: dict[Array, np.ndarray], scales: OutputScales) -> None:
         """Finds how much each tensor matters."""

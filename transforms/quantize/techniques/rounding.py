@@ -21,6 +21,8 @@ from toco_py.transforms.quantize.grids import LARGEST_WEIGHT, WEIGHT_NOISE, Grid
 
 BLOCK_SIZE = 32  # the least that XNNPACK takes
 _MOST_COUPLED_CHANNELS = 768
+_LEAST_4_BITS, _MOST_4_BITS = -8, 7
+_WEIGHTS_AT_ONCE = 1 << 16
 _RUN = 16  # columns whose errors are passed on together
 _FEW_WEIGHTS = 64  # a channel with no more is worth trying several scales for
 _LEAST_LARGEST_WEIGHT = 111  # in steps, at the coarsest of those scales
@@ -74,42 +76,58 @@ def round_to_8_bits(
     scales = _trained_scales(rows, peaks)
     if is_per_tensor and scales is not None:
         scales = np.full_like(scales, scales.min())
-    if (
-        scales is not None
-        or not compensates
-        or (inputs is None and rows.shape[1] == 1 and rows.shape[2] > _FEW_WEIGHTS)
-    ):
-        scales = peaks / LARGEST_WEIGHT if scales is None else scales
-        steps = rows / scales[:, None, None]
-        return Rounded(np.rint(steps, out=steps).astype(INT8), scales)
+    if scales is not None:
+        return _nearest(rows, scales)
     scales = peaks / LARGEST_WEIGHT
-    if rows[0].size <= _FEW_WEIGHTS and not is_per_tensor:
-        trials = (peaks / np.arange(LARGEST_WEIGHT, _LEAST_LARGEST_WEIGHT, -0.5, dtype=FLOAT32)[:, None])[
-            ..., None, None
-        ]
-        errors = (rows / trials - np.rint(rows / trials)) * trials
-        costs = np.square(errors).sum((2, 3)) + np.square(errors.sum(2)).sum(2) / 2
-        scales = trials[costs.argmin(0), np.arange(len(rows)), 0, 0]
+    _, taps, channels = rows.shape
+    if not compensates or (inputs is None and taps == 1 and channels > _FEW_WEIGHTS):
+        return _nearest(rows, scales)
+    if taps * channels <= _FEW_WEIGHTS and not is_per_tensor:
+        scales = _best_scales(rows, peaks)
     targets = rows / scales[:, None, None]
     return Rounded(_round_in_turn(targets, window, inputs, None, -LARGEST_WEIGHT, LARGEST_WEIGHT, doubt), scales)
+
+
+def _nearest(rows: np.ndarray, scales: np.ndarray) -> Rounded:
+    steps = np.empty(rows.shape, INT8)
+    count = max(_WEIGHTS_AT_ONCE // rows[0].size, 1)
+    for start in range(0, len(rows), count):
+        part = slice(start, start + count)
+        steps[part] = np.rint(rows[part] / scales[part, None, None])
+    return Rounded(steps, scales)
+
+
+def _best_scales(rows: np.ndarray, peaks: np.ndarray) -> np.ndarray:
+    """Of several for each channel, the one that errs least, on each weight and on the sum of its taps."""
+    largest_weights = np.arange(LARGEST_WEIGHT, _LEAST_LARGEST_WEIGHT, -0.5, dtype=FLOAT32)
+    trials = peaks / largest_weights[:, None]
+    units = trials[..., None, None]
+    errors = (rows / units - np.rint(rows / units)) * units
+    costs = np.square(errors).sum((2, 3)) + np.square(errors.sum(2)).sum(2) / 2
+    return np.asarray(trials[costs.argmin(0), np.arange(len(rows))])
 
 
 def round_to_4_bits(rows: np.ndarray, name: str, inputs: np.ndarray | None = None) -> Rounded:
     """Each block gets the scale, of several, that errs least. The best one often clips the largest weight."""
     peaks_of(rows, name)
-    scales = np.concatenate(
-        [_block_scales(part) for part in np.array_split(rows, -(-rows.size // (1 << 16))) if part.size]
-    )
-    units = np.repeat(scales.astype(FLOAT32), BLOCK_SIZE, 1)
-    return Rounded(_round_in_turn(rows, (), inputs, units, -8, 7), scales)
+    parts = [part for part in np.array_split(rows, -(-rows.size // _WEIGHTS_AT_ONCE)) if part.size]
+    scales = list(map(_block_scales, parts))
+
+    def steps(targets: np.ndarray, their_scales: np.ndarray) -> np.ndarray:
+        units = np.repeat(their_scales.astype(FLOAT32), BLOCK_SIZE, 1)
+        return _round_in_turn(targets, (), inputs, units, _LEAST_4_BITS, _MOST_4_BITS)
+
+    if inputs is None:  # small parts are faster, and an embedding table is not copied whole
+        return Rounded(np.concatenate(list(map(steps, parts, scales))), np.concatenate(scales))
+    return Rounded(steps(rows, np.concatenate(scales)), np.concatenate(scales))
 
 
 def _block_scales(rows: np.ndarray) -> np.ndarray:
     blocks = np.ascontiguousarray(rows.reshape(-1, BLOCK_SIZE).T)
-    fitting = np.maximum(np.maximum(blocks.max(0) / 7, blocks.min(0) / -8), 1e-20)
+    fitting = np.maximum(np.maximum(blocks.max(0) / _MOST_4_BITS, blocks.min(0) / _LEAST_4_BITS), 1e-20)
     scales, gains = [], []
     for shrink in tuning.BLOCK_SHRINKS:
-        steps = np.clip(np.rint(blocks / (fitting * shrink)), -8, 7)
+        steps = np.clip(np.rint(blocks / (fitting * shrink)), _LEAST_4_BITS, _MOST_4_BITS)
         overlap = np.einsum("ij,ij->j", steps, blocks)
         scales.append(overlap / np.maximum(np.einsum("ij,ij->j", steps, steps), 1))  # the least-squares fit to these
         gains.append(overlap * scales[-1])
