@@ -7,7 +7,7 @@ import os
 import stat
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial, wraps
 from pathlib import Path
@@ -84,7 +84,14 @@ def scratch_file() -> BinaryIO:
 
     reading = _reading.get()
     assert reading, "the entry point lacks @reads_files"
-    return reading.scratch.enter_context(TemporaryFile())
+    file = TemporaryFile()  # noqa: SIM115
+
+    @reading.scratch.callback
+    def close() -> None:
+        with suppress(OSError):  # on a full disk, which has been reported, flushing fails again
+            file.close()
+
+    return file
 
 
 def read_text(path: Path) -> str:

@@ -62,6 +62,13 @@ def test_many_samples_are_thinned_evenly(tmp_path, monkeypatch):
     assert read(rows, 1, 2, 2)[:, 0, :, 0].tolist() == [[0, 1], [4, 5], [8, 9]]
 
 
+def test_edits_to_a_mapped_array_survive_reading(tmp_path):
+    np.save(tmp_path / "x.npy", np.zeros((3, 2), np.float32))
+    edited = np.load(tmp_path / "x.npy", mmap_mode="c")
+    edited += 1
+    assert read(edited, 1, 2).all() and edited.all()
+
+
 def test_a_stream_is_thinned_in_runs(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "MOST_SAMPLES", 6)
     monkeypatch.setattr("toco_py.runtimes.samples.tables._STREAM_RUN", 3)

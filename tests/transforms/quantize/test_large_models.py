@@ -1,6 +1,7 @@
 """What saves time and memory on large models must not change their files."""
 
 import errno
+import io
 import tracemalloc
 
 import numpy as np
@@ -66,10 +67,15 @@ def test_a_dense_layer_and_a_convolution_may_read_one_tensor(samples, order):
 
 
 def test_a_full_disk_is_named(monkeypatch):
-    def fail(*_):
-        raise OSError(errno.ENOSPC, "No space left on device")
+    class Full(io.BytesIO):
+        def write(self, _):
+            raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr("toco_py.runtimes.samples.spool.Spool.write", fail)
+        def close(self):
+            super().close()
+            self.write(b"what was buffered")
+
+    monkeypatch.setattr("tempfile.TemporaryFile", Full)
     with pytest.raises(toco_py.ConversionError, match=r"no space left for temporary files.*TMPDIR"):
         quantized(convolutions, IMAGES)
 
