@@ -33,8 +33,8 @@ def mapping_of(data: np.ndarray) -> mmap.mmap | None:
 
 
 def release(data: np.ndarray) -> None:
-    """Lets the system take back the pages of its mapped file."""
-    if (mapping := mapping_of(data)) is not None and hasattr(mmap, "MADV_DONTNEED"):
+    """Lets the system take back the pages of its mapped file. A caller's writable mapping could lose its edits."""
+    if (mapping := mapping_of(data)) is not None and hasattr(mmap, "MADV_DONTNEED") and memoryview(mapping).readonly:
         mapping.madvise(mmap.MADV_DONTNEED)
 
 
