@@ -34,11 +34,7 @@ def _may_borrow_memory(x: Array) -> bool:
     op = x.producer
     if op is None or not isinstance(op.kind, _VIEWS + _OVERWRITERS):
         return False
-    return (
-        any(y.producer for y in op.inputs)
-        if isinstance(op.kind, _VIEWS)
-        else any(y.producer and y.has_one_use for y in op.inputs)
-    )
+    return any(y.producer and (isinstance(op.kind, _VIEWS) or y.has_one_use) for y in op.inputs)
 
 
 def _copied(g: Builder, x: Array) -> Array:

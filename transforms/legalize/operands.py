@@ -31,11 +31,7 @@ def narrow_indices(graph: Graph, op_index: int) -> bool:
             inputs[position] = graph.constant(np.clip(x.data.astype(np.int64), -most, most), INT32)
             continue
         if isinstance(op.kind, ops.StridedSlice) and x.dtype.itemsize > 4:
-            x = graph.add(
-                ops.Maximum(),
-                graph.add(ops.Minimum(), x, graph.constant(most, x.dtype)),
-                graph.constant(-most, x.dtype),
-            )
+            x = Builder(graph).clip(x, -most, most)
         inputs[position] = graph.add(ops.Cast(to=INT32), x)
     graph.set_inputs(op, inputs)
     return True

@@ -43,7 +43,9 @@ def move_positions(graph: Graph, op_index: int) -> bool:
 
 
 def _flattened(g: Builder, x: Array) -> Array:
-    return g.constant(x.data.reshape(-1)) if x.is_constant else x if x.rank == 1 else g.reshape(x, [-1])
+    if x.is_constant:
+        return g.constant(x.data.reshape(-1))
+    return x if x.rank == 1 else g.reshape(x, [-1])
 
 
 def _drawn_from(g: Builder, x: Array, flatten: Callable[[Array], Array]) -> tuple[Array, Array]:

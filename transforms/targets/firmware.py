@@ -29,7 +29,7 @@ class FirmwareTarget(Target):
     preferred_forms = firmware_forms.PREFERRED
 
     def check_source(self, model: Model) -> None:
-        if any(isinstance(op.kind, ops.Custom) and op.kind.custom_code == ETHOS_U for op in model.graphs[0]):
+        if is_compiled_by_vela(model):
             raise ConversionError(
                 "Vela has compiled and planned this model. Use it as it is, or start from Vela's input"
             )
@@ -60,6 +60,11 @@ class FirmwareTarget(Target):
         from toco_py.transforms.targets.rnn.stand_in import without_16_bit_lstms
 
         return lambda contents, threads: session(without_16_bit_lstms(contents), threads)
+
+
+def is_compiled_by_vela(model: Model) -> bool:
+    kinds = (op.kind for graph in model.graphs for op in graph)
+    return any(isinstance(kind, ops.Custom) and kind.custom_code == ETHOS_U for kind in kinds)
 
 
 def trust_declared_shapes(graph: Graph) -> None:

@@ -11,7 +11,7 @@ from toco_py.transforms.builder import Builder, Operand
 from toco_py.transforms.driver import transformation
 from toco_py.transforms.match import is_plain, made_by, reapplied
 
-GELU_SLOPE, GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715  # of its usual approximation by tanh
+_GELU_SLOPE, _GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715  # of its usual approximation by tanh
 _LARGEST_REGION = 32  # operators
 
 
@@ -105,8 +105,13 @@ def gelu_for_16_bits(graph: Graph, op_index: int) -> bool:
     (x,), g = graph[op_index].inputs, Builder(graph)
     if x.dtype != FLOAT32:
         return False
-    logits = g.mul(g.plus(g.mul(g.mul(x, x), 2 * GELU_SLOPE * GELU_CUBIC), 2 * GELU_SLOPE), x)
-    return graph.replace(op_index, g.mul(g.add(ops.Logistic(), logits), x))
+    return graph.replace(op_index, g.mul(g.add(ops.Logistic(), gelu_cubic(g, x, factor=2)), x))
+
+
+def gelu_cubic(g: Builder, x: Array, factor: float = 1) -> Array:
+    """The argument of the tanh in GELU's approximation, times a factor."""
+    slope = factor * _GELU_SLOPE
+    return g.mul(g.plus(g.mul(g.mul(x, x), slope * _GELU_CUBIC), slope), x)
 
 
 PREFERRED = [upsample_in_one_step, square_known_difference, drop_last_axis_of_one]

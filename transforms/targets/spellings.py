@@ -1,11 +1,12 @@
 """Other spellings of builtins, for any target that lacks a kernel or gets it wrong."""
 
 from collections.abc import Collection
+from itertools import chain
 
 import numpy as np
 
 from toco_py import ops
-from toco_py.model import Array, Operator, costs
+from toco_py.model import Array, Operator, Sym, costs
 from toco_py.model.quantized import real_values
 from toco_py.ops.opaque import Opaque
 from toco_py.schema.dtypes import FLOAT16, FLOAT32, DType
@@ -13,15 +14,17 @@ from toco_py.transforms.builder import Builder
 from toco_py.transforms.legalize.dtypes import applied_to
 
 _HIGHEST_POWER = 64
+_UNMODELLED = (Opaque, ops.Custom, ops.Caller)
 
 
 def is_static(op: Operator) -> bool:
-    return all(x.static_shape is not None for x in (*op.inputs, *op.outputs))
+    shapes = [x.known_shape for x in op.inputs + op.outputs]
+    return None not in shapes and Sym not in map(type, chain(*shapes))  # type: ignore[arg-type]
 
 
 def is_modelled(op: Operator) -> bool:
     """Whether it is a builtin whose meaning is known, with operands, and with static shapes."""
-    return not isinstance(op.kind, Opaque | ops.Custom | ops.Caller) and bool(op.inputs) and is_static(op)
+    return not isinstance(op.kind, _UNMODELLED) and bool(op.inputs) and is_static(op)
 
 
 def in_dtype(g: Builder, op: Operator, dtype: DType) -> list[Array]:

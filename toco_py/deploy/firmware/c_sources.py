@@ -10,7 +10,7 @@ import numpy as np
 
 from toco_py import ops
 from toco_py.deploy.firmware.arena import Arena, arena_of
-from toco_py.deploy.firmware.c_text import BANNER, element_type, string
+from toco_py.deploy.firmware.c_text import BANNER, element_type, header, string
 from toco_py.deploy.firmware.run_sources import run_header, run_source
 from toco_py.errors import ConversionError
 from toco_py.exporters.atomic import make_folder, replacing
@@ -48,7 +48,7 @@ def write_sources(path: Path, folder: Path, name: str | None, test_vector: bool 
     builtins = sorted({kind.code for kind in kinds if not isinstance(kind, ops.Custom)})
     customs = sorted({kind.custom_code for kind in kinds if isinstance(kind, ops.Custom)})
     texts: dict[Path, Iterable[bytes]] = {
-        folder / f"{name}_data.h": [_header(name, read, len(contents), arena).encode()],
+        folder / f"{name}_data.h": [_data_header(name, read, len(contents), arena).encode()],
         folder / f"{name}_data.cc": _array(name, contents),
         folder / f"{name}_ops.h": [_resolver(name, builtins, customs).encode()],
         folder / f"{name}_run.h": [run_header(name, read.graphs[0]).encode()],
@@ -95,28 +95,24 @@ def _identifier(text: str) -> str:
     return words if words[:1].isalpha() else f"model_{words}".rstrip("_")
 
 
-def _header(name: str, model: Model, size: int, arena: Arena) -> str:
+def _data_header(name: str, model: Model, size: int, arena: Arena) -> str:
     prefix, first = name.upper(), model.signatures[0]
     variables = {op.kind.key() for graph in model.graphs for op in graph if isinstance(op.kind, ops.VarHandle)}
     origin = "Measured with tflite-micro's" if arena.is_measured else "An estimate, not measured, for"
     tensors = [*_side(f"{prefix}_INPUT", first.inputs, first.graph.inputs)]
     tensors += _side(f"{prefix}_OUTPUT", first.outputs, first.graph.outputs)
-    return "\n".join(
-        [
-            f"{BANNER}#ifndef {prefix}_DATA_H_\n#define {prefix}_DATA_H_\n\n#include <stdint.h>\n",
-            f"#define {prefix}_DATA_SIZE {size}\n",
-            f"// {origin} reference kernels on a 64-bit host. Align the arena to 16 bytes.",
-            "// Another word size or optimized kernels change it: check arena_used_bytes() on the device.",
-            f"#define {prefix}_ARENA_SIZE {arena.size}",
-            f"#define {prefix}_ARENA_IS_MEASURED {int(arena.is_measured)}",
-            f"#define {prefix}_VARIABLE_COUNT {len(variables)}  // for MicroResourceVariables::Create\n",
-            "// Where there is a scale: real value = SCALE * (stored value - ZERO_POINT).",
-            *tensors,
-            '#ifdef __cplusplus\nextern "C" {\n#endif',
-            f"extern const unsigned char {name}_data[{prefix}_DATA_SIZE];",
-            "#ifdef __cplusplus\n}\n#endif\n\n#endif\n",
-        ]
-    )
+    lines = [
+        f"#define {prefix}_DATA_SIZE {size}\n",
+        f"// {origin} reference kernels on a 64-bit host. Align the arena to 16 bytes.",
+        "// Another word size or optimized kernels change it: check arena_used_bytes() on the device.",
+        f"#define {prefix}_ARENA_SIZE {arena.size}",
+        f"#define {prefix}_ARENA_IS_MEASURED {int(arena.is_measured)}",
+        f"#define {prefix}_VARIABLE_COUNT {len(variables)}  // for MicroResourceVariables::Create\n",
+        "// Where there is a scale: real value = SCALE * (stored value - ZERO_POINT).",
+        *tensors,
+        f"extern const unsigned char {name}_data[{prefix}_DATA_SIZE];",
+    ]
+    return header(f"{prefix}_DATA_H_", "#include <stdint.h>", "\n".join(lines))
 
 
 def _side(prefix: str, names: list[str], arrays: list[Array]) -> Iterator[str]:

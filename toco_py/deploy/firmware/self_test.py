@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from toco_py import ops
 from toco_py.deploy.firmware.c_text import BANNER, element_type, header
 from toco_py.deploy.verify.random_inputs import attempts
 from toco_py.errors import ConversionError
@@ -18,7 +17,7 @@ from toco_py.model.quantized import stored_values
 from toco_py.runtimes.samples.reading import read_samples
 from toco_py.transforms.options import SampleSource
 from toco_py.transforms.targets import find_target
-from toco_py.transforms.targets.firmware import ETHOS_U
+from toco_py.transforms.targets.firmware import is_compiled_by_vela
 
 _STREAMING_CALLS = 3
 # Of an output's largest magnitude. Optimized kernels round differently.
@@ -38,10 +37,9 @@ class Vectors(NamedTuple):
 def make_vectors(contents: bytes, model: Model, samples: SampleSource | None) -> Vectors:
     """From the first samples, or from seeded random inputs. A model with state gets several calls."""
     target = find_target("micro")
-    kinds = [op.kind for graph in model.graphs for op in graph]
-    if any(isinstance(kind, ops.Custom) and kind.custom_code == ETHOS_U for kind in kinds):
+    if is_compiled_by_vela(model):
         raise ConversionError("a file that Vela compiled runs only on its NPU. Make the test vector from Vela's input")
-    count = _STREAMING_CALLS if any(kind.is_stateful for kind in kinds) else 1
+    count = _STREAMING_CALLS if any(op.kind.is_stateful for graph in model.graphs for op in graph) else 1
     failure = ConversionError("there are no inputs for the test vector. Give samples with --test-vector PATH")
     for calls in filter(None, _candidate_calls(model, samples, count)):
         try:

@@ -108,13 +108,14 @@ class _Graphs:
         """A layer's result may have its counterpart in the source only after its last part, or a reshape."""
         if op not in self._model.signatures[0].graph:  # a subgraph's names may repeat those that were measured
             return None
-        reached, found = list(op.outputs), []
+        reached, seen, found = list(op.outputs), set(op.outputs), []
         for x in reached:
             if self._name(x) in self._errors:
                 found.append(self._errors[self._name(x)])
             elif self._errors:
-                later = [y for user in x.users if _continues(op, x, user) for y in user.outputs]
-                reached += [y for y in later if y not in reached]
+                later = [y for user in x.users if _continues(op, x, user) for y in user.outputs if y not in seen]
+                reached += later
+                seen.update(later)
         return max(found, default=None)
 
 

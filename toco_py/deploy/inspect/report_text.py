@@ -20,7 +20,9 @@ def byte_size(count: float) -> str:
 
 def _counts(counts: Mapping[str, int]) -> str:
     listed = [f"{count:,} {printable(name)}" for name, count in counts.items()]
-    return ", ".join(listed[:_MOST_OPERATORS_LISTED] + ["..."] * (len(listed) > _MOST_OPERATORS_LISTED))
+    if len(listed) > _MOST_OPERATORS_LISTED:
+        listed[_MOST_OPERATORS_LISTED:] = ["..."]
+    return ", ".join(listed)
 
 
 def _total(counts: Mapping[str, int]) -> str:
@@ -123,13 +125,14 @@ def _costs(report: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     if "multiply_adds" not in report:
         return
     inputs = next(iter(report["signatures"].values()))["inputs"]
-    has_unknowns = any(x["shape"] is None or None in x["shape"] for x in inputs)
-    caveats = ["unknown sizes count as 1"] * has_unknowns + ["loop bodies count once"] * report["has_loops"]
+    caveats = []
+    if any(x["shape"] is None or None in x["shape"] for x in inputs):
+        caveats.append("unknown sizes count as 1")
+    if report["has_loops"]:
+        caveats.append("loop bodies count once")
     yield "multiply-adds", f"{report['multiply_adds']:,}" + (f" ({'; '.join(caveats)})" if caveats else "")
     yield "peak activations", byte_size(report["peak_activation_bytes"])
     mode, parameters, operators = report["quantization"].values()
-    yield (
-        "quantization",
-        mode + f" (parameters: {_counts(parameters)}; operators: {_counts(operators)})" * (mode != "none"),
-    )
+    shares = f" (parameters: {_counts(parameters)}; operators: {_counts(operators)})"
+    yield "quantization", mode if mode == "none" else mode + shares
     yield "least runtime", f"TensorFlow Lite {report['least_runtime_version']}"

@@ -21,6 +21,7 @@ from toco_py.runtimes.samples.reading import Sample, SampleSet, scaled_input
 from toco_py.runtimes.samples.scaling import BRIGHTEST, Normalization, is_image
 from toco_py.schema.dtypes import FLOAT32, UINT8
 from toco_py.transforms.builder import Builder
+from toco_py.transforms.targets.spellings import quantized_like
 
 _ENTRY_NAME = "toco_py_adapters"
 _LUMA = np.array([0.299, 0.587, 0.114], FLOAT32)  # of red, green and blue, by ITU-R BT.601
@@ -151,7 +152,7 @@ def take_raw_pixels(model: Model, name: str, x: Array, normalization: Normalizat
         mean, std = normalization.for_channels_of(x)
         real = g.mul(g.sub(real, mean.astype(FLOAT32)), (1 / std).astype(FLOAT32))
         if x.quantization:
-            return _requantized(g, real, x)
+            return quantized_like(g, real, x)
         return g.cast(g.add(ops.Round(), real), UINT8) if x.dtype == UINT8 else real
 
     shape = (*x.shape[:3], len(_LUMA)) if makes_grey else x.shape
@@ -164,7 +165,7 @@ def take_bytes_on_grid(graph: Graph, x: Array, grid: Quantization) -> None:
 
     def compute(g: Builder, pixels: Array) -> Array:
         pixels.quantization = grid
-        return _requantized(g, pixels, x)
+        return quantized_like(g, pixels, x)
 
     _put_before(graph, x, (UINT8, x.shape), compute)
 
@@ -189,12 +190,6 @@ def give_as_floats(model: Model, position: int, change: OutputChange) -> None:
 
 def _as_float(g: Builder, x: Array) -> Array:
     return g.add(ops.Dequantize(), x) if x.quantization else g.cast(x, FLOAT32)
-
-
-def _requantized(g: Builder, x: Array, like: Array) -> Array:
-    result = g.add(ops.Quantize(to=like.dtype), x)
-    result.quantization = like.quantization
-    return result
 
 
 def _put_before(

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 from toco_py import ops
@@ -64,9 +65,8 @@ def _with_added_axes(shape: Shape, wider: Shape) -> Permutation | None:
         axes.append(count if is_own else NO_AXIS)
         count += is_own
     is_wider = len(shape) == count < len(wider) <= USUAL_RANK
-    return (
-        axes if is_wider and all(dim == 1 for dim, axis in zip(wider, axes, strict=True) if axis == NO_AXIS) else None
-    )
+    adds_only_ones = all(dim == 1 for dim, axis in zip(wider, axes, strict=True) if axis == NO_AXIS)
+    return axes if is_wider and adds_only_ones else None
 
 
 def _wanted_permutations(graph: Graph) -> dict[Array, Permutation]:
@@ -118,9 +118,9 @@ class _Sinker:
         if viewed:
             self.regions.join(op, *(x.producer for x in viewed if x in self.views))
             self.savings[op] += operator_cost(op) - self._cost_since(first_added)
-        others = [x for x in op.inputs if x in self.views]
-        for x in Counter(others) - Counter(viewed) if others else ():
-            self._store_for_outside(x)
+        if operands := [x for x in op.inputs if x in self.views]:
+            for x in Counter(operands) - Counter(viewed):
+                self._store_for_outside(x)
         if not viewed:
             for y in op.outputs:
                 self.storer.note_array(y)
@@ -236,8 +236,8 @@ class _Sinker:
         op, rank = movable.op, movable.rank
         operands = [self._with_rank(x, rank) for x in movable.data]
         shape = operands[0].shape
-        for operand in operands[1:] if isinstance(op.kind, ops.Elementwise) else ():
-            shape = dims.broadcast(shape, operand.shape)
+        if isinstance(op.kind, ops.Elementwise):
+            shape = reduce(dims.broadcast, [operand.shape for operand in operands])
         wanted = None if movable.result_axes else self.wanted.get(op.output)
         stored = [view.layout for view in viewed if len(view.shape) == rank][:_MOST_LAYOUTS_TRIED]
         fallbacks = [permuted_layout(shape, perm) for perm in (wanted, range(rank)) if perm is not None]

@@ -21,7 +21,7 @@ _LARGEST_FACTOR = 2.0**15
 _LONGEST_SUM = 768  # of terms of one sign, that a layer adds one after the other to within 1%
 _TERMS_PER_PART = 512
 _MOST_PARTS = 16
-_SAMPLED_UNITS = 8
+_SAMPLED_UNITS, _SAMPLED_TERMS = 8, 64
 
 
 class _Squares(NamedTuple):
@@ -212,8 +212,16 @@ def _is_part(x: Array) -> bool:
 def _has_one_sign(weights: Array) -> bool:
     if not weights.is_constant:
         return False
-    rows = weights.base[:_SAMPLED_UNITS].reshape(-1, math.prod(weights.base.shape[1:]))
-    return bool((np.abs(rows.sum(1)) > 0.5 * np.abs(rows).sum(1)).any())
+    units = weights.base[:_SAMPLED_UNITS]
+    first_pixel = units[:, 0, 0] if units.ndim == 4 else units
+    # A unit's weights lie all over the source file, so a few are looked at before all its pages are read.
+    return bool((_sign_excess(first_pixel[:, :_SAMPLED_TERMS]) >= 0).any() and (_sign_excess(units) > 0).any())
+
+
+def _sign_excess(units: np.ndarray) -> np.ndarray:
+    """For each unit, by how much its sum exceeds half the sum of its magnitudes."""
+    rows = units.reshape(len(units), -1)
+    return np.asarray(np.abs(rows.sum(1)) - 0.5 * np.abs(rows).sum(1))
 
 
 RULES = [

@@ -40,7 +40,9 @@ def copy_results_that_leave(graph: Graph) -> None:
     turns = _turns(graph)
     for op in graph:
         turn = turns.get(op, 0)
-        for y in op.outputs if turn % 2 else ():
+        if turn % 2 == 0:
+            continue
+        for y in op.outputs:
             outside = [user for user in y.users if turns.get(user) != turn]
             if outside and len(y.users) - len(outside) == 1:
                 graph.anchor = op
@@ -60,19 +62,19 @@ def _redirect(graph: Graph, users: list[Operator], old: Array, new: Array) -> No
         graph.set_inputs(user, [new if x is old else x for x in user.inputs])
 
 
-def order_by_turns(graph: Graph) -> None:
+def order_by_turns(graph: Graph) -> Turns:
     """So that what the CPU can do at once does not cut what follows in two."""
     turns = _turns(graph)
     for op in graph:
         op.order = (turns.get(op, 1), op.index)
     graph.sort()
+    return turns
 
 
-def describe(graph: Graph) -> list[str]:
+def describe(graph: Graph, turns: Turns) -> list[str]:
     """Lines for the summary."""
-    turns = _turns(graph)
     operators = [op for op in graph if op in turns]
-    problems = {op: reason for op in operators if (reason := kernels.problem(op))}
+    problems = {op: reason for op in operators if turns[op] % 2 == 0 and (reason := kernels.problem(op))}
     sizes = Counter(turn for turn in turns.values() if turn % 2)
     count = max(sizes.values(), default=0)
     if count == len(operators):

@@ -66,9 +66,8 @@ def fit(model: Model, options: Options, log: Log | None) -> None:
         _apply_once(graph, _APPLIED_ONCE)
         driver.run(graph, [spell_out_softmax_of_infinities], log)
         driver.run(graph, rules, log)
-        merge_duplicates(graph)
-        driver.run(graph, rules, log)  # equal operands may have become one
-        graph.sort()
+        if merge_duplicates(graph) and driver.run(graph, rules, log):  # equal operands may have become one
+            graph.sort()
         clear_padded_channels(graph)
     tidy_up(model)
     if options.runtime_version is not None:
@@ -79,14 +78,12 @@ def fit(model: Model, options: Options, log: Log | None) -> None:
     for graph in model.entry_graphs:
         partitions.copy_inputs_that_are_outputs(graph)
     tidy_up(model)
-    for graph in model.graphs:
-        partitions.order_by_turns(graph)
-    _summarize(model)
+    _summarize(model, {graph: partitions.order_by_turns(graph) for graph in model.graphs})
 
 
-def _summarize(model: Model) -> None:
+def _summarize(model: Model, turns: dict[Graph, partitions.Turns]) -> None:
     for signature in {each.graph: each for each in reversed(model.signatures)}.values():
-        first, *rest = partitions.describe(signature.graph)
+        first, *rest = partitions.describe(signature.graph, turns[signature.graph])
         key = f"{signature.key!r}: " if len(model.entry_graphs) > 1 else ""
         model.notes += [f"GPU:       {key}{first}", *(f"           {line}" for line in rest)]
     if names := [op.origin for graph in model.graphs for op in graph if _reads_huge_constant(op)]:

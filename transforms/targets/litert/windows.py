@@ -125,13 +125,7 @@ def _nest(graph: Graph, op: Operator) -> bool:
     whole_shapes = [x.known_shape for x in body.inputs]
     kind = ops.While(cond=cond, body=body)
     for size, next_size in zip(sizes, [*sizes[1:], None], strict=True):
-        shapes = list(whole_shapes)
-        for each in lists if next_size else ():
-            length, *rest = shapes[each.position] or ()
-            shapes[each.position] = (
-                min(length, next_size or 0) if isinstance(length, int) else dims.unknown_size(),
-                *rest,
-            )
+        shapes = _with_window(whole_shapes, lists, next_size) if next_size else whole_shapes
         outer, outer_cond = Graph("body"), _copy(cond, shapes)
         for x, shape in zip(body.inputs, shapes, strict=True):
             outer.add_input(x.dtype, shape)
@@ -139,6 +133,15 @@ def _nest(graph: Graph, op: Operator) -> bool:
         kind = ops.While(cond=outer_cond, body=outer)
     op.kind = kind
     return rebuild(graph, op, [*op.inputs, *extras], range(len(op.outputs)))
+
+
+def _with_window(shapes: list[dims.Shape | None], lists: list[_List], rows: int) -> list[dims.Shape | None]:
+    """The variables' shapes, once each list is cut to a window."""
+    shapes = list(shapes)
+    for each in lists:
+        length, *rest = shapes[each.position] or ()
+        shapes[each.position] = (min(length, rows) if isinstance(length, int) else dims.unknown_size(), *rest)
+    return shapes
 
 
 def _copy(source: Graph, shapes: list[dims.Shape | None]) -> Graph:

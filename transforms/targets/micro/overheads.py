@@ -75,7 +75,8 @@ def _scratch_requests(op: Operator) -> list[int]:
     if isinstance(kind, ops.Reduction):
         x, axes = op.inputs
         has_sums = isinstance(kind, ops.Mean | ops.Sum) and x.dtype != FLOAT32
-        return [word * x.rank, word * costs.element_count(axes), word * costs.element_count(op.output) * has_sums]
+        sums = costs.element_count(op.output) if has_sums else 0
+        return [word * x.rank, word * costs.element_count(axes), word * sums]
     if isinstance(kind, ops.TransposeConv):
         return [costs.element_count(op.output) * {INT8: word, INT16: INT64.itemsize}.get(op.output.dtype, 0)]
     match kind.name if isinstance(kind, ops.Custom) else op.kind.code:
@@ -89,7 +90,8 @@ def _scratch_requests(op: Operator) -> list[int]:
             return [INT64.itemsize * len(op.inputs)]
         case "SVDF":
             batch, filters = (costs.smallest_shape(x)[0] for x in op.inputs[:2])
-            return [word * batch * filters, word * costs.element_count(op.output) * (op.output.dtype != FLOAT32)]
+            sums = 0 if op.output.dtype == FLOAT32 else costs.element_count(op.output)
+            return [word * batch * filters, word * sums]
         case fused_lstm.CODE:
             return [costs.array_bytes(op.inputs[fused_lstm.CELL])] * 4
     return []

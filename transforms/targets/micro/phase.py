@@ -1,6 +1,7 @@
 """The steps that `--target micro` adds to a conversion."""
 
 import io
+import os
 
 from toco_py import ops
 from toco_py.errors import ConversionError
@@ -71,13 +72,13 @@ def fit(model: Model, options: Options, observer: Observer) -> None:
         arena = _leave_to_the_runtime(model, options, "with so many tensors")
     else:
         arena = _plan(model, options)
-    file = io.BytesIO()
-    write_model(model, file)
     if options.arena_limit is not None:
-        _confirm_limit(model, file.getvalue(), arena, options.arena_limit)
+        _confirm_limit(model, arena, options.arena_limit)
+    with open(os.devnull, "wb") as nowhere:
+        file_bytes = write_model(model, nowhere)
     custom = ", and a guess for the custom ops" if _has_custom_ops(model) else ""
     model.notes.append(f"arena:     {arena.total:,} bytes with the runtime's bookkeeping{custom}")
-    model.notes.append(f"flash:     {file.getbuffer().nbytes:,} bytes, without the runtime's code")
+    model.notes.append(f"flash:     {file_bytes:,} bytes, without the runtime's code")
     if gaps := older_releases.describe_gaps(model):
         model.notes.append(f"older:     {gaps}")
 
@@ -143,13 +144,15 @@ def _leave_to_the_runtime(model: Model, options: Options, cause: str) -> ArenaSi
     return arena
 
 
-def _confirm_limit(model: Model, contents: bytes, arena: ArenaSize, limit: int) -> None:
+def _confirm_limit(model: Model, arena: ArenaSize, limit: int) -> None:
     """Only the runtime can tell what custom ops ask for, and what another release of it needs."""
     from toco_py.runtimes import micro
 
     if not micro.is_installed() or not kernels.has_all_kernels(model):
         return
-    needed = micro.measure_arena(contents, arena.total).least
+    file = io.BytesIO()
+    write_model(model, file)
+    needed = micro.measure_arena(file.getvalue(), arena.total).least
     if needed > limit:
         raise ConversionError(
             f"tflite-micro needs an arena of {needed:,} bytes for the model, more than the {arena.total:,} foreseen."

@@ -15,7 +15,7 @@ from toco_py.transforms.legalize import integer_quirks, ranks
 from toco_py.transforms.match import made_by
 from toco_py.transforms.simplify import internal
 from toco_py.transforms.targets import spellings
-from toco_py.transforms.targets.firmware_forms import GELU_CUBIC, GELU_SLOPE, ScaledBuilder
+from toco_py.transforms.targets.firmware_forms import ScaledBuilder, gelu_cubic
 from toco_py.transforms.targets.micro import integer_forms, kernels
 from toco_py.transforms.targets.micro.kernels import MOST_JOINED, builtin, takes, takes_data, type_name
 from toco_py.transforms.targets.spellings import is_modelled, is_static
@@ -233,8 +233,7 @@ def spell_out_gelu(graph: Graph, op_index: int) -> bool:
     if x.dtype != FLOAT32:
         return False
     if op.kind.options()["approximate"]:
-        inner = g.mul(g.plus(g.mul(g.mul(x, x), GELU_CUBIC * GELU_SLOPE), GELU_SLOPE), x)
-        twice_gate = g.plus(g.add(ops.Tanh(), inner), 1)
+        twice_gate = g.plus(g.add(ops.Tanh(), gelu_cubic(g, x)), 1)
     else:
         twice_gate = g.add(ops.Erfc(), g.mul(x, -math.sqrt(0.5)))
     return graph.replace(op_index, g.mul(g.mul(twice_gate, 0.5), x))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import insort
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -24,7 +25,7 @@ class _Step(NamedTuple):
 class _Partial(NamedTuple):
     peak: int
     live: int
-    ready: tuple[int, ...]
+    ready: list[int]  # in order
     last: _Step | None
 
 
@@ -58,12 +59,12 @@ def schedule(graph: Graph) -> list[Operator]:
     # No schedule does better than its largest operator, so peaks below that need not be told apart.
     floor = max((max(each.written, sum(x.size for x in each.operands)) for each in table), default=0)
     live = sum(aligned(arena_bytes(x)) for x in graph.inputs if x.uses)
-    ready = tuple(index for index, earlier in enumerate(before) if not earlier)
+    ready = [index for index, earlier in enumerate(before) if not earlier]
     beam = {0: _Partial(floor, live, ready, None)}
     width = max(_MOST_PARTIAL_SCHEDULES // (len(order) * _MOST_CHOICES + 1), 1)
     for _ in order:
-        extended = _extend(beam, table, followers)
-        beam = dict(sorted(extended.items(), key=lambda item: (item[1].peak, item[1].live))[:width])
+        extended = sorted(_extend(beam, table).items(), key=lambda item: (item[1].peak, item[1].live))
+        beam = {done: _with_followers(each, done, table, followers) for done, each in extended[:width]}
     (best,) = beam.values()
     chosen, step = [], best.last
     while step:
@@ -72,22 +73,31 @@ def schedule(graph: Graph) -> list[Operator]:
     return chosen[::-1]
 
 
-def _extend(beam: dict[int, _Partial], table: list[_Costs], followers: list[list[int]]) -> dict[int, _Partial]:
-    """The best schedule for each set that has one operator more."""
+def _extend(beam: dict[int, _Partial], table: list[_Costs]) -> dict[int, _Partial]:
+    """The best schedule for each set that has one operator more. Each still lists what was ready before that."""
     extended: dict[int, _Partial] = {}
     for done_before, (peak, live, ready, last) in beam.items():
-        for position, index in enumerate(ready[:_MOST_CHOICES]):
+        for index in ready[:_MOST_CHOICES]:
             done, costs = done_before | 1 << index, table[index]
             freed = [x for x in costs.operands if x.readers & done == x.readers]
             written = 0 if any(x.is_reusable for x in freed) else costs.written
             new_peak = max(peak, live + written + costs.scratch)
             if done in extended and new_peak >= extended[done].peak:
                 continue
-            enabled = [each for each in followers[index] if table[each].needs & done == table[each].needs]
-            new_ready = tuple(sorted((*ready[:position], *ready[position + 1 :], *enabled)))
             new_live = live + costs.kept - sum(x.size for x in freed)
-            extended[done] = _Partial(new_peak, new_live, new_ready, _Step(index, last))
+            extended[done] = _Partial(new_peak, new_live, ready, _Step(index, last))
     return extended
+
+
+def _with_followers(partial: _Partial, done: int, table: list[_Costs], followers: list[list[int]]) -> _Partial:
+    """Brings the ready operators up to date. There may be thousands, so this waits until the beam is chosen."""
+    assert partial.last
+    ready = list(partial.ready)
+    ready.remove(partial.last.operator)
+    for each in followers[partial.last.operator]:
+        if table[each].needs & done == table[each].needs:
+            insort(ready, each)
+    return partial._replace(ready=ready)
 
 
 def _predecessors(order: list[Operator]) -> list[list[int]]:

@@ -68,8 +68,10 @@ def reusable(op: Operator) -> list[Array]:
 def destroys(y: Array, x: Array, offsets: Mapping[Array, int], lifetimes: Lifetimes) -> bool:
     """Whether computing `y` changes bytes of `x` that are still needed."""
     op, step = y.producer, lifetimes[y][0]
+    if x is y or not lifetimes[x][0] <= step <= lifetimes[x][1]:
+        return False
     start, stop = max(offsets[x], offsets[y]), min(offsets[x] + arena_bytes(x), offsets[y] + arena_bytes(y))
-    if x is y or start >= stop or not lifetimes[x][0] <= step <= lifetimes[x][1]:
+    if start >= stop:
         return False
     if op is None:  # the caller writes the inputs before the first step
         return x.producer is None
@@ -95,15 +97,17 @@ def shared_groups(order: Sequence[Operator], lifetimes: Lifetimes, copying: Cont
                 continue
             move = old[x] + shift - new[op.output]
             joined = old | {y: offset + move for y, offset in new.items()}
-            pairs = ((a, b) for b in new for a in old if _overlap(lifetimes[a], lifetimes[b]))
+            pairs = _coinciding_pairs(old, new, lifetimes)
             if not any(destroys(a, b, joined, lifetimes) or destroys(b, a, joined, lifetimes) for a, b in pairs):
                 old.update(joined)
                 groups.update(dict.fromkeys(new, old))
     return list({id(group): group for group in groups.values()}.values())
 
 
-def _overlap(span: tuple[int, int], other: tuple[int, int]) -> bool:
-    return span[1] >= other[0] and other[1] >= span[0]
+def _coinciding_pairs(old: Group, new: Group, lifetimes: Lifetimes) -> Iterator[tuple[Array, Array]]:
+    for b in new:
+        first, last = lifetimes[b]
+        yield from [(a, b) for a in old if lifetimes[a][1] >= first and lifetimes[a][0] <= last]
 
 
 def _worthwhile_links(op: Operator) -> Iterator[Link]:

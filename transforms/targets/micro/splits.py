@@ -177,7 +177,9 @@ class SplitSearch:
             middle = (low + high) // 2
             low, high = (middle, high) if self._cheapest(middle, {}) is None else (low, middle)
         low, high = high, min(self.outcome(splits).activations for splits in ((), self._cheapest(high, {}) or ()))
-        for _ in range(_BISECTIONS if high > low else 0):
+        if high <= low:
+            return
+        for _ in range(_BISECTIONS):
             middle = (low + high) // 2
             low, high = (low, middle) if self.within(middle, FEW_TRIALS) else (middle, high)
 
