@@ -18,6 +18,7 @@ RULES = [
     quirks.broadcast_by_hand,
     quirks.spell_out_ellipsis,
     quirks.reverse_axis_by_axis,
+    quirks.split_without_empty_pieces,
     quirks.unfuse_ignored_activation,
     quirks.flatten_16_bit_product,
 ]

@@ -1,7 +1,7 @@
 """Avoids the forms that some kernel accepts and then misreads."""
 
 from toco_py import ops
-from toco_py.model import Graph, Operator
+from toco_py.model import Graph, Operator, costs
 from toco_py.ops import defects
 from toco_py.transforms.builder import Builder
 from toco_py.transforms.driver import transformation
@@ -58,6 +58,25 @@ def reverse_axis_by_axis(graph: Graph, op_index: int) -> bool:
         x = g.add(ops.Reverse(), x, g.vector([axis]))
         x.quantization = op.output.quantization
     return graph.replace(op_index, x)
+
+
+@transformation(ops.SplitV)
+def split_without_empty_pieces(graph: Graph, op_index: int) -> bool:
+    """TFLite Micro loads no model that computes one, and the GPU accelerator gives zeros for the others."""
+    op = graph[op_index]
+    x, _, along = op.inputs
+    filled = [y for y in op.outputs if y.size != 0]
+    if not 0 < len(filled) < len(op.outputs) or any(y.static_shape is None for y in op.outputs):
+        return False
+    g, pieces = Builder(graph), [x]
+    if len(filled) > 1:
+        lengths = [costs.smallest_shape(y)[along.ints()[0]] for y in filled]
+        pieces = g.add_all(ops.SplitV(num_splits=len(filled)), x, lengths, along)
+    by_old = dict(zip(filled, pieces, strict=True))
+    results = [by_old.get(y) or g.zeros(costs.smallest_shape(y), y.dtype) for y in op.outputs]
+    for result in results:
+        result.quantization = x.quantization
+    return graph.replace(op_index, *results)
 
 
 @transformation(ops.Conv3D, ops.FullyConnected)

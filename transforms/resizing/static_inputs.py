@@ -31,7 +31,8 @@ def with_static_inputs(model: Model, request: Request, target: Target) -> tuple[
 def _check_input(name: str, x: Array, target: Target) -> None:
     if x.known_shape is None or dims.static(x.shape[1:]) is None:
         sizes = dims.with_wildcards(x.known_shape or (1, 96, 96, 3))
-        example = ",".join(str(size if size >= 0 else 96 if axis else 1) for axis, size in enumerate(sizes))
+        typical = [1, *[96] * (len(sizes) - 1)]
+        example = ",".join(str(size if size >= 0 else guess) for size, guess in zip(sizes, typical, strict=True))
         raise ConversionError(
             f"{target.name} needs static shapes, and input {name!r} is {dims.show(x.known_shape)}."
             f" Give its shape, like --input NAME={example}"

@@ -37,6 +37,7 @@ _FORMS = [
     *layers.RULES,
     gpu_merges.keep_border_apart,
     gpu_merges.keep_join_of_split,
+    gpu_merges.keep_minimum_of_sum_apart,
     gpu_kernels.subsample_before_projection,
     gpu_kernels.crop_transposed_convolution,
 ]

@@ -101,6 +101,17 @@ def keep_spreading_apart(graph: Graph, op_index: int) -> bool:
     return _scales_or_shifts(reader) and reader.output.shape[-1] != 1 and _read_copy(graph, reader, position)
 
 
+@transformation(ops.ReduceMin)
+def keep_minimum_of_sum_apart(graph: Graph, op_index: int) -> bool:
+    """The sum of two computed tensors is merged into the reduction, which then misses some terms."""
+    op = graph[op_index]
+    x = op.inputs[0]
+    total = x.producer
+    if not total or not isinstance(total.kind, ops.Add) or any(term.is_constant for term in total.inputs):
+        return False
+    return all(user in (op, graph.sink) for user in x.users) and _read_copy(graph, op, 0)
+
+
 @transformation(ops.BatchMatMul)
 def copy_repeated_factor(graph: Graph, op_index: int) -> bool:
     """The product of a tensor with itself aborts the process."""
@@ -140,4 +151,4 @@ def _scales_or_shifts(op: Operator) -> bool:
     return any(x.is_constant and x.size in (1, *x.shape[-1:]) for x in op.inputs)
 
 
-RULES = [keep_border_apart, keep_join_of_split, keep_spreading_apart, copy_repeated_factor]
+RULES = [keep_border_apart, keep_join_of_split, keep_spreading_apart, keep_minimum_of_sum_apart, copy_repeated_factor]

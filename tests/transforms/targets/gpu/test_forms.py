@@ -114,6 +114,7 @@ def test_arithmetic():
             tf.cumsum(x, 1, exclusive=True, reverse=True),
             tf.cumsum(x, 0),
             tf.cumsum(n, 1),
+            tf.reduce_min(tf.abs(x) + tf.sigmoid(x), -1),
         ]
 
     check_on_gpu(model, floats(2, 3, 5), ints(3, 5, low=-3, high=4))

@@ -167,6 +167,8 @@ MISCOMPUTED = {
     "pad of the first of three axes": lambda x: tf.pad(tf.reshape(x, [1, 24, 5]), [(1, 1), (0, 0), (0, 0)]),
     "pad of sequences and channels": lambda x: tf.pad(tf.reshape(x, [2, 12, 5]), [(0, 0), (2, 0), (1, 1)]),
     "a constant for each row": lambda x: tf.tanh(tf.tanh(tf.reshape(x, [8, 15])) * floats(8, 1)),
+    "least of a sum": lambda x: tf.reduce_min(tf.abs(x) + tf.sigmoid(x), -1),
+    "split with an empty piece": lambda x: tf.split(x, [1, 0, 2], 1)[::2],
     "mirrored sequences": lambda x: tf.pad(tf.reshape(x, [2, 12, 5]), [(0, 0), (2, 1), (0, 0)], "REFLECT"),
     "pad of integers": lambda x: bordered(whole(x), 0),
     "pad of flags": lambda x: bordered(x > 0, False),

@@ -35,6 +35,14 @@ def test_relu6_beside_a_skip_is_right_on_micro_for_either_target(target):
     assert relative_error(invoke(load(result.contents), [x]), [np.clip(x, 0, 6) + x]) < 0.02
 
 
+@pytest.mark.parametrize("type_name", ["f32", "q8"])
+@pytest.mark.parametrize("lengths", [[0, -1], [1, 0, -1]])
+def test_no_empty_piece_is_computed(type_name, lengths, tmp_path):
+    s = Sample(type_name)
+    s.add(ops.SplitV(num_splits=len(lengths)), s.x(), lengths, 1)
+    agrees_with_numpy(s, tmp_path)
+
+
 @pytest.mark.parametrize("type_name", ["f32", "q8", "q16"])
 def test_space_to_batch_pads_nothing_itself(type_name, tmp_path):
     s = Sample(type_name)
