@@ -121,12 +121,14 @@ def _resolve(source: Source, request: Request, options: Options, target: Target,
         resolver.initialize(initializer)
     inferred = _types_of_cuts(source, request, resolver)
     notes: list[str] = []
+    unchanged = None  # the model as it was read, if that will do
     if target.needs_static_shapes:
         from toco_py.transforms.resizing.static_inputs import with_static_inputs
 
         target.check_source(declared := source.read(request, inferred))
         request, notes = with_static_inputs(declared, request, target)
-    model = _lowered(source, request, inferred, resolver, observer)
+        unchanged = None if notes else declared
+    model = _lowered(source, request, inferred, resolver, observer, unchanged)
     if resolver.narrows_weights and (half := precision.precision_of_layers(model)):
         resolver.widens_halves = True
         declared, model = model, _lowered(source, request, inferred, resolver, observer)
@@ -147,11 +149,16 @@ def _resolve(source: Source, request: Request, options: Options, target: Target,
 
 
 def _lowered(
-    source: Source, request: Request, inferred: dict[str, Type], resolver: Resolver, observer: Observer
+    source: Source,
+    request: Request,
+    inferred: dict[str, Type],
+    resolver: Resolver,
+    observer: Observer,
+    already_read: Model | None = None,
 ) -> Model:
     while True:  # variables are taken for constants until a write to them survives
         observer.progress("reading")
-        model = source.read(request, inferred)
+        model, already_read = already_read or source.read(request, inferred), None
         observer.after_phase("import", model)
         if model.resized:
             _check_new_sizes(source.read(request._replace(opens_changed_sizes=True), inferred), resolver)

@@ -15,9 +15,14 @@ from toco_py.model.model import Model
 from toco_py.model.operator import Operator
 from toco_py.schema.dtypes import ABSENT, PACKED_BITS, RESOURCE
 
+_UNUSUAL_BITS = {ABSENT: 0, RESOURCE: 0, **PACKED_BITS}
+
 
 def smallest_shape(x: Array) -> tuple[int, ...]:
-    return tuple(max(dim.coefficient + dim.offset, 1) if isinstance(dim, Sym) else dim for dim in x.known_shape or ())
+    shape = x.known_shape or ()
+    if Sym not in map(type, shape):
+        return shape  # type: ignore[return-value]
+    return tuple(max(dim.coefficient + dim.offset, 1) if isinstance(dim, Sym) else dim for dim in shape)
 
 
 def element_count(x: Array) -> int:
@@ -25,7 +30,7 @@ def element_count(x: Array) -> int:
 
 
 def array_bytes(x: Array) -> int:
-    bits = 0 if x.dtype in (ABSENT, RESOURCE) else PACKED_BITS.get(x.dtype, 8 * x.dtype.itemsize)
+    bits = _UNUSUAL_BITS.get(x.dtype, 8 * x.dtype.itemsize)
     return -(-element_count(x) * bits // 8)
 
 
