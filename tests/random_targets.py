@@ -48,6 +48,10 @@ VARIANTS = {
     "micro_int16x8": (in_micro, {"target": "micro", "quantize": "int16x8"}),
     "gpu": (on_gpu, {"target": "gpu"}),
     "gpu_int8": (on_gpu, {"target": "gpu", "quantize": "int8"}),
+}
+# For long runs only. The default target has known gaps on the GPU, which docs/phones.md lists.
+MORE_VARIANTS = {
+    "gpu_float16": (on_gpu, {"target": "gpu", "quantize": "float16"}),
     "gpu_default": (on_gpu_if_it_loads, {}),
     "gpu_default_int8": (on_gpu_if_it_loads, {"quantize": "int8"}),
 }
@@ -55,7 +59,7 @@ VARIANTS = {
 
 def check_variant(variant, rng):
     """Returns False if TensorFlow cannot run the graph, or the converter refuses it."""
-    load, options = VARIANTS[variant]
+    load, options = (VARIANTS | MORE_VARIANTS)[variant]
     shape = (SAMPLE_COUNT, rng.choice([1, 1, 2]), *random_shape(rng))
     runs = list(map(list, (np.random.default_rng(rng.randrange(1000)).integers(-16, 17, shape) / 8).astype(np.float32)))
     graph, inputs, outputs = trace(partial(random_model, rng), runs[0])

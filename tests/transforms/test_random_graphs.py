@@ -16,7 +16,7 @@ def test_random_graphs_agree_with_tensorflow(seed):
     assume(check_random_graph(random.Random(seed)))
 
 
-@pytest.mark.parametrize("variant", [name for name in VARIANTS if "default" not in name])  # those have known gaps
+@pytest.mark.parametrize("variant", VARIANTS)
 def test_random_graphs_on_each_target(variant):
     if variant.startswith("micro") and not micro.is_installed():
         pytest.skip("tflite-micro is not installed")

@@ -52,6 +52,8 @@ def widen_half_constant(g: StaticBuilder, op: Operator) -> list[Array] | None:
 def merge_axes(g: StaticBuilder, op: Operator) -> list[Array] | None:
     if op.inputs[0].rank <= FULL_RANK >= op.output.rank or not all(map(size_of, op.inputs)):
         return None
+    if isinstance(op.kind, ops.Dequantize) and op.inputs[0].is_constant:  # its reader gives it another shape
+        return None
     return Merger(g.graph, op, FULL_RANK).results()
 
 

@@ -125,7 +125,7 @@ def keep_outputs_apart(graph: Graph) -> bool:
     has_changed = False
     for y in dict.fromkeys(graph.outputs):
         uses = [(user, position) for user, position in y.uses if user is not graph.sink]
-        if y.producer and len(uses) == 1 and _may_be_merged(y.producer, uses[0][0]):
+        if y.producer and len({user for user, _ in uses}) == 1 and _may_be_merged(y.producer, uses[0][0]):
             graph.anchor = y.producer
             has_changed |= _read_copy(graph, *uses[0])
     graph.anchor = None
@@ -145,10 +145,11 @@ def _has_weights(op: Operator) -> bool:
 
 
 def _scales_or_shifts(op: Operator) -> bool:
-    """By one number for each channel, or for all."""
+    """By one number for each channel, or for all, as `x + x` does."""
     if not isinstance(op.kind, ops.Add | ops.Mul):
         return False
-    return any(x.is_constant and x.size in (1, *x.shape[-1:]) for x in op.inputs)
+    is_doubling = isinstance(op.kind, ops.Add) and op.inputs[0] is op.inputs[1]
+    return is_doubling or any(x.is_constant and x.size in (1, *x.shape[-1:]) for x in op.inputs)
 
 
 RULES = [keep_border_apart, keep_join_of_split, keep_spreading_apart, keep_minimum_of_sum_apart, copy_repeated_factor]

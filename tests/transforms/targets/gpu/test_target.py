@@ -21,6 +21,11 @@ from toco_py.transforms.builder import Builder
 CLASSIC_VERSIONS = {"FULLY_CONNECTED": 9, "DEQUANTIZE": 3, "GATHER": 1, "SLICE": 2, "PAD": 2, "TRANSPOSE_CONV": 3}
 
 
+def test_a_float16_constant_of_five_axes():
+    model = lambda x: tf.reshape(floats(1, 3, 1, 8, 16) - tf.reshape(x, [2, 1, 2, 8, 16]), [-1])
+    check_on_gpu(model, floats(4, 128), quantize="float16", tolerance=2e-3)
+
+
 def test_a_comparison_is_not_quantized_unless_all_must_be():
     """Rounded, -1 lies just above -1. The integer kernel does not see that, and the accelerator would."""
     limits = np.array([-1, 0.875], np.float32)

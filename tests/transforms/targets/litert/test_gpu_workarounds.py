@@ -195,6 +195,7 @@ MISCOMPUTED = {
     "one channel spread by a constant": lambda x: convolved(x, 1) * floats(3),
     "an integer beyond float32": lambda x: whole(x) + (2**24 + 1),
     "an output between a layer and its scale": lambda x: with_result_of(lambda y: y * 3, convolved(x)),
+    "an output that is doubled": lambda x: with_result_of(lambda y: y + y, convolved(x)),
     "an output between a scale and a layer": lambda x: with_result_of(convolved, x * floats(5)),
     "an output between a pad and a layer": lambda x: with_result_of(convolved, bordered(x)),
 }
