@@ -54,7 +54,8 @@ def main() -> int:
     parser.add_argument("--build-only", action="store_true", help="build the models without racing")
     options, models = driver.parse(parser, MODELS)
     results = driver.race_all(models, options, lambda model: _build_and_race(model, options))
-    print(report.render(results, ERROR_METHOD, options.reuse_peer))
+    if not options.build_only or any_failed(results):
+        print(report.render(results, ERROR_METHOD, options.reuse_peer))
     return int(any_failed(results))
 
 

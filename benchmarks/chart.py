@@ -6,14 +6,13 @@ from pathlib import Path
 
 from benchmarks.results import COMMAND_LINE, PEER
 
-GROUPS = ("cnn", "transformer")
 LEFT, BAR_WIDTH, ROW_HEIGHT, TOP = 180, 480, 30, 34
 COLOURS = {PEER: "#b4b9c2", COMMAND_LINE: "#1769d6"}
 TITLES = {PEER: "tf.lite.TFLiteConverter", COMMAND_LINE: "toco-py"}
 
 
 def chart(figures: Path) -> str:
-    results = [each for each in json.loads(figures.read_text())["results"] if each["group"] in GROUPS]
+    results = json.loads(figures.read_text())["results"]
     seconds = {each["model"]: {who: each["entries"][who]["cost"]["seconds"] for who in COLOURS} for each in results}
     longest, height = max(times[PEER] for times in seconds.values()), TOP + ROW_HEIGHT * len(seconds) + 6
     parts = [

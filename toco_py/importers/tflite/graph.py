@@ -174,7 +174,7 @@ class GraphReader:
         if any(x.dtype == ABSENT for x in (inputs[:-1] if isinstance(kind, ops.Layer) else inputs)):
             return None
         try:
-            inspect.signature(kind.evaluate).bind(*inputs)  # `infer` may not look at every operand
+            _check_operand_count(type(kind), len(inputs))  # `infer` may not look at every operand
             inferred = kind.infer(*inputs)
         except NodeError as error:
             if self._is_resized and not isinstance(error, UnknownRankError):
@@ -305,3 +305,9 @@ def _as_kind(kind: type[ops.Builtin], settings: dict[str, Any], results: list[Ty
         from_results["index_type"] = results[-1][0]
         fields |= {field: value for field, value in from_results.items() if field in kind.fields}
     return kind(**fields) if all(field in fields or hasattr(kind, field) for field in kind.fields) else None
+
+
+@cache
+def _check_operand_count(kind: type[ops.Builtin], count: int) -> None:
+    """Raises TypeError unless the class takes so many."""
+    inspect.signature(kind.evaluate).bind(kind, *range(count))
