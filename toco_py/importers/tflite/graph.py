@@ -1,7 +1,7 @@
 """Turns a subgraph of a .tflite file into a graph, inferring its shapes afresh from those of its inputs."""
 
 import inspect
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from enum import Enum
 from functools import cache
 from typing import Any
@@ -174,7 +174,7 @@ class GraphReader:
         if any(x.dtype == ABSENT for x in (inputs[:-1] if isinstance(kind, ops.Layer) else inputs)):
             return None
         try:
-            _check_operand_count(type(kind), len(inputs))  # `infer` may not look at every operand
+            _check_operand_count(type(kind).evaluate, len(inputs))  # `infer` may not look at every operand
             inferred = kind.infer(*inputs)
         except NodeError as error:
             if self._is_resized and not isinstance(error, UnknownRankError):
@@ -308,6 +308,6 @@ def _as_kind(kind: type[ops.Builtin], settings: dict[str, Any], results: list[Ty
 
 
 @cache
-def _check_operand_count(kind: type[ops.Builtin], count: int) -> None:
-    """Raises TypeError unless the class takes so many."""
-    inspect.signature(kind.evaluate).bind(kind, *range(count))
+def _check_operand_count(method: Callable[..., object], count: int) -> None:
+    """Raises TypeError unless it takes so many, besides `self`."""
+    inspect.signature(method).bind(None, *range(count))
