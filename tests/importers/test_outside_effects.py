@@ -38,7 +38,7 @@ def test_a_signature_that_writes_a_file(op, is_in_a_branch, tmp_path):
     with pytest.raises(toco_py.ConversionError, match=rf"\({op}\): it acts outside.*`signatures`.*flex_ops=True"):
         convert(folder)
     assert convert(folder, flex_ops=True).result.custom_operators == [f"Flex{op}"]
-    assert convert(folder, signatures="infer").operators == {"MUL": 1, "RESHAPE": 2}
+    assert convert(folder, signatures="infer").operators == {"MUL": 1, "RESHAPE": 1}
 
 
 def test_a_control_edge_to_python_code():

@@ -66,7 +66,7 @@ def test_a_write_in_a_dead_branch_leaves_a_constant(tmp_path):
         tf.cond(tf.reduce_sum(state) > 99, lambda: state.assign_add(x) + 0, lambda: x)
         return x + state
 
-    assert check_saved_model(save(tmp_path, tf.Variable(X), step), RUNS).operators == {"ADD": 1, "RESHAPE": 2}
+    assert check_saved_model(save(tmp_path, tf.Variable(X), step), RUNS).operators == {"ADD": 1, "RESHAPE": 1}
 
 
 def test_a_variable_that_nothing_reads_is_not_kept(tmp_path):

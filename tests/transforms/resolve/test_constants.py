@@ -10,7 +10,7 @@ raw = tf.raw_ops
 
 def test_relu_of_a_constant(golden):
     converted = check(lambda x: x[0, :2] + tf.nn.relu(tf.constant([-3.14, 3.14])), X)
-    assert "float32[1,2]{0 3.14}" in converted.text
+    assert "float32[2]{0 3.14}" in converted.text
     golden("rules/constant_relu", converted.dumps["import"] + converted.text)
 
 
