@@ -15,7 +15,7 @@ from toco_py.transforms.optimize import optimize
 from toco_py.transforms.options import INTEGER_MODES, Observer, Options
 from toco_py.transforms.quantize.phase import quantize
 from toco_py.transforms.refusals import NodesRefusedError
-from toco_py.transforms.resolve import precision
+from toco_py.transforms.resolve import precision, sizes
 from toco_py.transforms.resolve.dialect import Dialect, find_dialect
 from toco_py.transforms.resolve.phase import Resolver
 from toco_py.transforms.target import Target
@@ -32,7 +32,7 @@ def convert_source(
     target = find_target(options.target)
     try:
         return _run_phases(source, request, options, target, observer, adapt)
-    except InternalError:
+    except (InternalError, OverflowError):
         _blame_an_earlier_phase(source, request, options, target)
         raise
     except NodesRefusedError as error:
@@ -49,6 +49,7 @@ def _run_phases(
 ) -> Model:
     log = observer.log
     model = resolve(source, request, options, target, observer)
+    sizes.check_sizes(model)
     _check_memory_plan(model, target)
     if model.quantized_layers is not None:
         options = options._replace(quantize="int8")
@@ -85,6 +86,7 @@ def _run_phases(
 def _blame_an_earlier_phase(source: Source, request: Request, options: Options, target: Target) -> None:
     """Checking after each phase takes too long for every conversion, so the phases run again once one has failed."""
     model = resolve(source, request, options, target, Observer())
+    sizes.check_element_counts(model)
     if violation := first_violation(model):
         raise ConversionError(
             f"node {violation.op.origin!r} is not valid: {violation.problem}."

@@ -222,3 +222,18 @@ def test_neither_onnx_nor_tensorflow_is_imported(tmp_path):
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True)
     assert "ONNX (opset 21)" in done.stdout
     assert "MatMul" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("shape", "node", "cause"),
+    [
+        ("1, 4, 2147483647, 8", 'DepthToSpace <blocksize = 2, mode = "CRD"> (x)', "larger than TFLite allows"),
+        ("2, 5", "TopK <k = -1> (x)", "gives a size of -1"),
+    ],
+)
+def test_a_size_that_no_file_can_hold_is_refused(shape, node, cause, tmp_path):
+    results = "y, indices" if "TopK" in node else "y"
+    model = parse(f"g (float[{shape}] x) => (y) {{ [culprit] {results} = {node} }}")
+    model.opset_import[0].version = 9 if "TopK" in node else 21
+    with pytest.raises(toco_py.ConversionError, match=f"node 'culprit'.*{cause}"):
+        toco_py.convert(saved(model, tmp_path))

@@ -22,7 +22,6 @@ from toco_py.schema.dtypes import ABSENT, PACKED_BITS, STRING, TO_TFLITE
 from toco_py.schema.runtime_versions import least_runtime_version
 
 _LAST_DEPRECATED_CODE = 127
-_MAX_SIZE = 2**31 - 1
 _SMALL_BYTES = 256
 
 
@@ -223,7 +222,7 @@ class _Writer:
 
     def _add_shape(self, array: Array) -> tuple[int, int | None]:
         sizes = dims.with_wildcards(array.known_shape or ())
-        if max(sizes, default=0) > _MAX_SIZE:
+        if max(sizes, default=0) > litert.MAX_SIZE:
             raise ConversionError(f"tensor {array!r} is larger than TFLite allows. Split it, or use a smaller input")
         vectors = self.out.ints([abs(size) for size in sizes]), self.out.ints(sizes) if -1 in sizes else None
         return self.shape_vectors.setdefault(array.known_shape, vectors)
