@@ -228,7 +228,7 @@ def test_neither_onnx_nor_tensorflow_is_imported(tmp_path):
     ("shape", "node", "cause"),
     [
         ("1, 4, 2147483647, 8", 'DepthToSpace <blocksize = 2, mode = "CRD"> (x)', "larger than TFLite allows"),
-        ("2, 5", "TopK <k = -1> (x)", "gives a size of -1"),
+        ("2, count", "TopK <k = -1> (x)", "gives a size of -1"),
     ],
 )
 def test_a_size_that_no_file_can_hold_is_refused(shape, node, cause, tmp_path):
