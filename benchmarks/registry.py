@@ -24,7 +24,8 @@ def scale_model_name(shape: str, op_count: int) -> str:
     return f"{shape}_{op_count // 1000}k"
 
 
-# Chosen before any was converted. Never profile one, or write a rule for it: the README's figures come from them.
+# Held-out models were chosen before any was converted. Never profile one, or write a rule for it: the published
+# figures come from them.
 HELD_OUT = tuple(
     Model(name, "held_out", builder, tuple(arguments))
     for name, builder, *arguments in (
@@ -65,6 +66,10 @@ MODELS = (
     Model("vit_base", "transformer", "pretrained.image_classifier", ("google/vit-base-patch16-224",)),
     Model("gpt2", "transformer", "pretrained.language_model", ("openai-community/gpt2",)),
     Model("whisper_tiny_encoder", "transformer", "pretrained.speech_encoder", ("openai/whisper-tiny",)),
+    Model("perceptron_flax", "held_out_jax", "flax_networks.perceptron"),
+    Model("keywords_flax", "held_out_jax", "flax_networks.keyword_spotter"),
+    Model("mixer_flax", "held_out_jax", "flax_networks.mixer"),
+    Model("vgg16_flax", "held_out_jax", "flax_networks.vgg16"),
     Model("resnet50_flax", "jax", "flax_networks.resnet50"),
     Model("gpt2_flax", "jax", "flax_networks.decoder"),
     *(
@@ -83,6 +88,14 @@ MODELS = (
 
 # For `python -m benchmarks.keras_files`.
 KERAS_FILES = (
+    Model("cifar_cnn_keras", "held_out", "small.cifar_cnn"),
+    Model("autoencoder_keras", "held_out", "small.autoencoder"),
+    Model("text_classifier_keras", "held_out", "small.text_classifier"),
+    Model("forecaster_keras", "held_out", "small.forecaster"),
+    Model("xception_keras", "held_out", "keras_files.application", ("Xception",)),
+    Model("resnet101_v2_keras", "held_out", "keras_files.application", ("ResNet101V2",)),
+    Model("regnet_y004_h5", "held_out", "keras_files.keras2_application", ("RegNetY004",)),
+    Model("resnet_rs50_h5", "held_out", "keras_files.keras2_application", ("ResNetRS50",)),
     Model("teachable_machine_h5", "keras", "keras_files.teachable_machine"),
     Model("resnet50_keras", "keras", "keras_files.application", ("ResNet50",)),
     Model("efficientnet_b0_keras", "keras", "keras_files.application", ("EfficientNetB0", 255)),

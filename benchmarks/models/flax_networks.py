@@ -44,6 +44,61 @@ class Decoder(nn.Module):
         return embedding.attend(nn.LayerNorm()(x))
 
 
+class KeywordSpotter(nn.Module):
+    @nn.compact
+    def __call__(self, spectrogram: jax.Array) -> jax.Array:
+        x = nn.relu(nn.Conv(64, (10, 4), 2)(spectrogram))
+        for _ in range(4):
+            x = nn.relu(nn.Conv(64, (3, 3), feature_group_count=64)(x))
+            x = nn.relu(nn.GroupNorm(8)(nn.Conv(64, (1, 1))(x)))
+        return nn.Dense(12)(x.max((1, 2)))
+
+
+class Mixer(nn.Module):
+    """MLP-Mixer B/16."""
+
+    @nn.compact
+    def __call__(self, image: jax.Array) -> jax.Array:
+        def mix(x: jax.Array, width: int) -> jax.Array:
+            return nn.Dense(x.shape[-1])(nn.gelu(nn.Dense(width)(x)))
+
+        x = nn.Conv(WIDTH, (16, 16), 16)(image).reshape(len(image), -1, WIDTH)
+        for _ in range(LAYERS):
+            x += mix(nn.LayerNorm()(x).swapaxes(1, 2), WIDTH // 2).swapaxes(1, 2)
+            x += mix(nn.LayerNorm()(x), 4 * WIDTH)
+        return nn.Dense(1000)(nn.LayerNorm()(x).mean(1))
+
+
+class Vgg16(nn.Module):
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        for filters, count in (64, 2), (128, 2), (256, 3), (512, 3), (512, 3):
+            for _ in range(count):
+                x = nn.relu(nn.Conv(filters, (3, 3))(x))
+            x = nn.max_pool(x, (2, 2), (2, 2))
+        x = x.reshape(len(x), -1)
+        for _ in range(2):
+            x = nn.relu(nn.Dense(4096)(x))
+        return nn.Dense(1000)(x)
+
+
+def perceptron(folder: Path) -> None:
+    model = nn.Sequential([nn.Dense(256), nn.silu, nn.Dense(128), nn.silu, nn.Dense(10), nn.log_softmax])
+    _export(folder, model, np.random.default_rng(0).standard_normal((SAMPLE_COUNT, 784), np.float32))
+
+
+def keyword_spotter(folder: Path) -> None:
+    _export(folder, KeywordSpotter(), np.random.default_rng(0).standard_normal((SAMPLE_COUNT, 49, 10, 1), np.float32))
+
+
+def mixer(folder: Path) -> None:
+    _export(folder, Mixer(), random_images(SAMPLE_COUNT, 224))
+
+
+def vgg16(folder: Path) -> None:
+    _export(folder, Vgg16(), random_images(SAMPLE_COUNT, 224))
+
+
 def resnet50(folder: Path) -> None:
     _export(folder, ResNet50(), random_images(SAMPLE_COUNT, 224))
 

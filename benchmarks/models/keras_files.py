@@ -7,22 +7,32 @@ import numpy as np
 import tensorflow as tf
 import tf_keras
 
+from benchmarks.arrays import Array
 from benchmarks.models.recurrent import SIZES
 from benchmarks.models.reference import as_samples, record_saved_model
 from benchmarks.models.synthetic import random_images, randomize_gains_and_biases
-from benchmarks.models.vision import CALIBRATION_IMAGES, imitate_training, start_model
+from benchmarks.models.vision import (
+    CALIBRATION_IMAGES,
+    imitate_training,
+    untrained_application,
+    untrained_keras2_application,
+)
 from benchmarks.source import SAMPLE_COUNT, SAVED_MODEL
 
 SIZE = 224
 
 
 def application(folder: Path, name: str, brightest_pixel: int = 1) -> None:
-    image = start_model(SIZE)
-    model = getattr(keras.applications, name)(weights=None, input_tensor=image, input_shape=image.shape[1:])
+    model = untrained_application(name, SIZE)
     images = imitate_training(model, brightest_pixel)
     model.save(folder / "model.keras")
     model.export(str(folder / SAVED_MODEL), verbose=False)
     record_saved_model(folder, {"image": as_samples(images)})
+
+
+def keras2_application(folder: Path, name: str) -> None:
+    model = untrained_keras2_application(name)
+    _save_as_h5(folder, model, imitate_training(model, brightest_pixel=255))
 
 
 def teachable_machine(folder: Path) -> None:
@@ -38,19 +48,16 @@ def teachable_machine(folder: Path) -> None:
         if isinstance(layer, layers.BatchNormalization):
             layer.momentum = 0.0
     model(images, training=True)
+    _save_as_h5(folder, model, images)
+
+
+def _save_as_h5(folder: Path, model: tf_keras.Model, images: Array) -> None:
     model.save(folder / "model.h5")
-    signature = tf.function(lambda image: {"head": model(image)})
-    tf.saved_model.save(
-        _holder(model), folder / SAVED_MODEL, signature.get_concrete_function(tf.TensorSpec(model.input_shape))
-    )
-    record_saved_model(folder, {"image": as_samples(images)})
-
-
-def _holder(model: tf_keras.Model) -> tf.Module:
-    """Saving the model itself would trace each of its layers."""
-    holder = tf.Module()
+    serve = tf.function(lambda image: {model.output_names[0]: model(image)})
+    holder = tf.Module()  # Saving the model itself would trace each of its layers.
     holder.weights = model.weights
-    return holder
+    tf.saved_model.save(holder, folder / SAVED_MODEL, serve.get_concrete_function(tf.TensorSpec(model.input_shape)))
+    record_saved_model(folder, {"image": as_samples(images)})
 
 
 def lstm_stack(folder: Path) -> None:

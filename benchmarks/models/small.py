@@ -56,9 +56,10 @@ def _noise(*shape: int) -> Array:
 
 
 def _export(folder: Path, stack: list[keras.Layer], name: str, batch: Array, batch_size: int | None = None) -> None:
-    """The peer needs a fixed batch size for an RNN."""
-    model = keras.Sequential([keras.Input(batch.shape[1:], dtype=batch.dtype.name, name=name), *stack])
+    """As a Keras file and as a SavedModel. The peer needs a fixed batch size for an RNN."""
+    model = keras.Sequential([keras.Input(batch.shape[1:], batch_size, batch.dtype.name, name=name), *stack])
     randomize_gains_and_biases(model)
+    model.save(folder / "model.keras")
     spec = tf.TensorSpec((batch_size, *batch.shape[1:]), batch.dtype, name)
     model.export(str(folder / SAVED_MODEL), input_signature=[spec], verbose=False)
     record_saved_model(folder, {name: as_samples(batch)})

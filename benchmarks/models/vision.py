@@ -17,21 +17,19 @@ CALIBRATION_IMAGES = 8
 
 def application(folder: Path, name: str, brightest_pixel: int = 1) -> None:
     """One of keras.applications. Those that scale their own input expect pixels up to 255."""
-    _export(folder, _untrained_application(name, size=224), brightest_pixel)
+    _export(folder, untrained_application(name, size=224), brightest_pixel)
 
 
 def keras2_application(folder: Path, name: str) -> None:
     """One of Keras 2's that scale their own input, saved as `model.save` does: with a trace of each layer."""
-    tf_keras.utils.set_random_seed(0)
-    image = tf_keras.Input((224, 224, 3), name="image")
-    model = getattr(tf_keras.applications, name)(weights=None, input_tensor=image, input_shape=image.shape[1:])
+    model = untrained_keras2_application(name)
     images = imitate_training(model, brightest_pixel=255)
     model.save(str(folder / SAVED_MODEL), save_format="tf")
     record_saved_model(folder, {"image": as_samples(images)})
 
 
 def frozen_application(folder: Path, name: str, size: int) -> None:
-    model = _untrained_application(name, size)
+    model = untrained_application(name, size)
     images = imitate_training(model)
     function = tf.function(lambda image: model(image, training=False))
     traced = function.get_concrete_function(tf.TensorSpec(model.input_shape, name="image"))
@@ -64,9 +62,15 @@ def start_model(size: int) -> keras.KerasTensor:
     return keras.Input((size, size, 3), name="image")
 
 
-def _untrained_application(name: str, size: int) -> keras.Model:
+def untrained_application(name: str, size: int) -> keras.Model:
     image = start_model(size)
     return getattr(keras.applications, name)(weights=None, input_tensor=image, input_shape=image.shape[1:])
+
+
+def untrained_keras2_application(name: str) -> tf_keras.Model:
+    tf_keras.utils.set_random_seed(0)
+    image = tf_keras.Input((224, 224, 3), name="image")
+    return getattr(tf_keras.applications, name)(weights=None, input_tensor=image, input_shape=image.shape[1:])
 
 
 def imitate_training(model: keras.Model, brightest_pixel: int = 1) -> Array:

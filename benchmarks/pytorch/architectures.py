@@ -94,7 +94,30 @@ def _whisper_encoder() -> Architecture:
     return Architecture(module, calls, {"spectrogram": {0: "batch"}})
 
 
+def _on_text(config: transformers.PretrainedConfig) -> Architecture:
+    calls = [{"input_ids": torch.randint(config.vocab_size, shape)} for shape in ((1, 128), (2, 19))]
+    module = FirstOutput(transformers.AutoModel.from_config(config))
+    return Architecture(module, calls, {"input_ids": {0: "batch", 1: "length"}})
+
+
+def _on_features(module: nn.Module, *shape: int) -> Architecture:
+    calls = [{"features": torch.randn(batch, *shape)} for batch in (1, 2)]
+    return Architecture(module, calls, {"features": {0: "batch"}})
+
+
 _BUILDERS: dict[str, Callable[[], Architecture]] = {
+    "perceptron": lambda: _on_features(networks.perceptron(), 784),
+    "sound_classifier": lambda: _on_features(networks.sound_classifier(), 1, 8000),
+    "regnet": lambda: _on_images(_classifier(transformers.RegNetConfig())),
+    "poolformer": lambda: _on_images(_classifier(transformers.PoolFormerConfig(layer_scale_init_value=0.5))),
+    "mobilevit": lambda: _on_images(_classifier(transformers.MobileViTConfig()), 256),
+    "segformer": lambda: _on_images(
+        FirstOutput(transformers.SegformerForSemanticSegmentation(transformers.SegformerConfig(num_labels=19))), 256
+    ),
+    "electra": lambda: _on_text(transformers.ElectraConfig()),
+    "albert": lambda: _on_text(
+        transformers.AlbertConfig(hidden_size=768, num_attention_heads=12, intermediate_size=3072)
+    ),
     "resnet": lambda: _on_images(_classifier(transformers.ResNetConfig()), other_size=(160, 192)),
     "mobilenet_v3": lambda: _on_images(networks.mobilenet_v3_large(), other_size=(160, 192)),
     "convnext": lambda: _on_images(

@@ -26,10 +26,10 @@ def export(model: Model, file: Path) -> list[Arrays]:
     module, calls, open_axes, outputs = architectures.build(model.family)
     example = calls[1]  # It has no size of 1, which an exporter would take for fixed.
     settings: dict[str, object] = {"dynamo": False, "dynamic_axes": open_axes}
-    if model.group == FIXED:
+    if model.export == FIXED:
         example, settings = calls[0], {"dynamo": False}
         calls = [example, {name: x.roll(1, -1) for name, x in example.items()}]
-    if model.group == DYNAMO:
+    if model.export == DYNAMO:
         shapes = torch.export.ShapesCollection()
         for name, x in example.items():
             shapes[x] = open_axes[name]
@@ -62,7 +62,7 @@ def download(model: Model, file: Path) -> list[Arrays]:
 def build(model: Model, folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
-    calls = (download if model.group == PUBLISHED else export)(model, folder / MODEL_FILE)
+    calls = (download if model.export == PUBLISHED else export)(model, folder / MODEL_FILE)
     session = onnxruntime.InferenceSession(folder / MODEL_FILE)
     samples = {}
     for number, inputs in enumerate(calls):

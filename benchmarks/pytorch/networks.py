@@ -160,3 +160,17 @@ class Tagger(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.head(self.recurrent(x)[0])
+
+
+def perceptron() -> nn.Module:
+    return nn.Sequential(
+        nn.Linear(784, 256), nn.LeakyReLU(), nn.Linear(256, 128), nn.LeakyReLU(), nn.Linear(128, 10), nn.LogSoftmax(1)
+    )
+
+
+def sound_classifier() -> nn.Module:
+    """Convolutions on the raw waveform."""
+    layers: list[nn.Module] = []
+    for depth, width, size, stride in (1, 32, 80, 16), (32, 32, 3, 1), (32, 64, 3, 1), (64, 64, 3, 1):
+        layers += [nn.Conv1d(depth, width, size, stride), nn.BatchNorm1d(width), nn.ReLU(), nn.MaxPool1d(4)]
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool1d(1), nn.Flatten(), nn.Linear(64, 35))

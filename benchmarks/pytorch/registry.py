@@ -9,6 +9,8 @@ CALL_COUNT = 2  # Where sizes are open, the second call has other sizes.
 ARCHITECTURES = (
     "resnet", "mobilenet_v3", "convnext", "vit", "swin", "yolo", "unet", "lstm", "gru", "llama", "whisper_encoder",
 )  # fmt: skip
+# Chosen before any was converted. Never profile one, or write a rule for it: the published figures come from them.
+HELD_OUT = ("perceptron", "sound_classifier", "regnet", "poolformer", "mobilevit", "segformer", "electra", "albert")
 # The TorchScript exporter with fixed sizes, and each exporter with open sizes.
 FIXED, SCRIPT, DYNAMO = "fixed", "script", "dynamo"
 PUBLISHED = "published"
@@ -17,12 +19,16 @@ PUBLISHED = "published"
 @dataclass(frozen=True)
 class Model:
     family: str
-    group: str
+    export: str  # FIXED, SCRIPT, DYNAMO or PUBLISHED
     most_error: float = 1e-3  # A file with more is wrong.
 
     @property
     def name(self) -> str:
-        return self.family if self.group == PUBLISHED else f"{self.family}_{self.group}"
+        return self.family if self.export == PUBLISHED else f"{self.family}_{self.export}"
+
+    @property
+    def group(self) -> str:
+        return "held_out" if self.family in HELD_OUT else self.export
 
     @property
     def labels(self) -> set[str]:
@@ -30,7 +36,8 @@ class Model:
 
 
 MODELS = (
-    *(Model(family, group) for group in (FIXED, SCRIPT, DYNAMO) for family in ARCHITECTURES),
+    *(Model(family, export) for export in (FIXED, DYNAMO) for family in HELD_OUT),
+    *(Model(family, export) for export in (FIXED, SCRIPT, DYNAMO) for family in ARCHITECTURES),
     Model("minilm", PUBLISHED),
     Model("minilm_quantized", PUBLISHED, most_error=0.15),  # Each runtime rounds its activations in its own way.
     Model("piper", PUBLISHED, most_error=0.01),
