@@ -40,6 +40,8 @@ VARIANT = _stand_in("variant")
 ABSENT = _stand_in("absent")  # an optional operand that is left out
 UNTYPED = _stand_in("untyped")  # the result of a source op that is not lowered yet
 
+LARGEST_INT32 = 2**31 - 1
+
 FROM_TENSORFLOW = {
     1: FLOAT32, 2: FLOAT64, 3: INT32, 4: UINT8, 5: INT16, 6: INT8, 7: STRING, 8: COMPLEX64, 9: INT64, 10: BOOL,
     14: BFLOAT16, 17: UINT16, 18: COMPLEX128, 19: FLOAT16, 20: RESOURCE, 21: VARIANT, 22: UINT32, 23: UINT64,

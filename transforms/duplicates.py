@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 
 from toco_py import ops
-from toco_py.model import Array, Dim, Graph, Operator, weights
+from toco_py.model import Array, Graph, Operator, dims, weights
 from toco_py.schema.dtypes import RESOURCE
 
 
@@ -31,16 +31,12 @@ def merge_duplicates(graph: Graph) -> bool:
     return len(graph.operators) < count
 
 
-def _follows_from_sizes(value: Dim) -> bool:
-    return isinstance(value, int) or value.atoms[0] > 0
-
-
 def _known_value(op: Operator) -> Hashable:
     """Sizes that have the same symbols are equal, however they were computed."""
     if (
         len(op.outputs) != 1
         or (elements := op.output.elements) is None
-        or not all(map(_follows_from_sizes, elements.flat))
+        or not all(map(dims.follows_from_sizes, elements.flat))
     ):
         return None
     return op.output.dtype, elements.shape, *elements.flat

@@ -90,7 +90,8 @@ def _summary(result: Conversion) -> Iterator[str]:
             yield f"signature: {', '.join(map(repr, keys))}"
         yield interface
     counts = [f"{count} {name}" for name, count in result.operators.most_common(_MOST_OPERATORS_LISTED)]
-    counts += ["..."] * (len(result.operators) > _MOST_OPERATORS_LISTED)
+    if len(result.operators) > len(counts):
+        counts.append("...")
     yield f"operators: {result.operators.total()}" + (f" ({', '.join(counts)})" if counts else "")
     if result.custom_operators:
         yield f"custom:    {', '.join(map(repr, result.custom_operators))} (the runtime must have kernels for these)"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import weakref
 from functools import reduce
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -82,7 +83,7 @@ class Array:
         # Fields of the file's tensor that only the runtime reads: `sparsity` (`base` then holds just the stored
         # elements), `variant_tensors`, and `shape`, the sizes that an input has until it is resized.
         self.file_fields: dict[str, Any] | None = None
-        self.sample: tuple[np.ndarray, bytes] | None = None  # a large `base`, and a few of its bytes
+        self.sample: tuple[weakref.ref[np.ndarray], bytes] | None = None  # a large `base`, and a few of its bytes
         self.producer: Operator | None = None
         self.uses: dict[tuple[Operator, int], None] = {}  # an ordered set of (user, input position)
 

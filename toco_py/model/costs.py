@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from itertools import accumulate
 
-from toco_py.model import weights
+from toco_py.model import dims, weights
 from toco_py.model.array import Array
 from toco_py.model.dims import Sym
 from toco_py.model.graph import Graph
@@ -20,9 +20,9 @@ _UNUSUAL_BITS = {ABSENT: 0, RESOURCE: 0, **PACKED_BITS}
 
 def smallest_shape(x: Array) -> tuple[int, ...]:
     shape = x.known_shape or ()
-    if Sym not in map(type, shape):
-        return shape  # type: ignore[return-value]
-    return tuple(max(dim.coefficient + dim.offset, 1) if isinstance(dim, Sym) else dim for dim in shape)
+    return dims.static(shape) or tuple(
+        max(dim.coefficient + dim.offset, 1) if isinstance(dim, Sym) else dim for dim in shape
+    )
 
 
 def element_count(x: Array) -> int:

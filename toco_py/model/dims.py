@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
 from toco_py.errors import NodeError
+from toco_py.schema.dtypes import LARGEST_INT32
 
 _serials = itertools.count(1)
 _MOST_COEFFICIENT = 2**62
@@ -164,6 +165,11 @@ def derived(function: str, *operands: Dim) -> Sym:
     """Like `derived_size`, for a function that may be negative where an operand is."""
     size = derived_size(function, *operands)
     return size if all(map(is_size, operands)) else Sym((-size.atoms[0],))
+
+
+def follows_from_sizes(value: Dim) -> bool:
+    """Whether it is a small number, or sizes times and plus such numbers."""
+    return abs(value) <= LARGEST_INT32 if isinstance(value, int) else value.atoms[0] > 0
 
 
 def is_size(dim: Dim) -> bool:

@@ -1,6 +1,7 @@
 """Constants as views of mapped files: measuring, comparing and streaming them without holding copies."""
 
 import mmap
+import weakref
 from _blake2 import blake2b  # as in `hashlib`, which would load OpenSSL
 from collections.abc import Hashable, Iterator
 from pathlib import Path
@@ -123,10 +124,10 @@ class ConstantPool:
 def _sample(array: Array) -> Hashable:
     """From few pages, and read once: most weights differ at once, and are compared after every phase."""
     base = array.base
-    if array.sample is None or array.sample[0] is not base:
+    if array.sample is None or array.sample[0]() is not base:
         corner = (0,) * (base.ndim - 1) + (slice(0, 2),)
         last = (-1,) * base.ndim
-        array.sample = base, base[corner].tobytes() + base[last].tobytes()
+        array.sample = weakref.ref(base), base[corner].tobytes() + base[last].tobytes()
         release(base)
     return array.sample[1], *[factor.tobytes() for factor in array.factors]
 

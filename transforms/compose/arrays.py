@@ -2,16 +2,13 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-import numpy as np
-
 from toco_py import ops
 from toco_py.errors import NodeError
 from toco_py.model import Array, Dim, Sym
-from toco_py.schema.dtypes import BOOL, FLOAT32, INT32, INT64
+from toco_py.schema.dtypes import BOOL, FLOAT32, INT32, INT64, LARGEST_INT32
 from toco_py.transforms.builder import Builder, Size
 from toco_py.transforms.match import made_by
 
-LARGEST_INT32 = 2**31 - 1
 _MOST_STEPS_UPSTREAM = 64
 
 
@@ -22,11 +19,6 @@ def known(size: Size) -> Size:
 
 def dim_of(size: Size) -> Dim:
     return size if isinstance(size, int) else size.values()[0]
-
-
-def follows_from_sizes(value: Dim) -> bool:
-    """Whether it is a small number, or sizes times and plus such numbers."""
-    return abs(value) <= LARGEST_INT32 if isinstance(value, int) else value.atoms[0] > 0
 
 
 def count_of(g: Builder, x: Array) -> Size:
@@ -150,7 +142,7 @@ def are_inside(g: Builder, indices: Array, sizes: Sequence[Size]) -> Array:
 
 def one_hot(g: Builder, indices: Array, depth: Array, on: Array, off: Array, axis: int) -> Array:
     if indices.dtype == INT64 and not made_by(indices, ops.ArgExtremum):
-        indices = g.clip(indices, -1, np.iinfo(INT32).max)  # the kernel looks only at the low 32 bits
+        indices = g.clip(indices, -1, LARGEST_INT32)  # the kernel looks only at the low 32 bits
     indices = indices if indices.dtype.itemsize >= 4 else g.cast(indices, INT32)
     return g.add(ops.OneHot(axis=axis), indices, depth, on, off)
 

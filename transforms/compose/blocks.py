@@ -10,7 +10,7 @@ import numpy as np
 
 from toco_py import ops
 from toco_py.model import Array, dims
-from toco_py.schema.dtypes import BOOL, INT32, INT64
+from toco_py.schema.dtypes import BOOL, INT32, INT64, LARGEST_INT32
 from toco_py.transforms.builder import Builder, Size
 from toco_py.transforms.compose.arrays import (
     dim_of,
@@ -43,7 +43,7 @@ class BlockLayout(NamedTuple):
 def as_coordinate(g: Builder, x: Array) -> Array:
     """In int32. What is out of range stays so."""
     if not np.can_cast(x.dtype, INT32):
-        x = g.clip(g.cast(x, INT64), -1, np.iinfo(INT32).max)
+        x = g.clip(g.cast(x, INT64), -1, LARGEST_INT32)
     return g.cast(x, INT32)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from toco_py import ops
 from toco_py.model import Array, Graph, Operator, weights
-from toco_py.schema.dtypes import ABSENT, INT16, INT32, INT64
+from toco_py.schema.dtypes import ABSENT, INT16, INT32, INT64, LARGEST_INT32
 from toco_py.transforms.builder import Builder
 from toco_py.transforms.driver import transformation
 from toco_py.transforms.folding import FREE_BYTES
@@ -24,14 +24,14 @@ def narrow_indices(graph: Graph, op_index: int) -> bool:
     ]
     if not wide:
         return False
-    inputs, most = list(op.inputs), np.iinfo(INT32).max
+    inputs = list(op.inputs)
     for position in sorted(wide):
         x = inputs[position]
         if x.is_constant:
-            inputs[position] = graph.constant(np.clip(x.data.astype(np.int64), -most, most), INT32)
+            inputs[position] = graph.constant(np.clip(x.data.astype(np.int64), -LARGEST_INT32, LARGEST_INT32), INT32)
             continue
         if isinstance(op.kind, ops.StridedSlice) and x.dtype.itemsize > 4:
-            x = Builder(graph).clip(x, -most, most)
+            x = Builder(graph).clip(x, -LARGEST_INT32, LARGEST_INT32)
         inputs[position] = graph.add(ops.Cast(to=INT32), x)
     graph.set_inputs(op, inputs)
     return True

@@ -4,17 +4,14 @@ from collections.abc import Callable, Hashable, Sequence
 from itertools import groupby
 from typing import Any
 
-import numpy as np
-
 from toco_py import ops
 from toco_py.model import Array, Graph, Kind, Operator
+from toco_py.schema.dtypes import LARGEST_INT32
 from toco_py.transforms.builder import Builder, Operand, Size
 from toco_py.transforms.driver import transformation
 from toco_py.transforms.legalize.check import excess_rank
 
 Groups = list[list[int]]  # runs of axes that become one
-
-_END = int(np.iinfo(np.int32).max)
 
 
 @transformation(ops.Builtin)
@@ -212,4 +209,4 @@ class Merger(Builder):
 
     def _after(self, index: Size) -> Array:
         """Where a slice of one element stops."""
-        return self.where(self.equal(index, -1), _END, self.plus(index, 1))
+        return self.where(self.equal(index, -1), LARGEST_INT32, self.plus(index, 1))

@@ -2,11 +2,11 @@
 
 import mmap
 from functools import reduce
-from tempfile import TemporaryFile
 from types import EllipsisType
 
 import numpy as np
 
+from toco_py.input_files import scratch_file
 from toco_py.model import Array, Model, weights
 from toco_py.schema.dtypes import FLOAT32
 
@@ -44,18 +44,17 @@ def materialize_weights(model: Model) -> None:
     """
     constants = dict.fromkeys(x for graph in model.graphs for op in graph for x in op.inputs if x.is_constant)
     pending = [x for x in constants if x.dtype == FLOAT32 and all(x.base.strides) and not _is_plain(x)]
-    offsets = {}
-    with TemporaryFile() as file:
-        for x in pending:
-            if x.base.nbytes < _LEAST_MAPPED_BYTES:
-                x.base, x.factors = float_values(x), ()
-            else:
-                offsets[x] = file.tell()
-                file.writelines(stripe.data for stripe in weights.stripes(x))
-        if not offsets:
-            return
-        file.flush()
-        mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    file, offsets = scratch_file(), {}
+    for x in pending:
+        if x.base.nbytes < _LEAST_MAPPED_BYTES:
+            x.base, x.factors = float_values(x), ()
+        else:
+            offsets[x] = file.tell()
+            file.writelines(stripe.data for stripe in weights.stripes(x))
+    if not offsets:
+        return
+    file.flush()
+    mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     for x, offset in offsets.items():
         x.base, x.factors = np.frombuffer(mapping, FLOAT32, x.base.size, offset).reshape(x.base.shape), ()
 

@@ -4,13 +4,12 @@ import math
 
 from toco_py import ops
 from toco_py.model import Array, Dim, Graph, Operator
-from toco_py.schema.dtypes import INT32, INT64
+from toco_py.schema.dtypes import INT32, INT64, LARGEST_INT32
 from toco_py.transforms.builder import Builder
 from toco_py.transforms.driver import transformation
 from toco_py.transforms.match import made_by
 
 _LONG_AXIS = 2**24  # what a size counts for, in a bound on a value that is computed from it
-_LARGEST_INT32 = 2**31 - 1
 _MOST_STEPS_UPSTREAM = 8
 _SELECTING = (
     ops.Reshaping,
@@ -55,7 +54,7 @@ def _bound_of_result(op: Operator, values: list[Array], steps: int) -> float:
     bounds = []
     for x in values if isinstance(op.kind, ops.Binary) else dict.fromkeys(values):
         bounds.append(_bound(x, steps))
-        if bounds[-1] > _LARGEST_INT32:
+        if bounds[-1] > LARGEST_INT32:
             return math.inf
     if isinstance(op.kind, ops.Mul):
         return math.prod(bounds)
@@ -87,7 +86,7 @@ def widen_sizes_last(graph: Graph, op_index: int) -> bool:
     if None in narrow or all(x.is_constant for x in values):
         return False
     operands = list(filter(None, narrow))
-    if _bound_of_result(op, operands, _MOST_STEPS_UPSTREAM) > _LARGEST_INT32:
+    if _bound_of_result(op, operands, _MOST_STEPS_UPSTREAM) > LARGEST_INT32:
         return False
     if isinstance(op.kind, ops.Cast):
         return graph.replace(op_index, g.cast(operands[0], op.kind.to))

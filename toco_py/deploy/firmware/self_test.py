@@ -15,6 +15,7 @@ from toco_py.errors import ConversionError
 from toco_py.model import Array, Model
 from toco_py.model.quantized import stored_values
 from toco_py.runtimes.samples.reading import read_samples
+from toco_py.runtimes.state import has_state
 from toco_py.transforms.options import SampleSource
 from toco_py.transforms.targets import find_target
 from toco_py.transforms.targets.firmware import is_compiled_by_vela
@@ -39,7 +40,7 @@ def make_vectors(contents: bytes, model: Model, samples: SampleSource | None) ->
     target = find_target("micro")
     if is_compiled_by_vela(model):
         raise ConversionError("a file that Vela compiled runs only on its NPU. Make the test vector from Vela's input")
-    count = _STREAMING_CALLS if any(op.kind.is_stateful for graph in model.graphs for op in graph) else 1
+    count = _STREAMING_CALLS if has_state(model.graphs[0]) else 1
     failure = ConversionError("there are no inputs for the test vector. Give samples with --test-vector PATH")
     for calls in filter(None, _candidate_calls(model, samples, count)):
         try:

@@ -34,10 +34,11 @@ def open_source(path: Path, tags: Collection[str] | None) -> Source:
 
 def _open_protobuf(path: Path, start: bytes, tags: Collection[str] | None) -> Source:
     is_text = not re.search(_CONTROL_BYTE, start) and bool(re.match(_TEXT_START, start))
+    binary = None if is_text else weights.map_file(path)
     if path.suffix.lower() == ".meta":
         checkpoint = _checkpoint_beside(path)
         _watch_values(path, checkpoint)
-        meta = _parse(path, "MetaGraphDef", is_text)
+        meta = _parse(path, "MetaGraphDef", binary)
         return TensorFlowSource(path, meta.graph_def, meta, checkpoint)
     is_module = path.name in _SAVED_MODEL_FILES and is_hub_module(path.parent)  # it states no version
     if is_module or re.match(
@@ -45,16 +46,16 @@ def _open_protobuf(path: Path, start: bytes, tags: Collection[str] | None) -> So
     ):
         checkpoint = path.parent / "variables" / "variables"
         _watch_values(path, checkpoint)
-        meta = _choose_graph(path, _parse(path, "SavedModel", is_text).meta_graphs, tags)
+        meta = _choose_graph(path, _parse(path, "SavedModel", binary).meta_graphs, tags)
         return TensorFlowSource(path, meta.graph_def, meta, checkpoint)
     refuse_single_file(path)
-    graph_def = _parse(path, "GraphDef", is_text)
+    graph_def = _parse(path, "GraphDef", binary)
     refuse_tags(path, tags)
     if not graph_def.node:
         raise damaged(path, "it holds no TensorFlow nodes")
     source = TensorFlowSource(path, graph_def)
-    if not is_text:
-        _map_constants(source.scope, weights.map_file(path))
+    if binary is not None:
+        _map_constants(source.scope, binary)
     return source
 
 
@@ -126,16 +127,16 @@ def _choose_graph(path: Path, metas: Message, tags: Collection[str] | None) -> M
     )
 
 
-def _parse(path: Path, message_name: str, is_text: bool) -> Message:
+def _parse(path: Path, message_name: str, binary: np.ndarray | None) -> Message:
+    """`binary` is the file's contents, unless it is text."""
     parsed = message(message_name)()
-    if is_text:
+    if binary is None:
         from toco_py.importers.tensorflow.text_format import parse_text
 
         return parse_text(path, parsed)
-    contents = weights.map_file(path)
     try:
-        parsed.ParseFromString(contents.data)
+        parsed.ParseFromString(binary.data)
     except DecodeError:
         raise damaged(path, f"it is cut short, or is not a {message_name}") from None
-    weights.release(contents)
+    weights.release(binary)
     return parsed

@@ -9,9 +9,8 @@ from toco_py import ops
 from toco_py.errors import NodeError
 from toco_py.importers.onnx.scope import Body
 from toco_py.model import Array, dims
-from toco_py.schema.dtypes import BOOL, INT64, UNTYPED, VARIANT
+from toco_py.schema.dtypes import BOOL, INT64, LARGEST_INT32, UNTYPED, VARIANT
 from toco_py.transforms.builder import Builder
-from toco_py.transforms.compose.arrays import LARGEST_INT32, follows_from_sizes
 from toco_py.transforms.compose.lists import TensorList
 from toco_py.transforms.compose.loops import loop
 from toco_py.transforms.lower.onnx.bodies import captured_by, lowered, own_inputs
@@ -89,7 +88,7 @@ def _step_count(g: Builder, most: Array | None) -> Array:
     if most is None:
         return g.array(LARGEST_INT32)
     most = g.reshape(most, [])
-    is_size = dims.is_size(most.values()[0]) and follows_from_sizes(most.values()[0])
+    is_size = dims.is_size(most.values()[0]) and dims.follows_from_sizes(most.values()[0])
     return as_int32(g, most if is_size else g.clip(most, 0, LARGEST_INT32))
 
 

@@ -11,9 +11,9 @@ from toco_py import ops
 from toco_py.errors import NodeError, listing
 from toco_py.importers.onnx.scope import OnnxOp
 from toco_py.model import Array, dims, weights
-from toco_py.schema.dtypes import FLOAT32, INT32, INT64
+from toco_py.schema.dtypes import FLOAT32, INT32, INT64, LARGEST_INT32
 from toco_py.transforms.builder import Builder, Size
-from toco_py.transforms.compose.arrays import LARGEST_INT32, known
+from toco_py.transforms.compose.arrays import known
 from toco_py.transforms.compose.halves import HALVES
 from toco_py.transforms.match import made_by
 from toco_py.transforms.resolve.lowering import Lowering

@@ -13,7 +13,7 @@ from toco_py.importers.onnx.tensors import decode_dtype
 from toco_py.model import Array, dims
 from toco_py.schema.dtypes import FLOAT32, INT32, INT64
 from toco_py.transforms.builder import Builder, Size
-from toco_py.transforms.compose.arrays import arithmetic_sequence, dim_of, follows_from_sizes, static_size
+from toco_py.transforms.compose.arrays import arithmetic_sequence, dim_of, static_size
 from toco_py.transforms.compose.matrices import index_grid
 from toco_py.transforms.lower.onnx.dialect import lowers
 from toco_py.transforms.lower.onnx.operands import as_int32, chosen, given_axes, normal_axes, size_in, sizes_in
@@ -41,7 +41,7 @@ def reshape(g: Lowering, x: Array, shape: Array, *, allowzero: int = 0) -> Array
     if shape.static_shape is None and allowzero:
         return g.add(ops.Reshape(), x, as_int32(g, shape))
     values = shape.values()
-    copies = [axis for axis, value in enumerate(values) if value == 0 or not follows_from_sizes(value)]
+    copies = [axis for axis, value in enumerate(values) if value == 0 or not dims.follows_from_sizes(value)]
     if allowzero or not copies:
         return g.add(ops.Reshape(), x, as_int32(g, shape))
     sizes = sizes_in(g, shape)
@@ -149,7 +149,7 @@ def sequence(g: Lowering, start: Array, limit: Array, step: Array) -> Array:
         return g.cast(sequence(g, g.constant(0, size.dtype), size, g.constant(1, size.dtype)), FLOAT32)
     if start.dtype.kind == "i" and start.dtype.itemsize >= 4 and step.scalar() == 1:
         first, last = start.values()[0], limit.values()[0]
-        if dims.is_size(first) and dims.is_size(last - first) and follows_from_sizes(last):
+        if dims.is_size(first) and dims.is_size(last - first) and dims.follows_from_sizes(last):
             return g.cast(g.add(ops.Range(), as_int32(g, start), as_int32(g, limit), 1), start.dtype)
     if (direction := step.scalar()) is not None:
         limit = g.maximum(limit, start) if direction > 0 else g.minimum(limit, start)

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from toco_py import ops
 from toco_py.errors import NodeError
 from toco_py.model import Array, dims
+from toco_py.schema.dtypes import LARGEST_INT32
 from toco_py.transforms.builder import Builder, Size
-from toco_py.transforms.compose.arrays import LARGEST_INT32, dim_of, follows_from_sizes, known
+from toco_py.transforms.compose.arrays import dim_of, known
 from toco_py.transforms.compose.blocks import at_least_zero, cropped, is_never_negative, padded_or_cropped
 from toco_py.transforms.lower.onnx.dialect import lowers
 from toco_py.transforms.lower.onnx.operands import check_choice, normal_axes, sizes_in
@@ -21,7 +22,7 @@ def _bounds(g: Builder, attribute: Sequence[int], operand: Array | None) -> list
     """Exporters write the largest int64 for the end of an axis."""
     values = operand.values() if operand else attribute
     if operand and not all(isinstance(value, int) for value in values):
-        is_small = all(map(follows_from_sizes, values))
+        is_small = all(map(dims.follows_from_sizes, values))
         computed = sizes_in(g, operand if is_small else g.clip(operand, -_FAR, _FAR))
     return [min(max(value, -_FAR), _FAR) if isinstance(value, int) else computed[i] for i, value in enumerate(values)]
 

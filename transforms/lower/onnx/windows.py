@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from toco_py import ops
 from toco_py.errors import NodeError
 from toco_py.model import Array
+from toco_py.schema.dtypes import LARGEST_INT32
 from toco_py.transforms.builder import Builder, Size
-from toco_py.transforms.compose.arrays import LARGEST_INT32
 from toco_py.transforms.compose.windows import Window
 from toco_py.transforms.lower.onnx.operands import check_choice
 from toco_py.transforms.resolve.lowering import Lowering

@@ -5,8 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from toco_py import ops
-from toco_py.model import Array, Dim, Graph, Operator
-from toco_py.transforms.compose.arrays import follows_from_sizes
+from toco_py.model import Array, Dim, Graph, Operator, dims
 from toco_py.transforms.control_flow.hoisting import counter_steps
 from toco_py.transforms.control_flow.variables import loop_of
 from toco_py.transforms.match import made_by
@@ -39,7 +38,7 @@ def _size_in(x: Array) -> Dim | None:
     if x.dtype.kind != "i" or x.known_shape != () or not (x.is_constant or x.elements is not None):
         return None
     (value,) = x.values()
-    return value if follows_from_sizes(value) else None
+    return value if dims.follows_from_sizes(value) else None
 
 
 def _follow(body: Graph, op: Operator, bounds: dict[Array, _Bounds]) -> None:

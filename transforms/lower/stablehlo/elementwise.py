@@ -11,13 +11,12 @@ import numpy as np
 from toco_py import ops
 from toco_py.errors import NodeError
 from toco_py.importers.stablehlo.regions import TensorType
-from toco_py.model import Array, Kind
+from toco_py.model import Array, Kind, dims
 from toco_py.model.operator import as_list
 from toco_py.schema.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, INT64, UINT64
 from toco_py.transforms.builder import Builder
 from toco_py.transforms.compose import bits, special
 from toco_py.transforms.compose.arithmetic import reciprocal_root, round_away, truncate_mod
-from toco_py.transforms.compose.arrays import follows_from_sizes
 from toco_py.transforms.compose.broadcasts import on_seeds
 from toco_py.transforms.compose.halves import in_float32
 from toco_py.transforms.compose.sorting import in_total_order
@@ -56,7 +55,7 @@ def _may_divide_by_zero(divisor: Array) -> bool:
         return False
     if divisor.is_constant:
         return not divisor.data.all()
-    return divisor.elements is None or not all(map(follows_from_sizes, divisor.elements.flat))
+    return divisor.elements is None or not all(map(dims.follows_from_sizes, divisor.elements.flat))
 
 
 def _divide(g: Builder, a: Array, b: Array) -> Array:

@@ -35,7 +35,8 @@ def _assume_rank(g: Lowering, x: Array, per_axis: Array, count: int = 1) -> None
     """An operand with `count` numbers for each axis tells the rank."""
     if x.known_shape is None:
         g.assume(x, *[None] * (len(per_axis.values()) // count))
-    g.assume(per_axis, x.rank, *[count] * (count > 1))
+    shape = (x.rank, count) if count > 1 else (x.rank,)
+    g.assume(per_axis, *shape)
 
 
 @lowers("Tile", "Slice")

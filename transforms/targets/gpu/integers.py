@@ -6,14 +6,13 @@ import numpy as np
 
 from toco_py import ops
 from toco_py.model import Array, Graph, Operator, weights
-from toco_py.schema.dtypes import INT32, INT64
+from toco_py.schema.dtypes import INT32, INT64, LARGEST_INT32
 from toco_py.transforms.builder import Builder
 from toco_py.transforms.legalize.dtypes import applied_to
 from toco_py.transforms.match import made_by
 from toco_py.transforms.targets.gpu.building import StaticBuilder, rewrite, shape_of, size_of
 from toco_py.transforms.targets.spellings import is_static
 
-_LARGEST = int(np.iinfo(INT32).max)
 _CHOOSERS = (ops.Mover, ops.Select, ops.SelectV2, ops.Extremum, ops.ReduceMax, ops.ReduceMin, ops.Neg, ops.Abs)
 _ARITHMETIC = (ops.Arithmetic, ops.FloorMod, ops.Sum, ops.Cumsum, ops.Comparison)
 
@@ -32,7 +31,7 @@ def narrow_int64(graph: Graph, takes_all_to_fit: bool) -> bool:
         if x.dtype == INT64 and x not in narrow:
             widening = made_by(x, ops.Cast)
             if x.is_constant:
-                narrow[x] = g.constant(np.clip(x.data, -_LARGEST - 1, _LARGEST), INT32)
+                narrow[x] = g.constant(np.clip(x.data, -LARGEST_INT32 - 1, LARGEST_INT32), INT32)
             else:
                 narrow[x] = g.cast(widening.inputs[0] if widening else x, INT32)
         return narrow.get(x, x)
@@ -40,7 +39,7 @@ def narrow_int64(graph: Graph, takes_all_to_fit: bool) -> bool:
     has_changed = False
     for op in operators:
         arrays = list(filter(_is_wide, op.inputs + op.outputs))
-        if op not in graph or not (takes_all_to_fit or all(_bound(x, bounds) <= _LARGEST for x in arrays)):
+        if op not in graph or not (takes_all_to_fit or all(_bound(x, bounds) <= LARGEST_INT32 for x in arrays)):
             continue
         graph.anchor = op
         if isinstance(op.kind, ops.ArgExtremum) and op.inputs[0].dtype != INT64:

@@ -10,7 +10,7 @@ from toco_py.errors import ConversionError
 from toco_py.model import Array, Graph, Model, Operator
 from toco_py.ops.defects import defects_of, release_needed
 from toco_py.ops.opaque import Opaque
-from toco_py.schema.dtypes import ABSENT, BOOL, FLOAT32, INT8, INT16, INT32, INT64, UINT32, dtype_name
+from toco_py.schema.dtypes import ABSENT, BOOL, FLOAT32, INT8, INT16, INT32, INT64, LARGEST_INT32, UINT32, dtype_name
 from toco_py.schema.runtime_versions import LITERT_RELEASES, Release, with_litert
 from toco_py.transforms import driver
 from toco_py.transforms.builder import Builder
@@ -129,7 +129,7 @@ def _composition(g: Builder, op: Operator) -> Array | None:
         case _ if any(x.quantization for x in op.inputs):
             return None
         case Operator(ops.DynamicUpdateSlice() as kind, [x, update, start]) if start.dtype == INT64:
-            return g.add(kind, x, update, g.cast(g.clip(start, 0, np.iinfo(INT32).max), INT32))
+            return g.add(kind, x, update, g.cast(g.clip(start, 0, LARGEST_INT32), INT32))
         case Operator(ops.Sign(), [x]) if dtype in (FLOAT32, INT32):
             return spellings.sign(g, x)
         case Operator(ops.Abs(), [x]) if dtype == INT32:

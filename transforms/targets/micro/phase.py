@@ -1,10 +1,8 @@
 """The steps that `--target micro` adds to a conversion."""
 
-import io
-import os
-
 from toco_py import ops
 from toco_py.errors import ConversionError
+from toco_py.exporters.streaming import InMemory
 from toco_py.exporters.tflite import write_model
 from toco_py.model import Graph, Model, costs
 from toco_py.transforms import driver
@@ -72,10 +70,10 @@ def fit(model: Model, options: Options, observer: Observer) -> None:
         arena = _leave_to_the_runtime(model, options, "with so many tensors")
     else:
         arena = _plan(model, options)
+    file = InMemory()
+    file_bytes = write_model(model, file)
     if options.arena_limit is not None:
-        _confirm_limit(model, arena, options.arena_limit)
-    with open(os.devnull, "wb") as nowhere:
-        file_bytes = write_model(model, nowhere)
+        _confirm_limit(model, file.getvalue(), arena, options.arena_limit)
     custom = ", and a guess for the custom ops" if _has_custom_ops(model) else ""
     model.notes.append(f"arena:     {arena.total:,} bytes with the runtime's bookkeeping{custom}")
     model.notes.append(f"flash:     {file_bytes:,} bytes, without the runtime's code")
@@ -144,15 +142,13 @@ def _leave_to_the_runtime(model: Model, options: Options, cause: str) -> ArenaSi
     return arena
 
 
-def _confirm_limit(model: Model, arena: ArenaSize, limit: int) -> None:
+def _confirm_limit(model: Model, contents: bytes, arena: ArenaSize, limit: int) -> None:
     """Only the runtime can tell what custom ops ask for, and what another release of it needs."""
     from toco_py.runtimes import micro
 
     if not micro.is_installed() or not kernels.has_all_kernels(model):
         return
-    file = io.BytesIO()
-    write_model(model, file)
-    needed = micro.measure_arena(file.getvalue(), arena.total).least
+    needed = micro.measure_arena(contents, arena.total).least
     if needed > limit:
         raise ConversionError(
             f"tflite-micro needs an arena of {needed:,} bytes for the model, more than the {arena.total:,} foreseen."

@@ -8,7 +8,7 @@ import numpy as np
 
 from toco_py import ops
 from toco_py.model import Array, Graph, Operator, Sym, costs, dims
-from toco_py.schema.dtypes import BOOL, FLOAT32, INT8, INT16, INT32, INT64
+from toco_py.schema.dtypes import BOOL, FLOAT32, INT8, INT16, INT32, INT64, LARGEST_INT32
 from toco_py.transforms.builder import Builder, Size
 from toco_py.transforms.driver import transformation
 from toco_py.transforms.legalize import integer_quirks, ranks
@@ -290,7 +290,7 @@ def narrow_integers(graph: Graph) -> None:
     for x in graph.arrays.values():
         if x.dtype == INT64 and not x.quantization:
             if x.is_constant:
-                x.base = np.asarray(np.clip(x.data, np.iinfo(INT32).min, np.iinfo(INT32).max), INT32)
+                x.base = np.asarray(np.clip(x.data, -LARGEST_INT32 - 1, LARGEST_INT32), INT32)
             x.dtype = INT32
     for op in graph:
         wide = [field for field in ("to", "output_type", "out_type", "dtype") if getattr(op.kind, field, "") is INT64]
