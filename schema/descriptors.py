@@ -3,9 +3,12 @@
 from pathlib import Path
 from typing import Any
 
+from google import protobuf
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-_CLASSES: set[type] = set()  # protobuf before 4.25 crashes on a field whose class has been collected
+# Protobuf before 4.25 crashes on a field whose class has been collected. Later ones make only the classes in use.
+_NEEDS_ALL_CLASSES = protobuf.__version__.startswith("4.")
+_CLASSES: set[type] = set()
 
 
 def load_pool(file_name: str) -> descriptor_pool.DescriptorPool:
@@ -17,7 +20,7 @@ def load_pool(file_name: str) -> descriptor_pool.DescriptorPool:
 
 def kept_class(descriptor: Any) -> Any:
     kind = message_factory.GetMessageClass(descriptor)
-    if kind not in _CLASSES:
+    if _NEEDS_ALL_CLASSES and kind not in _CLASSES:
         _CLASSES.add(kind)
         for field in descriptor.fields:
             if field.message_type:

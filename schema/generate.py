@@ -54,6 +54,7 @@ def onnx_messages() -> bytes:
 def tensorflow_ops() -> bytes:
     import tensorflow as tf
     from tensorflow.core.framework import op_def_pb2
+    from tensorflow.core.protobuf import meta_graph_pb2
     from tensorflow.python.client import pywrap_tf_session
     from tensorflow.python.framework import op_def_registry
 
@@ -69,7 +70,8 @@ def tensorflow_ops() -> bytes:
         for attr in source.attr:
             default = attr.default_value if attr.HasField("default_value") else None
             op.attr.add(name=attr.name, type=attr.type, default_value=default)
-    return bytes(ops.SerializeToString(deterministic=True))
+    serialized = sorted(op.SerializeToString(deterministic=True) for op in ops.op)
+    return bytes(meta_graph_pb2.CollectionDef.BytesList(value=serialized).SerializeToString())
 
 
 def flex_ops() -> bytes:

@@ -53,7 +53,7 @@ def _known_results(op: Operator, counts_freed_operands: bool) -> list[np.ndarray
     first = op.outputs[0]
     if first.elements is not None and all(map(_has_known_elements, op.outputs)):
         return [np.asarray(x.elements).astype(x.dtype) for x in op.outputs]
-    if 0 in (first.known_shape or ()) and not first.quantization:
+    if _is_empty(first) and not first.quantization:
         shapes = [x.static_shape for x in op.outputs]
         if all(shape and 0 in shape for shape in shapes) and not op.kind.has_effects:
             return [np.empty(shape or 0, x.dtype) for shape, x in zip(shapes, op.outputs, strict=True)]
@@ -79,10 +79,14 @@ def _has_known_elements(x: Array) -> bool:
     return x.elements is not None and Sym not in map(type, x.elements.flat)
 
 
+def _is_empty(x: Array) -> bool:
+    return not all(x.known_shape or ())  # `0 in` would call each symbol's __eq__
+
+
 def _is_known(x: Array) -> bool:
     if x.is_constant:
         return x.quantization is None and x.dtype is not RESOURCE
-    return 0 in (x.known_shape or ()) and x.static_shape is not None
+    return _is_empty(x) and x.static_shape is not None
 
 
 def _value(x: Array) -> np.ndarray:

@@ -11,7 +11,7 @@ from tensorflow.lite.python import tflite_convert as original
 import toco_py
 from tests.cli.support import WEIGHTS, dense_answer, dense_graph, freeze, run_file
 from tests.support import DIGITS, assert_close, floats, v1
-from toco_py.schema.protos import op_definitions
+from toco_py.schema.protos import CUSTOM_DEFINITIONS
 
 FROZEN = "--graph_def_file=m.pb", "--output_file=m.tflite"
 HIDDEN = *FROZEN, "--input_arrays=x", "--output_arrays=hidden"
@@ -99,7 +99,7 @@ def test_custom_opdefs_type_a_custom_op(toco):
     try:
         summary = toco.succeeds(*FROZEN, "--allow_custom_ops", f"--custom_opdefs={definition}")
     finally:
-        op_definitions().pop("CountPeaks", None)
+        CUSTOM_DEFINITIONS.pop("CountPeaks", None)
     assert "y int32" in summary and "'CountPeaks'" in summary
 
 

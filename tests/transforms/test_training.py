@@ -8,7 +8,7 @@ import tf_keras
 
 import toco_py
 from tests.support import RUNTIMES, assert_close, check_saved_model, convert, floats, ints
-from toco_py.schema.protos import op_definitions
+from toco_py.schema.protos import op_definition
 from toco_py.transforms.lower.tensorflow.dialect import DIALECT
 
 STEPS = 10
@@ -88,13 +88,13 @@ def test_ten_steps_give_the_same_weights(library, layers, optimizer, tmp_path):
 
 
 def variables_for(op):
-    arguments = [each.name for each in op_definitions()[op].input_arg if each.type == tf.resource.as_datatype_enum]
+    arguments = [each.name for each in op_definition(op).input_arg if each.type == tf.resource.as_datatype_enum]
     lows = {name: 5.0 if name == "ms" else 0.1 for name in arguments}  # a mean square is above the squared mean
     return {name: tf.Variable(floats(3, 2, low=low, high=low + 1, seed=len(name))) for name, low in lows.items()}
 
 
 def optimizer_step(op, variables, gradient, rows, switch):
-    definition = op_definitions()[op]
+    definition = op_definition(op)
     gradient = tf.gather(gradient, rows) if "Sparse" in op else gradient
     given = {"grad": gradient, "delta": gradient, "indices": rows} | {name: x.handle for name, x in variables.items()}
     operands = {each.name: given.get(each.name, 0.9 - 0.07 * at) for at, each in enumerate(definition.input_arg)}

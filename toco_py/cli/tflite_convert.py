@@ -10,7 +10,7 @@ from toco_py.cli.progress import progress_line
 from toco_py.compat.converter import TFLiteConverter
 from toco_py.compat.settings import Optimize, constants
 from toco_py.errors import ConversionError
-from toco_py.schema.protos import message, op_definitions
+from toco_py.schema.protos import CUSTOM_DEFINITIONS, message
 from toco_py.transforms.options import Observer
 
 # Flags of the `toco` binary, which came before tflite_convert.
@@ -163,4 +163,4 @@ def _define_ops(texts: list[str]) -> None:
             definition = text_format.Parse(text, message("OpDef")(), allow_unknown_field=True)
         except (text_format.ParseError, RecursionError) as error:
             raise ConversionError(f"--custom_opdefs is not OpDef text: {error}. Separate OpDefs by commas") from None
-        op_definitions().setdefault(definition.name, definition)
+        CUSTOM_DEFINITIONS.setdefault(definition.name, definition)

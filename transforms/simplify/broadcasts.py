@@ -13,8 +13,8 @@ _MOST_READERS = 64
 @transformation(ops.Elementwise)
 def broadcast_last(graph: Graph, op_index: int) -> bool:
     """Needs operands that are single numbers, or broadcast to one shape for elementwise operators alone."""
-    op, g = graph[op_index], Builder(graph)
-    spread = [x for x in op.inputs if not (x.is_constant and not x.rank)]
+    op = graph[op_index]
+    spread = [x for x in op.inputs if not x.is_constant or x.known_shape]
     first = made_by(spread[0], ops.BroadcastTo) if spread else None
     if not first or op.output.dtype not in ops.BroadcastTo.dtypes or op.output.shape != first.output.shape:
         return False
@@ -30,5 +30,6 @@ def broadcast_last(graph: Graph, op_index: int) -> bool:
         seeds[x] = broadcast.inputs[0]
     if len(seeds) > 1 and len({x.shape for x in seeds.values()}) > 1:  # not every kernel broadcasts
         return False
+    g = Builder(graph)
     result = g.add(op.kind, *(seeds.get(x, x) for x in op.inputs))
     return graph.replace(op_index, g.broadcast_to(result, first.inputs[1]))

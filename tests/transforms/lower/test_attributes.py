@@ -4,7 +4,7 @@ import tensorflow as tf
 
 import toco_py
 from tests.support import check, convert, floats, refusal, trace
-from toco_py.schema.protos import op_definitions
+from toco_py.schema.protos import op_definition
 from toco_py.transforms.lower.tensorflow.attributes import accounted_for
 from toco_py.transforms.lower.tensorflow.dialect import DIALECT
 
@@ -17,8 +17,8 @@ def test_few_attributes_are_refused():
     unread = {
         f"{op}.{attribute.name}"
         for op, entry in DIALECT.entries().items()
-        if op in op_definitions() and entry.is_built_in
-        for attribute in op_definitions()[op].attr
+        if op_definition(op) and entry.is_built_in
+        for attribute in op_definition(op).attr
         if attribute.name not in accounted_for(op, entry.attributes + entry.also_reads)
     }
     assert unread == {

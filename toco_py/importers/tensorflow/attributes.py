@@ -11,7 +11,7 @@ from toco_py.errors import NodeError
 from toco_py.model import Shape, dims
 from toco_py.schema import dtypes
 from toco_py.schema.dtypes import BFLOAT16, FLOAT16, STRING, UINT16, DType
-from toco_py.schema.protos import Message, op_definitions
+from toco_py.schema.protos import Message, op_definition
 
 MAX_PADDED_BYTES = 1 << 28  # of a constant that lists a few values and repeats the last
 
@@ -77,7 +77,7 @@ def decode_tensor(tensor: Message, content: memoryview | None = None) -> np.ndar
 
 @cache
 def _defaults(op: str) -> dict[str, Message]:
-    definition = op_definitions().get(op)
+    definition = op_definition(op)
     return (
         {attr.name: attr.default_value for attr in definition.attr if attr.HasField("default_value")}
         if definition
@@ -87,7 +87,7 @@ def _defaults(op: str) -> dict[str, Message]:
 
 @cache
 def _types(op: str) -> dict[str, str]:
-    definition = op_definitions().get(op)
+    definition = op_definition(op)
     return {attr.name: attr.type for attr in definition.attr} if definition else {}
 
 

@@ -11,7 +11,7 @@ from toco_py.importers.tensorflow.nodes import NodeImporter
 from toco_py.importers.tensorflow.scope import TABLE_FILLER_PREFIXES, Scope
 from toco_py.model import Array, Graph
 from toco_py.ops.source import Resource
-from toco_py.schema.protos import Message, op_definitions
+from toco_py.schema.protos import Message, op_definition
 
 MAX_CALL_DEPTH = 20_000
 MAX_INLINED_NODES = 2_000_000
@@ -43,7 +43,7 @@ def writes_state(op: str) -> bool:
 @cache
 def acts_outside(op: str) -> bool:
     """Whether running it matters beyond the model, as writing a file does. An op without results is there for that."""
-    definition = op_definitions().get(op)
+    definition = op_definition(op)
     if definition is None or writes_state(op):
         return False
     if definition.output_arg:
@@ -135,7 +135,7 @@ class LibraryFunction:
         # Of an op without a definition, only the function says that it must run.
         required = [self.scope.nodes[name] for name in definition.control_ret.values() if name in self.scope.nodes]
         self._custom_effects = {
-            node.name for node in required if node.op not in op_definitions() and node.op not in library.definitions
+            node.name for node in required if not op_definition(node.op) and node.op not in library.definitions
         }
         self.writes_itself = bool(self._custom_effects) or any(map(has_effects, self.scope.op_types))
         calling = {op for op in self.scope.op_types if op in _CALLERS or op in library.definitions}

@@ -10,7 +10,7 @@ from toco_py.importers.tensorflow.cudnn import CUDNN_OPS, keras_gates
 from toco_py.importers.tensorflow.kinds import FLOW_KINDS, Merge, NextIteration, Switch, TensorFlowOp
 from toco_py.importers.tensorflow.scope import TABLE_OPS, VARIABLE_OPS, Port, Scope, fixed_count
 from toco_py.model import Array, Graph
-from toco_py.schema.protos import Message, op_definitions
+from toco_py.schema.protos import Message, op_definition
 
 # Ops that only check or log: how many of their first inputs pass through. The others just say when they run.
 _DIAGNOSTICS = {"Assert": 0, "PrintV2": 0, "Print": 1}
@@ -139,7 +139,7 @@ class NodeImporter:
             return kind.but(op="PartitionedCall", attrs={"f": library.function(op)})
         if op in CUDNN_OPS:
             return kind.but(attrs=ChainMap({"keras_gates": keras_gates(scope, node)}, kind.attrs))  # type: ignore[arg-type]
-        if op not in op_definitions():
+        if not op_definition(op):
             return kind.but(writes=name in self._custom_effects)
         return kind
 

@@ -12,7 +12,7 @@ import numpy as np
 from toco_py.errors import ConversionError
 from toco_py.importers.tensorflow.attributes import Attributes, decode_dtype, decode_tensor
 from toco_py.schema.dtypes import DType
-from toco_py.schema.protos import Message, op_definitions
+from toco_py.schema.protos import Message, op_definition
 
 if TYPE_CHECKING:
     from toco_py.importers.tensorflow.functions import Library
@@ -63,9 +63,9 @@ class Scope:
 
     def port(self, tensor: str) -> Port:
         """Inside a function, a tensor is spelt `node:output_name:index`."""
-        if not self.is_function or ":" not in tensor:
+        name, colon, rest = tensor.partition(":")
+        if not colon or not self.is_function:
             return port(tensor)
-        name, _, rest = tensor.partition(":")
         output, _, index = rest.partition(":")
         position = int(index) if index.isdecimal() else 0
         if name in self.ops and fixed_count(self.ops[name], "output_arg") != 1:
@@ -118,7 +118,7 @@ class Scope:
 
     def _output_arguments(self, node: Message) -> Sequence[Message] | None:
         function = self.library.definitions.get(node.op)
-        definition = function.signature if function else op_definitions().get(node.op)
+        definition = function.signature if function else op_definition(node.op)
         return definition.output_arg if definition else None
 
     def _width(self, node: Message, argument: Message) -> int:
@@ -144,7 +144,7 @@ class Scope:
 @cache
 def fixed_count(op: str, side: str) -> int | None:
     """How many inputs or outputs every node of an op has."""
-    arguments = getattr(op_definitions().get(op), side, None)
+    arguments = getattr(op_definition(op), side, None)
     if arguments is None or any(argument.number_attr or argument.type_list_attr for argument in arguments):
         return None
     return len(arguments)

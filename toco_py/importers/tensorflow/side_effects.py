@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from toco_py.importers.tensorflow.functions import writes_state
 from toco_py.importers.tensorflow.scope import TABLE_FILLER_PREFIXES, TABLE_OPS, VARIABLE_OPS, Scope, port
-from toco_py.schema.protos import Message, op_definitions
+from toco_py.schema.protos import Message, op_definition
 
 # Stateful ops whose state lies inside the model.
 _HARMLESS = re.compile(
@@ -21,7 +21,8 @@ def has_side_effects(meta: Message, scope: Scope, outputs: Sequence[str]) -> boo
 
 
 def is_harmless(op: str) -> bool:
-    if op not in op_definitions() or not op_definitions()[op].is_stateful:
+    definition = op_definition(op)
+    if not (definition and definition.is_stateful):
         return True
     return op in VARIABLE_OPS or op in TABLE_OPS or writes_state(op) or bool(_HARMLESS.fullmatch(op))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cache
 
 from toco_py.errors import NodeError
-from toco_py.schema.protos import Message, op_definitions
+from toco_py.schema.protos import Message, op_definition
 
 _HARMLESS_BY_REASON = {
     "they choose a kernel, or how it is run": """
@@ -32,7 +32,7 @@ _HARMLESS = frozenset(name for names in _HARMLESS_BY_REASON.values() for name in
 @cache
 def accounted_for(op: str, read: tuple[str, ...]) -> frozenset[str]:
     """The attributes that are read, that do not matter, or that give the number and dtypes of operands and results."""
-    definition = op_definitions()[op]
+    definition = op_definition(op)
     arguments = [*definition.input_arg, *definition.output_arg]
     types = {name for each in arguments for name in (each.type_attr, each.number_attr, each.type_list_attr)}
     return _HARMLESS.union(types, read, ["_output_shapes"])
@@ -41,14 +41,15 @@ def accounted_for(op: str, read: tuple[str, ...]) -> frozenset[str]:
 def refuse_unread(node: Message, read: tuple[str, ...]) -> None:
     """An attribute that is newer than our op definitions is harmless if it is zero, empty or a dtype."""
     op = node.op
-    if op not in op_definitions():
+    definition = op_definition(op)
+    if definition is None:
         return
     accounted = accounted_for(op, read)
     if accounted.issuperset(node.attr):
         return
     for name in node.attr:
         if name not in accounted and name[:1] != "_":
-            default = next((each.default_value for each in op_definitions()[op].attr if each.name == name), None)
+            default = next((each.default_value for each in definition.attr if each.name == name), None)
             if node.attr[name] != default and not (default is None and _is_off(node.attr[name])):
                 raise NodeError(f"its attribute {name!r} has a value with no TFLite form. Export it with the default")
 

@@ -9,7 +9,7 @@ from toco_py.importers.tensorflow.functions import acts_outside
 from toco_py.importers.tensorflow.kinds import FLOW_KINDS, Enter, Switch, TensorFlowOp
 from toco_py.model import Array, Graph, Operator
 from toco_py.ops.source import operands
-from toco_py.schema.protos import op_definitions
+from toco_py.schema.protos import op_definition
 from toco_py.transforms.lower.tensorflow.attributes import refuse_unread
 from toco_py.transforms.lower.tensorflow.flow.switches import resolve_merge, resolve_switch
 from toco_py.transforms.refusals import UNSUPPORTED, Refusal
@@ -52,7 +52,7 @@ class _TensorFlow(Dialect):
         name = op.kind.name
         if acts_outside(name):
             return Refusal(op.origin, name, _ACTS_OUTSIDE, may_be_kept=True)
-        reason = UNSUPPORTED if name in op_definitions() else "is not a TensorFlow op"
+        reason = UNSUPPORTED if op_definition(name) else "is not a TensorFlow op"
         return Refusal(op.origin, name, reason, _CUT_THEM_OFF, may_be_kept=True)
 
     def prepare(self, graph: Graph) -> None:

@@ -16,7 +16,7 @@ from toco_py.importers.tensorflow.kinds import TensorFlowOp
 from toco_py.importers.tensorflow.scope import Scope
 from toco_py.model import Array, Type, dims
 from toco_py.schema.dtypes import FLOAT32, RESOURCE, TO_TFLITE, VARIANT
-from toco_py.schema.protos import Message, message, op_definitions
+from toco_py.schema.protos import Message, message, op_definition
 from toco_py.transforms.legalize.phase import can_be_legalized
 from toco_py.transforms.refusals import NodesRefusedError
 from toco_py.transforms.resolve.lowering import Lowering
@@ -87,7 +87,7 @@ class _RawString(bytes):
 def lower_or_keep(g: Lowering, inputs: Sequence[Array], lower: Callable[[], list[Array]]) -> list[Array]:
     """Builtins where they can compute the node. Else a Flex op, if that is allowed and TensorFlow knows it."""
     options, first = g.resolver.options, len(g.graph.operators)
-    if not (options.custom_ops or g.op in op_definitions()) or g.op.startswith(_NEVER_KEPT):
+    if not (options.custom_ops or op_definition(g.op)) or g.op.startswith(_NEVER_KEPT):
         return lower()
     try:
         results = lower()
@@ -99,7 +99,7 @@ def lower_or_keep(g: Lowering, inputs: Sequence[Array], lower: Callable[[], list
 
 
 def _keep(g: Lowering, inputs: Sequence[Array], types: Sequence[Type] | None) -> list[Array]:
-    node, definition = whole_node(g), op_definitions().get(g.op)
+    node, definition = whole_node(g), op_definition(g.op)
     types = types or _result_types(g, inputs)
     is_opaque = any(dtype in (RESOURCE, VARIANT) for dtype, _ in (*types, *(x.type for x in inputs)))
     if is_opaque or (definition and writes_state(g.op)) or named_functions(node):

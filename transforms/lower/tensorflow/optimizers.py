@@ -13,7 +13,7 @@ import numpy as np
 from toco_py import ops
 from toco_py.errors import NodeError
 from toco_py.model import Array
-from toco_py.schema.protos import op_definitions
+from toco_py.schema.protos import op_definition
 from toco_py.transforms.compose.scatters import scatter_update
 from toco_py.transforms.lower.tensorflow.dialect import lowers
 from toco_py.transforms.match import made_by
@@ -115,7 +115,7 @@ _SWITCHES = ("use_nesterov", "update_slots")
 
 
 def _ops_named(*prefixes: str) -> list[str]:
-    return [prefix + name for prefix in prefixes for name in _RULES if prefix + name in op_definitions()]
+    return [prefix + name for prefix in prefixes for name in _RULES if op_definition(prefix + name)]
 
 
 def _rule_of(g: Lowering) -> _Rule:
@@ -132,7 +132,7 @@ def apply(g: Lowering, *operands: Array) -> Array:
 @lowers(*_ops_named("SparseApply", "ResourceSparseApply"), takes_handles=True, also_reads=_SWITCHES)
 def apply_to_rows(g: Lowering, *operands: Array) -> Array:
     rule, values = _rule_of(g), values_of(g, *operands)
-    rows = values.pop([each.name for each in op_definitions()[g.op].input_arg].index("indices"))
+    rows = values.pop([each.name for each in op_definition(g.op).input_arg].index("indices"))
     if not _are_distinct(rows):
         raise NodeError("TFLite cannot step twice for a row that repeats. Sum the gradients by tf.unique first")
     tables, others = values[: rule.variables], values[rule.variables :]
