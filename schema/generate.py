@@ -51,10 +51,9 @@ def onnx_messages() -> bytes:
     return descriptor_pb2.FileDescriptorSet(file=[file]).SerializeToString(deterministic=True)
 
 
-def tensorflow_ops() -> bytes:
+def _op_definitions() -> list[Any]:
     import tensorflow as tf
     from tensorflow.core.framework import op_def_pb2
-    from tensorflow.core.protobuf import meta_graph_pb2
     from tensorflow.python.client import pywrap_tf_session
     from tensorflow.python.framework import op_def_registry
 
@@ -70,7 +69,14 @@ def tensorflow_ops() -> bytes:
         for attr in source.attr:
             default = attr.default_value if attr.HasField("default_value") else None
             op.attr.add(name=attr.name, type=attr.type, default_value=default)
-    serialized = sorted(op.SerializeToString(deterministic=True) for op in ops.op)
+    return list(ops.op)
+
+
+def tensorflow_ops() -> bytes:
+    """Each is serialized on its own, so that it can be parsed on its own."""
+    from tensorflow.core.protobuf import meta_graph_pb2
+
+    serialized = sorted(op.SerializeToString(deterministic=True) for op in _op_definitions())
     return bytes(meta_graph_pb2.CollectionDef.BytesList(value=serialized).SerializeToString())
 
 
@@ -79,7 +85,6 @@ def flex_ops() -> bytes:
     import ctypes
 
     import tensorflow as tf
-    from tensorflow.core.framework import op_def_pb2
 
     class String(ctypes.Structure):
         _fields_ = [("data", ctypes.c_char_p), ("size", ctypes.c_size_t), ("buffer", ctypes.c_char * 16)]
@@ -87,7 +92,7 @@ def flex_ops() -> bytes:
     library = ctypes.CDLL(str(Path(tf.__file__).with_name("libtensorflow_cc.so.2")))
     is_allowed = library["_ZN6tflite4flex19IsAllowlistedFlexOpERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"]
     is_allowed.restype = ctypes.c_bool
-    names = [op.name for op in op_def_pb2.OpList.FromString(tensorflow_ops()).op]
+    names = [op.name for op in _op_definitions()]
     allowed = [name for name in names if is_allowed(ctypes.byref(String(name.encode(), len(name))))]
     return (json.dumps(allowed, indent=0) + "\n").encode()
 
