@@ -67,8 +67,8 @@ class TableWriter:
         builder.head -= size
         return int(len(builder.Bytes) - builder.head)
 
-    def _put(self, data: bytes) -> int:
-        offset = self._reserve(len(data))
+    def _put(self, data: bytes, alignment: int = 4) -> int:
+        offset = self._reserve(len(data), alignment)
         self.builder.Bytes[self.builder.head : self.builder.head + len(data)] = data
         return offset
 
@@ -104,7 +104,8 @@ class TableWriter:
         return self._shared[key]
 
     def vector(self, numbers: np.ndarray) -> int:
-        return int(self.builder.CreateNumpyVector(numbers))
+        data = len(numbers).to_bytes(4, "little") + numbers.tobytes() + bytes(-numbers.nbytes % 4)
+        return self._put(data, max(numbers.itemsize, 4))
 
     def tables(self, offsets: Sequence[int]) -> int:
         first = self._reserve(4 + 4 * len(offsets)) - 4

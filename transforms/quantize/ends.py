@@ -19,10 +19,9 @@ def with_inner(operators: Iterable[Operator]) -> list[Operator]:
 
 
 def _is_backbone(op: Operator) -> bool:
-    return any(
-        costs.multiply_adds(each) or each.kind.is_stateful or isinstance(each.kind, ops.FakeQuant)
-        for each in with_inner([op])
-    )
+    if costs.multiply_adds(op) or op.kind.is_stateful or isinstance(op.kind, ops.FakeQuant):
+        return True
+    return any(_is_backbone(inner) for graph in op.kind.subgraphs for inner in graph)
 
 
 def head(graph: Graph) -> list[Operator]:

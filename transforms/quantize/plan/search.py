@@ -109,7 +109,8 @@ class Search:
             best = self._better(best, "no equalization", margin, equalizes=False)
         if best.candidate.recipe.clips:
             best = self._better(best, "unclipped ranges", margin, clips=False)
-        best = self._better(best, "uncorrected biases", margin, corrects_biases=False)
+        if plan.rounds_weights:
+            best = self._better(best, "uncorrected biases", margin, corrects_biases=False)
         if plan.integer and best.error > min(self.planner.goal.error_limit, tuning.TOLERABLE_ERROR):
             best = self._better(best, "ranges without headroom", margin, has_headroom=False)
         return best

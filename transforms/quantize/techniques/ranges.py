@@ -57,6 +57,7 @@ class _End:
     ) -> None:
         self.extreme, self.limit = extreme, limit
         self._profiles, self._caution = profiles, caution
+        self._unseen_by_end: dict[float, float] = {}  # most plans choose the same
 
     @cached_property
     def _unseen(self) -> list[tails.UnseenClipping]:
@@ -89,7 +90,9 @@ class _End:
     def unseen_clipping(self, end: float) -> float:
         if not self.extreme or end >= self.limit:
             return 0.0
-        return self._caution.clipping_weight * sum(each.at(np.array([end])).item() for each in self._unseen)
+        if end not in self._unseen_by_end:
+            self._unseen_by_end[end] = sum(each.at(np.array([end])).item() for each in self._unseen)
+        return self._caution.clipping_weight * self._unseen_by_end[end]
 
 
 class _Spread(NamedTuple):
