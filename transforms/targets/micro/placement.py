@@ -68,8 +68,7 @@ def pack(blocks: Sequence[Block], goal: int) -> tuple[list[int], int]:
     conflicts = _conflicts(blocks)
     indices = range(len(blocks))
 
-    def place(order: list[int]) -> _Packing:
-        offsets = _first_fit(order, conflicts)
+    def packing(offsets: list[int]) -> _Packing:
         ends = [offset + size for offset, size in zip(offsets, sizes, strict=True)]
         return _Packing(max(ends, default=0), sum(end - goal for end in ends if end > goal), offsets)
 
@@ -79,7 +78,7 @@ def pack(blocks: Sequence[Block], goal: int) -> tuple[list[int], int]:
         sorted(indices, key=lambda index: (-sizes[index], -index)),
         sorted(indices, key=lambda index: -areas[index]),
     ]
-    best, order = min((place(order), order) for order in first_orders)
+    best, order = min((packing(_first_fit(order, conflicts)), order) for order in first_orders)
     current, rng = best, random.Random(0)
     for _ in range(min(_MOST_ROUNDS, _MOST_COMPARISONS // (1 + sum(map(len, conflicts))))):
         if best.size <= goal:
@@ -90,7 +89,7 @@ def pack(blocks: Sequence[Block], goal: int) -> tuple[list[int], int]:
         overtaken = rng.choice(neighbours)
         new_order = [index for index in order if index != moved]
         new_order.insert(rng.randint(0, order.index(overtaken)), moved)
-        placed = place(new_order)
+        placed = packing(_refit(new_order, conflicts, current.offsets, moved))
         if placed.excess <= current.excess or rng.random() < _CHANCE_OF_WORSE_STEP:
             current, order = placed, new_order
         best = min(best, placed)
@@ -108,14 +107,30 @@ def _first_fit(order: Sequence[int], conflicts: Sequence[Sequence[_Conflict]]) -
     """Gives each block in turn the lowest offset that is free."""
     offsets = [-1] * len(order)
     for index in order:
-        taken = [(at + low, at + high) for other, low, high in conflicts[index] if (at := offsets[other]) >= 0]
-        offset = 0
-        for low, high in sorted(taken):
-            if low >= offset:
-                break
-            offset = max(offset, high)
-        offsets[index] = offset
+        offsets[index] = _lowest_free(conflicts[index], offsets)
     return offsets
+
+
+def _refit(order: Sequence[int], conflicts: Sequence[Sequence[_Conflict]], before: list[int], moved: int) -> list[int]:
+    """The same, from the offsets before one block moved in the order. A block stays unless a neighbour has moved."""
+    offsets = [-1] * len(order)
+    disturbed = {moved}.union(conflict.other for conflict in conflicts[moved])
+    for index in order:
+        offsets[index] = _lowest_free(conflicts[index], offsets) if index in disturbed else before[index]
+        if offsets[index] != before[index]:
+            disturbed.update(conflict.other for conflict in conflicts[index])
+    return offsets
+
+
+def _lowest_free(conflicts: Sequence[_Conflict], offsets: list[int]) -> int:
+    """Blocks that have no place yet are at -1."""
+    taken = [(at + low, at + high) for other, low, high in conflicts if (at := offsets[other]) >= 0]
+    offset = 0
+    for low, high in sorted(taken):
+        if low >= offset:
+            break
+        offset = max(offset, high)
+    return offset
 
 
 def _conflicts(blocks: Sequence[Block]) -> list[list[_Conflict]]:

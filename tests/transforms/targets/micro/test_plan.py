@@ -112,3 +112,17 @@ def test_packed_blocks_never_meet(seed):
             mine[first : last + 1, offset + start : offset + stop] = 1
         owners += mine
     assert owners.max() == 1
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_refitting_after_a_move_gives_what_fitting_afresh_does(seed):
+    rng = np.random.default_rng(seed)
+    draws = rng.integers(1, [30, 6, 50], (40, 3)).tolist()
+    conflicts = placement._conflicts([[placement.Extent(at, at + steps, 0, size)] for at, steps, size in draws])
+    order = rng.permutation(40).tolist()
+    offsets = placement._first_fit(order, conflicts)
+    for _ in range(20):
+        moved = order.pop(rng.integers(40))
+        order.insert(rng.integers(40), moved)
+        offsets = placement._refit(order, conflicts, offsets, moved)
+        assert offsets == placement._first_fit(order, conflicts)
