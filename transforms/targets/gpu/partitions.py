@@ -8,7 +8,6 @@ from collections import Counter
 
 from toco_py.errors import listing
 from toco_py.model import Array, Graph, Operator
-from toco_py.transforms.legalize.boundaries import copy_of
 from toco_py.transforms.targets.gpu import kernels
 from toco_py.transforms.targets.litert.gpu_merges import computed_copy
 from toco_py.transforms.targets.spellings import stored_half
@@ -48,13 +47,6 @@ def copy_results_that_leave(graph: Graph) -> None:
                 graph.anchor = op
                 _redirect(graph, outside, y, computed_copy(graph, y))
     graph.anchor = None
-
-
-def copy_inputs_that_are_outputs(graph: Graph) -> None:
-    """`CompiledModel` would leave such an output empty."""
-    for x in graph.inputs:
-        if x in graph.outputs:
-            _redirect(graph, [graph.sink], x, copy_of(graph, x))
 
 
 def _redirect(graph: Graph, users: list[Operator], old: Array, new: Array) -> None:

@@ -23,10 +23,9 @@ from toco_py.transforms.targets.gpu import (
     operands,
     partitions,
 )
-from toco_py.transforms.targets.gpu.channels import clear_padded_channels
 from toco_py.transforms.targets.gpu.masks import huge_magnitudes, shrink_masks, spell_out_softmax_of_infinities
 from toco_py.transforms.targets.gpu.sparse_weights import store_weights_dense
-from toco_py.transforms.targets.litert import gpu_kernels, gpu_merges
+from toco_py.transforms.targets.litert import gpu_channels, gpu_kernels, gpu_merges
 from toco_py.transforms.targets.litert.releases import chosen_release, fit_release
 
 _GATHERS_HALVES = Release(2, 21)
@@ -69,7 +68,7 @@ def fit(model: Model, options: Options, log: Log | None) -> None:
         driver.run(graph, rules, log)
         if merge_duplicates(graph) and driver.run(graph, rules, log):  # equal operands may have become one
             graph.sort()
-        clear_padded_channels(graph)
+        gpu_channels.clear_padded_channels(graph, is_cautious=True)
     tidy_up(model)
     if options.runtime_version is not None:
         fit_release(model, options, rules, log)
@@ -77,7 +76,7 @@ def fit(model: Model, options: Options, log: Log | None) -> None:
     for graph in model.graphs:
         partitions.copy_results_that_leave(graph)
     for graph in model.entry_graphs:
-        partitions.copy_inputs_that_are_outputs(graph)
+        gpu_merges.copy_inputs_that_are_outputs(graph)
     tidy_up(model)
     _summarize(model, {graph: partitions.order_by_turns(graph) for graph in model.graphs})
 

@@ -10,7 +10,7 @@ from toco_py.transforms.driver import Transformation
 from toco_py.transforms.legalize.phase import tidy_up
 from toco_py.transforms.options import Observer, Options
 from toco_py.transforms.target import Target
-from toco_py.transforms.targets.litert import forms, gpu_kernels, gpu_merges, gpu_operands, workarounds
+from toco_py.transforms.targets.litert import forms, gpu_channels, gpu_kernels, gpu_merges, gpu_operands, workarounds
 
 _GPU_WORKAROUNDS = (*gpu_kernels.RULES, *gpu_operands.RULES)
 _LAST_GPU_WORKAROUNDS = (*gpu_merges.RULES, *gpu_kernels.LAST_RULES, *gpu_operands.LAST_RULES)
@@ -37,8 +37,11 @@ class LiteRT(Target):
     def finish(self, model: Model, options: Options, observer: Observer) -> None:
         has_changed = False
         for graph in model.graphs:
+            has_changed |= gpu_channels.clear_padded_channels(graph, is_cautious=False)
             has_changed |= driver.run(graph, _LAST_GPU_WORKAROUNDS, observer.log)
             has_changed |= gpu_merges.keep_outputs_apart(graph)
+        for graph in model.entry_graphs:
+            has_changed |= gpu_merges.copy_inputs_that_are_outputs(graph)
         if has_changed:
             tidy_up(model)
         if options.runtime_version is not None:

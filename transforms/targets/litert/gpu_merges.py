@@ -7,7 +7,10 @@ from toco_py.model import Array, Graph, Operator
 from toco_py.model.quantized import real_values
 from toco_py.schema.dtypes import BOOL, FLOAT32, INT8, INT32, UINT8
 from toco_py.transforms.driver import transformation
+from toco_py.transforms.legalize.boundaries import copy_of
 from toco_py.transforms.targets.litert.gpu_operands import FULL_RANK, GPU_DTYPES, LARGEST_HALF
+
+_LAYER_NORM_BACKWARDS = (ops.Rsqrt, ops.Add, ops.Mean, ops.Square | ops.Mul | ops.Pow, ops.Sub, ops.Mean)
 
 
 def computed_copy(graph: Graph, x: Array) -> Array:
@@ -120,6 +123,29 @@ def copy_repeated_factor(graph: Graph, op_index: int) -> bool:
     return a is b and not a.is_constant and _read_copy(graph, op, 1)
 
 
+@transformation(ops.Mul)
+def keep_norm_with_outputs_apart(graph: Graph, op_index: int) -> bool:
+    """The steps of a layer norm are merged, even if the result of one is an output. It is then never written."""
+    op = graph[op_index]
+    for position, x in enumerate(op.inputs):
+        steps = _steps_of_layer_norm(x)
+        if any(graph.sink in y.users for y in steps):
+            return _read_copy(graph, op, position)
+    return False
+
+
+def _steps_of_layer_norm(x: Array) -> list[Array]:
+    """The results from the inverse deviation `x` back to the mean, if that is how it is computed."""
+    steps = []
+    for kinds in _LAYER_NORM_BACKWARDS:
+        op = x.producer
+        if op is None or not isinstance(op.kind, kinds):
+            return []
+        steps.append(x)
+        x = next((y for y in reversed(op.inputs) if not y.is_constant), x)
+    return steps
+
+
 def keep_outputs_apart(graph: Graph) -> bool:
     """An output is never written if the operators on both sides of it are merged. Says whether it changed the graph."""
     has_changed = False
@@ -130,6 +156,13 @@ def keep_outputs_apart(graph: Graph) -> bool:
             has_changed |= _read_copy(graph, *uses[0])
     graph.anchor = None
     return has_changed
+
+
+def copy_inputs_that_are_outputs(graph: Graph) -> bool:
+    """`CompiledModel` would give such a tensor the output's empty buffer. Says whether it changed the graph."""
+    copies = {x: copy_of(graph, x) for x in graph.inputs if x in graph.outputs}
+    graph.outputs = [copies.get(y, y) for y in graph.outputs]
+    return bool(copies)
 
 
 def _may_be_merged(first: Operator, second: Operator) -> bool:
@@ -152,4 +185,11 @@ def _scales_or_shifts(op: Operator) -> bool:
     return is_doubling or any(x.is_constant and x.size in (1, *x.shape[-1:]) for x in op.inputs)
 
 
-RULES = [keep_border_apart, keep_join_of_split, keep_spreading_apart, keep_minimum_of_sum_apart, copy_repeated_factor]
+RULES = [
+    keep_border_apart,
+    keep_join_of_split,
+    keep_spreading_apart,
+    keep_minimum_of_sum_apart,
+    copy_repeated_factor,
+    keep_norm_with_outputs_apart,
+]

@@ -9,12 +9,13 @@ import tensorflow as tf
 import toco_py
 from tests.support import RUNTIMES, assert_close, check, convert, floats, ints, invoke
 from tests.transforms.quantize.helpers import quantized, uniform, weights
-from tests.transforms.targets.gpu.running import check_on_gpu
+from tests.transforms.targets.gpu.running import check_on_gpu, require_driver
 from tests.transforms.targets.micro.samples import Sample, model_of
 from toco_py import ops
 from toco_py.exporters.tflite import write_model
 from toco_py.model import Graph, Model, Signature
 from toco_py.model.quantized import real_values
+from toco_py.runtimes.gpu import GpuSession
 
 
 def slopes(converted):
@@ -161,6 +162,13 @@ def with_result_of(reader, y):
     return [y, reader(y)]
 
 
+def layer_norm_and(step, x):
+    mean = tf.reduce_mean(x, -1, keepdims=True)
+    variance = tf.reduce_mean(tf.square(deviation := x - mean), -1, keepdims=True)
+    scale = tf.math.rsqrt(variance + 1e-3)
+    return [deviation * scale, {"mean": mean, "deviation": deviation, "variance": variance, "scale": scale}[step]]
+
+
 # Each takes an array of shape [2, 3, 4, 5].
 MISCOMPUTED = {
     "pad of a batch of sequences": lambda x: tf.pad(tf.reshape(x, [2, 12, 5]), [(0, 0), (2, 0), (0, 0)]),
@@ -198,6 +206,14 @@ MISCOMPUTED = {
     "an output that is doubled": lambda x: with_result_of(lambda y: y + y, convolved(x)),
     "an output between a scale and a layer": lambda x: with_result_of(convolved, x * floats(5)),
     "an output between a pad and a layer": lambda x: with_result_of(convolved, bordered(x)),
+    "a layer norm's mean as an output": lambda x: layer_norm_and("mean", x),
+    "its deviation": lambda x: layer_norm_and("deviation", x),
+    "its variance": lambda x: layer_norm_and("variance", x),
+    "its scale": lambda x: layer_norm_and("scale", x),
+    "a layer on a logarithm": lambda x: convolved(tf.math.log(tf.abs(x))),
+    "a sum of logarithms": lambda x: tf.reduce_sum(tf.math.log(tf.abs(x) + floats(5, low=0.5)), -1),
+    "a layer on a quotient": lambda x: convolved(x / tf.reduce_mean(x * x, [1, 2], keepdims=True)),
+    "a layer on a remainder": lambda x: convolved(x % floats(5, low=3, high=4)),
 }
 
 
@@ -206,6 +222,35 @@ def test_the_forms_that_the_accelerator_miscomputes_are_right_on_it():
     inputs = [floats(2, 3, 4, 5, seed=seed) for seed in range(len(MISCOMPUTED))]
     model = lambda *xs: [form(tf.tanh(x) * 2) for form, x in zip(MISCOMPUTED.values(), xs, strict=True)]
     check_on_gpu(model, *inputs, target="litert", whole=False)
+
+
+def test_an_input_that_is_also_an_output_is_right_on_the_accelerator(tmp_path):
+    step = tf.function(lambda x, state: {"y": x + state, "state": state})
+    specs = [tf.TensorSpec((2, 4), name=name) for name in ("x", "state")]
+    tf.saved_model.save(tf.Module(), str(tmp_path), step.get_concrete_function(*specs))
+    result = toco_py.convert(tmp_path)
+    assert result.operators == {"ADD": 1, "RESHAPE": 1}
+    require_driver()
+    x, state = floats(2, 4), floats(2, 4, seed=1)
+    got = GpuSession(result.contents, in_float32=True).run_signature("serving_default", {"x": x, "state": state})
+    assert_close(got["y"], x + state)
+    assert_close(got["state"], state)
+
+
+@pytest.mark.parametrize(
+    ("form", "channels", "is_cleared"),
+    [
+        (lambda x: tf.math.log(tf.abs(x)), 5, True),
+        (lambda x: tf.math.log(tf.abs(x)), 8, False),
+        (lambda x: tf.math.log(tf.abs(x) + 1e-3), 5, False),
+        (lambda x: tf.math.log(tf.sigmoid(x)), 5, False),
+        (lambda x: x / tf.sqrt(x * x + 1e-3), 5, False),
+        (lambda x: tf.abs(x) ** 0.3, 5, False),
+    ],
+)
+def test_padded_channels_are_cleared_only_where_they_meet_a_pole(form, channels, is_cleared):
+    converted = check(lambda x: form(x) @ floats(channels, 3), floats(2, channels), shapes=[(None, channels)])
+    assert ("SELECT_V2" in converted.operators) == is_cleared
 
 
 def test_quantized_operands_have_one_rank():
