@@ -238,7 +238,8 @@ def fuzz(reader, seconds):
                 converted += try_mutant(make, number)
             except (Exception, TooSlowError) as error:
                 frames = traceback.extract_tb((error.__cause__ or error).__traceback__)
-                if (place := f"{Path(frames[-1].filename).name}:{frames[-1].lineno} {frames[-1].name}") not in places:
+                frame = frames[-2 if isinstance(error, TooSlowError) else -1]
+                if (place := f"{Path(frame.filename).name}:{frame.lineno} {frame.name}") not in places:
                     places.add(place)
                     print(f"seed {number}: {place}: {error!r:.250}", flush=True)
         signal.setitimer(signal.ITIMER_PROF, 0)

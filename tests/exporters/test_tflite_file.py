@@ -9,7 +9,7 @@ import tflite
 
 import toco_py
 from tests import native
-from tests.support import DIGITS, ROOT, RUNTIMES, check, floats
+from tests.support import DIGITS, ROOT, RUNTIMES, check, floats, trace
 from toco_py import ops
 from toco_py.exporters import streaming
 from toco_py.exporters.tflite import write_model
@@ -91,3 +91,20 @@ def test_a_failed_write_reaches_the_caller():
 
     with pytest.raises(OSError, match="No space"):
         streaming.write_pieces(FullDisk(), (bytes(1 << 20) for _ in range(99)))
+
+
+@pytest.mark.parametrize(
+    ("model", "attribute"),
+    [
+        (lambda x: tf.nn.max_pool2d(x, 2, 1, "SAME", name="culprit"), "ksize"),
+        (lambda x: tf.nn.max_pool2d(x, 2, 1, "SAME", name="culprit"), "strides"),
+        (lambda x: tf.nn.conv2d(x, floats(3, 3, 4, 2), 1, "SAME", name="culprit"), "strides"),
+    ],
+)
+def test_a_setting_beyond_32_bits_is_refused_at_its_node(model, attribute, tmp_path):
+    graph_def = trace(model, [floats(1, 8, 8, 4)], [(None, None, None, 4)])[0].as_graph_def()
+    (node,) = [each for each in graph_def.node if each.name == "culprit"]
+    node.attr[attribute].list.i[1] = 2**40
+    (tmp_path / "graph.pb").write_bytes(graph_def.SerializeToString())
+    with pytest.raises(toco_py.ConversionError, match=r"^node 'culprit'.*(larger than TFLite allows|fit 32 bits)"):
+        toco_py.convert(tmp_path / "graph.pb", outputs=["out0"])

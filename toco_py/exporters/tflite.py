@@ -272,7 +272,7 @@ class _Writer:
             options["custom_options"] = out.vector(np.frombuffer(custom.custom_options, np.uint8))
         elif kind.table:
             union, member = litert.OPTION_UNIONS[kind.table]
-            options = {union: self._options(kind), f"{union}_type": member}
+            options = {union: self._options(op.origin, kind), f"{union}_type": member}
         if isinstance(kind, Opaque):
             options.update((field, out.carried(value)) for field, value in kind.file_fields.items())
             if kind.intermediates:
@@ -285,12 +285,18 @@ class _Writer:
             **options,
         )
 
-    def _options(self, kind: ops.Builtin) -> int:
+    def _options(self, origin: str, kind: ops.Builtin) -> int:
         key = kind.key()
         if key not in self.option_tables:
             layout = litert.TABLES[kind.table]
-            fields = {field: self._option(value) for field, value in kind.options().items() if field in layout}
-            self.option_tables[key] = self.out.table(kind.table, **fields)
+            try:
+                fields = {field: self._option(value) for field, value in kind.options().items() if field in layout}
+                self.option_tables[key] = self.out.table(kind.table, **fields)
+            except (struct.error, OverflowError):
+                raise ConversionError(
+                    f"node {origin!r} ({kind.code}) has a setting, such as a stride, that is larger than TFLite allows."
+                    " Check that the source model runs"
+                ) from None
         return self.option_tables[key]
 
     def _option(self, value: Any) -> Any:

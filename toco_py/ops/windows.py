@@ -9,6 +9,7 @@ import numpy as np
 from toco_py.errors import NodeError
 from toco_py.model import Dim, Shape, dims
 from toco_py.ops.base import Activated
+from toco_py.schema.dtypes import LARGEST_INT32
 
 __all__ = ["Border", "Windowed", "same_padding"]
 
@@ -42,8 +43,9 @@ class Windowed(Activated):
         return tuple((size - 1) * dilation + 1 for size, dilation in zip(window, self.dilations, strict=True))
 
     def output_sizes(self, sizes: Sequence[Dim], window: Sequence[Dim]) -> Shape:
-        if min(*self.strides, *self.dilations) < 1:
-            raise NodeError(f"strides {self.strides} and dilations {self.dilations} must be positive")
+        steps = self.strides + self.dilations
+        if min(steps) < 1 or max(steps) > LARGEST_INT32:
+            raise NodeError(f"strides {self.strides} and dilations {self.dilations} must be positive, and fit 32 bits")
         if 0 in window:
             raise NodeError(f"a window of {dims.show(window)} is empty, which no kernel takes. Use a larger one")
         result = []

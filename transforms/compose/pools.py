@@ -44,8 +44,8 @@ def pads_like_same(length: Dim | Size, size: Size, stride: int, before: Size, af
     """Whether a window visits the same places along an axis as with a SAME border, which the kernels add themselves."""
     if not (isinstance(size, int) and isinstance(before, int) and isinstance(after, int)):
         return False
-    # SAME repeats with the stride, so a few lengths stand for all.
-    lengths = [length] if isinstance(length, int) else range(size, size + stride)
+    # SAME repeats with the stride, and only falls within one period, so the two ends of that stand for all lengths.
+    lengths = [length] if isinstance(length, int) else [1, stride]
     return all(
         before == ops.same_padding(each, size, stride)[0]
         and (before + each + after - size) // stride + 1 == dims.ceil_div(each, stride)
