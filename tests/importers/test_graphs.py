@@ -248,3 +248,21 @@ def test_large_constants_that_start_alike_keep_their_own_values(tmp_path):
     (tmp_path / "model.pb").write_bytes(graph.as_graph_def().SerializeToString())
     (got,) = run(toco_py.convert(tmp_path / "model.pb"), floats(1, 700))
     assert_close(got, np.concatenate([floats(1, 700) @ matrix for matrix in matrices]))
+
+
+@pytest.mark.parametrize("batch_dims", [2, -3])
+def test_a_gather_with_more_batch_axes_than_it_has(batch_dims):
+    with tf.Graph().as_default() as graph:
+        tf.gather(tf.shape(v1.placeholder("float32", [None, 3], "x")), [0, 1], name="y")
+    graph_def = graph.as_graph_def()
+    graph_def.node[-1].attr["batch_dims"].i = batch_dims
+    assert "batch axes do not fit" in refused(graph_def)
+
+
+def test_crops_for_more_axes_than_the_block_has():
+    with tf.Graph().as_default() as graph:
+        tf.constant([[0, 0]] * 3, name="crops")
+        tf.batch_to_space(v1.placeholder("float32", [4, 3, 3, 1], "x"), [2, 2], [[0, 0]] * 2, name="y")
+    graph_def = graph.as_graph_def()
+    graph_def.node[-1].input[2] = "crops"
+    assert "need 4 paddings or crops, not 6" in refused(graph_def, outputs=["y"])

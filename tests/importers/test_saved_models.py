@@ -173,3 +173,18 @@ def test_snappy_blocks():
     short_copy, overlapping_copy = bytes([1 | 1 << 2, 70]), bytes([2 | 5 << 2, 2, 0])
     packed = bytes([81]) + long_literal + short_copy + overlapping_copy
     assert checkpoint._snappy_decompressed(packed) == bytes([*range(70), 0, 1, 2, 3, 4, 3, 4, 3, 4, 3, 4])
+
+
+def test_checkpoint_keys_that_are_not_strings(tmp_path):
+    with tf.Graph().as_default() as graph:
+        tf.add(v1.placeholder("float32", [3], "x"), tf.Variable(floats(3), name="w"), "y")
+        with session(graph) as running:
+            running.run(v1.global_variables_initializer())
+            saver = v1.train.Saver()
+            saver.save(running, str(tmp_path / "model"))
+        meta = saver.export_meta_graph()
+    (keys,) = [node for node in meta.graph_def.node if node.name == "save/RestoreV2/tensor_names"]
+    keys.attr["value"].tensor.CopyFrom(tf.make_tensor_proto([7], tf.int8))
+    (tmp_path / "model.meta").write_bytes(meta.SerializeToString())
+    with pytest.raises(toco_py.ConversionError, match="neither restores nor initialises variable 'w'"):
+        toco_py.convert(tmp_path / "model.meta", outputs=["y"])

@@ -165,7 +165,7 @@ class SpaceToBatch(BatchMover):
     code = "SPACE_TO_BATCH_ND"
 
     def infer(self, x: Array, block: Array, paddings: Array) -> Type:
-        blocks, pads = block.values(), paddings.values()
+        blocks, pads = _blocks_with_pairs(block, paddings)
         image = [_divided(x.shape[1 + i] + pads[2 * i] + pads[2 * i + 1], size, x) for i, size in enumerate(blocks)]
         return x.dtype, (x.shape[0] * dims.product(blocks), *image, *x.shape[1 + len(blocks) :])
 
@@ -178,7 +178,7 @@ class BatchToSpace(BatchMover):
     code = "BATCH_TO_SPACE_ND"
 
     def infer(self, x: Array, block: Array, crops: Array) -> Type:
-        blocks, cuts = block.values(), crops.values()
+        blocks, cuts = _blocks_with_pairs(block, crops)
         image = [x.shape[1 + i] * size - cuts[2 * i] - cuts[2 * i + 1] for i, size in enumerate(blocks)]
         return x.dtype, (_divided(x.shape[0], dims.product(blocks), x), *image, *x.shape[1 + len(blocks) :])
 
@@ -189,6 +189,13 @@ class BatchToSpace(BatchMover):
         for phase, part in zip(_phases(block), parts, strict=True):
             result[phase] = part
         return result[(slice(None), *(slice(a, size - b) for size, (a, b) in zip(image, crops, strict=True)))]
+
+
+def _blocks_with_pairs(block: Array, pairs: Array) -> tuple[list[Dim], list[Dim]]:
+    blocks, amounts = block.values(), pairs.values()
+    if len(amounts) != 2 * len(blocks):
+        raise NodeError(f"{len(blocks)} block axes need {2 * len(blocks)} paddings or crops, not {len(amounts)}")
+    return blocks, amounts
 
 
 def _phases(block: np.ndarray) -> list[tuple[slice, ...]]:

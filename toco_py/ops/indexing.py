@@ -51,6 +51,8 @@ class Gather(Mover):
         if x.known_shape is None or indices.known_shape is None:
             return x.dtype, None
         axis, batch = dims.normal_axis(self.axis, x.rank), self.batch_dims
+        if not 0 <= batch <= min(axis, indices.rank):
+            raise NodeError(f"{batch} batch axes do not fit axis {axis} and indices of rank {indices.rank}")
         leading = dims.unify(x.shape[:batch], indices.shape[:batch])
         return x.dtype, (*leading, *x.shape[batch:axis], *indices.shape[batch:], *x.shape[axis + 1 :])
 

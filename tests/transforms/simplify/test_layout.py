@@ -7,6 +7,11 @@ import tensorflow as tf
 
 import toco_py
 from tests.support import RUNTIMES, assert_close, check, convert, floats, invoke, trace
+from toco_py import ops
+from toco_py.model import Graph, dims
+from toco_py.schema.dtypes import FLOAT32
+from toco_py.transforms.builder import Builder
+from toco_py.transforms.simplify.layout import move_transposes
 
 IMAGE = floats(2, 6, 10, 3)
 SIZES = {
@@ -202,3 +207,13 @@ def test_channels_last_with_samples_and_verify(channels_first, tmp_path):
     result = toco_py.convert(second, third, channels_last=True, verify=True)
     assert result.signatures["serving_default"].inputs[0].shape == (None, 6, 10, 3)
     assert "TRANSPOSE" not in result.operators
+
+
+def test_a_reshape_of_an_empty_array_is_not_followed():
+    g = Builder(Graph())
+    x = g.graph.add_input(FLOAT32, (dims.unknown_size(), 0, dims.unknown_size()), "x")
+    reshaped = g.reshape(x, [g.dim(x, 0), 2, g.dim(x, 2)])
+    g.graph.outputs = [g.transpose(reshaped, [0, 2, 1])]
+    g.graph.sort()
+    assert not move_transposes(g.graph)
+    assert isinstance(g.graph.outputs[0].producer.kind, ops.Transpose)

@@ -192,7 +192,8 @@ def _saved_tensor_finder(scope: Scope) -> Callable[[str, int], _Saved | None]:
         if node is None or node.op != "RestoreV2":
             return []
         lists = [scope.nodes.get(_through_identities(scope, each)[0]) for each in scope.ports(node)[1:3]]
-        columns = [decode_tensor(each.attr["value"].tensor).flat for each in lists if each and each.op == "Const"]
+        tensors = [decode_tensor(each.attr["value"].tensor) for each in lists if each and each.op == "Const"]
+        columns = [tensor.flat for tensor in tensors if tensor.dtype == STRING]
         return [_Saved(*row) for row in zip(*columns, strict=False)] if len(columns) == 2 else []
 
     return lambda name, index: restored_by(name)[index] if index < len(restored_by(name)) else None

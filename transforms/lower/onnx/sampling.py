@@ -151,6 +151,7 @@ def deformable_convolution(
     """Each group of offsets reads its channels as an image of their own. A 1x1 convolution then weighs the samples."""
     kernel, (batch, _, *lengths) = kernel_of(weights), g.sizes(x)
     filter_count, group_depth = (static_size(size, "the shape of the filter") for size in weights.shape[:2])
+    dims.unify(x.shape[1:2], (group_depth * group,))
     window, counts, area = window_of(g, lengths, kernel), g.sizes(offsets)[2:], math.prod(kernel)
     image_count, depth = g.product([batch, offset_group]), group_depth * group // offset_group
     images = g.move_axis(g.reshape(x, [image_count, depth, *lengths]), 1, -1)

@@ -231,7 +231,8 @@ MOVABLE_KINDS = tuple(_MOVABLES)
 
 def can_be_viewed(op: Operator) -> bool:
     """Whether its arrays hold plain numbers that TRANSPOSE could move, and none is surely empty."""
-    return has_plain_arrays(op) and all(x.dtype in ops.Transpose.dtypes and 0 not in x.shape for x in op.outputs)
+    arrays = op.inputs[:1] + op.outputs
+    return has_plain_arrays(op) and all(x.dtype in ops.Transpose.dtypes and 0 not in x.shape for x in arrays)
 
 
 def as_movable(op: Operator) -> Movable | None:
