@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from toco_py import ops
-from toco_py.model import Array
+from toco_py.model import Array, dims
 from toco_py.schema.dtypes import FLOAT32, INT32
 from toco_py.transforms.builder import Builder, Size
 from toco_py.transforms.compose.arithmetic import with_bias

@@ -17,6 +17,7 @@ from tests.transforms.lower.onnx.cases import (
     longs,
     node_model,
     opened,
+    refusal,
 )
 
 SEEDS = range(40)
@@ -160,6 +161,11 @@ def test_groups_of_an_input_whose_channels_are_open(op, rank):
     model, runs = node_model(op, fed(floats(1, 4, *[5] * rank)), floats(4, 2, *[2] * rank), group=2)
     model.graph.input[0].type.tensor_type.shape.dim[1].dim_param = "channels"
     check_model(model, *runs)
+
+
+def test_a_deformable_filter_of_no_depth_is_refused():
+    model, _ = node_model("DeformConv", fed(floats(1, 4, 3, 3)), floats(2, 0, 2, 2), fed(floats(1, 8, 2, 2)), opset=19)
+    assert "shapes" in refusal(model)
 
 
 def test_usual_layers_take_one_builtin():
