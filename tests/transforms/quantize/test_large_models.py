@@ -66,10 +66,13 @@ def test_a_dense_layer_and_a_convolution_may_read_one_tensor(samples, order):
     assert "FULLY_CONNECTED" in result.operators and result.error < 0.02
 
 
-def test_a_full_disk_is_named(monkeypatch):
+@pytest.mark.parametrize("model", [convolutions, tf.nn.tanh], ids=["weights", "samples"])
+def test_a_full_disk_is_named(monkeypatch, model):
     class Full(io.BytesIO):
         def write(self, _):
             raise OSError(errno.ENOSPC, "No space left on device")
+
+        writelines = write
 
         def close(self):
             super().close()
@@ -77,7 +80,7 @@ def test_a_full_disk_is_named(monkeypatch):
 
     monkeypatch.setattr("tempfile.TemporaryFile", Full)
     with pytest.raises(toco_py.ConversionError, match=r"no space left for temporary files.*TMPDIR"):
-        quantized(convolutions, IMAGES)
+        quantized(model, IMAGES)
 
 
 def peak_bytes(function, *arguments, **keywords):
