@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from toco_py.errors import ConversionError
 
-__version__ = "0.2.1"
+__version__ = "0.2.2"
 __all__ = [
     "Conversion", "ConversionError", "Observer", "OpsSet", "Optimize", "Report", "RepresentativeDataset",
     "TFLiteConverter", "TargetSpec", "TocoConverter", "Verification", "constants", "convert", "export_c", "inspect",
