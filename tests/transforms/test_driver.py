@@ -102,6 +102,14 @@ def test_rule_calls_grow_linearly(shape, monkeypatch):
     assert visits[200] <= 11 * visits[20]
 
 
+def test_the_parts_of_a_split_are_looked_at_linearly_often(monkeypatch):
+    looks = Counter()
+    for count in (20, 200):
+        monkeypatch.setattr("toco_py.model.graph._uses", lambda x, count=count: looks.update([count]) or x.uses)
+        convert(trace(lambda x, count=count: tf.add_n(tf.split(x, count)), [floats(count, 2)])[0], outputs="out0")
+    assert 0 < looks[200] <= 11 * looks[20]
+
+
 def test_an_observer_keeps_a_whole_model():
     kept = []
     toco_py.convert(DIGITS, observer=Observer(after_phase=lambda phase, model: kept.append(model)))

@@ -199,7 +199,8 @@ class Graph:
         orphans.extend(candidates)
         while orphans:
             op = orphans.pop()
-            if not any(map(_uses, op.outputs)) and op in self and not op.kind.has_effects:
+            # A replaced operator is listed once for each of its results, so those are looked at last.
+            if op in self and not op.kind.has_effects and not any(map(_uses, op.outputs)):
                 self.remove(op)
 
     def refine(self, op: Operator) -> None:
