@@ -9,6 +9,7 @@ from toco_py.exporters import tflite
 from toco_py.schema import litert
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"  # some CPUs turn these kernels on, and they take other shapes
 os.environ.setdefault("PYTHONWARNINGS", "ignore::FutureWarning")  # LiteRT warns of older Pythons on stderr
 
 GOLDEN = Path(__file__).with_name("golden")

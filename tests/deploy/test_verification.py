@@ -99,6 +99,15 @@ def test_a_scalar_string_input(toco, reference):
     assert toco_py.verify("m.pb", "m.tflite", reference=reference)
 
 
+def test_numpy_is_the_way_out_where_tensorflow_has_no_kernel(toco):
+    def build():
+        tf.nn.avg_pool2d(v1.placeholder("float32", [1, 3, 4, 4], "x"), 2, 2, "VALID", "NCHW")
+
+    toco.succeeds("convert", freeze("m.pb", build), "-o", "m.tflite")
+    assert "--reference numpy" in toco.refuses("verify", "m.pb", "m.tflite")
+    toco.succeeds("verify", "m.pb", "m.tflite", "--reference", "numpy")
+
+
 def test_a_checkpoint_as_the_source(toco):
     with v1.Graph().as_default(), v1.Session() as session:
         tf.matmul(v1.placeholder("float32", [1, 64], "x"), v1.Variable(WEIGHTS), name="y")

@@ -155,7 +155,7 @@ class TensorFlowReference:
         for name, value in self._bindings.items():
             if name in input_keys or key in self._prefixes or name.partition(":")[0] in interface.scope.nodes:
                 inputs[name] = bound_value(name, value, *interface.declared_type(self._tensor(key, name, input_keys)))
-        way_out = "Give valid ones with --samples, and each --bind that the conversion had"
+        way_out = "Give valid ones with --samples, and each --bind that the conversion had, or use --reference numpy"
         with explaining("TensorFlow cannot run the source on the inputs", way_out):
             results = self._run_session(key, inputs, watched) if self._session else self._call(key, inputs)
         return {name: np.asarray(x, STRING if isinstance(x, bytes) else None) for name, x in results.items()}
