@@ -102,11 +102,21 @@ def test_rule_calls_grow_linearly(shape, monkeypatch):
     assert visits[200] <= 11 * visits[20]
 
 
-def test_the_parts_of_a_split_are_looked_at_linearly_often(monkeypatch):
+def summed_parts(x, count):
+    return tf.add_n(tf.split(x, count))
+
+
+def rejoined_parts_and_the_last(x, count):
+    parts = tf.split(x, count)
+    return tf.sin(tf.concat(parts, 0)) + parts[-1]
+
+
+@pytest.mark.parametrize("model", [summed_parts, rejoined_parts_and_the_last])
+def test_the_parts_of_a_split_are_looked_at_linearly_often(model, monkeypatch):
     looks = Counter()
     for count in (20, 200):
         monkeypatch.setattr("toco_py.model.graph._uses", lambda x, count=count: looks.update([count]) or x.uses)
-        convert(trace(lambda x, count=count: tf.add_n(tf.split(x, count)), [floats(count, 2)])[0], outputs="out0")
+        convert(trace(lambda x, count=count: model(x, count), [floats(count, 2)])[0], outputs="out0")
     assert 0 < looks[200] <= 11 * looks[20]
 
 

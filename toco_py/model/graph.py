@@ -33,7 +33,7 @@ class Graph:
         self.sink = Operator(Outputs(), [], -1, (), name)
         self.anchor: Operator | None = None  # new operators take its place in time, and its origin
         self.touched: list[Operator] = []  # operators that the driver should look at again
-        self._orphans: list[Operator] = []  # operators that may have lost their last use
+        self._orphans: dict[Operator, None] = {}  # an ordered set of those that may have lost their last use
         self.generated_bytes = 0  # by folding, beyond what the operands took
         self._serial = 0
         self._has_effects = False
@@ -196,11 +196,11 @@ class Graph:
     def remove_dead(self, candidates: Iterable[Operator] = ()) -> None:
         """Removes the operators that edits have left without a use, and those that only they used."""
         orphans = self._orphans
-        orphans.extend(candidates)
+        for op in candidates:
+            orphans[op] = None
         while orphans:
-            op = orphans.pop()
-            # A replaced operator is listed once for each of its results, so those are looked at last.
-            if op in self and not op.kind.has_effects and not any(map(_uses, op.outputs)):
+            op, _ = orphans.popitem()
+            if not any(map(_uses, op.outputs)) and op in self and not op.kind.has_effects:
                 self.remove(op)
 
     def refine(self, op: Operator) -> None:
@@ -226,7 +226,7 @@ class Graph:
             op.index, op.order = index, (index,)
             for array in op.inputs + op.outputs:
                 arrays[array.name] = array
-        self.anchor, self.touched, self._orphans = None, [], []
+        self.anchor, self.touched, self._orphans = None, [], {}
 
     def dismantle(self) -> None:
         """For a graph that is done with. Without its cycles it is freed many times faster than by the collector."""
@@ -248,7 +248,7 @@ class Graph:
             self.touched.append(next(iter(array.uses))[0])
         elif not array.uses:
             if array.producer:
-                self._orphans.append(array.producer)
+                self._orphans[array.producer] = None
             elif array.is_constant and self.arrays.get(array.name) is array:
                 del self.arrays[array.name]
 
